@@ -1,0 +1,1 @@
+"""What is logged: records, flattening, cleaning and media values. Internal."""

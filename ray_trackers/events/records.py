@@ -1,0 +1,156 @@
+"""The records that make up a run. `docs/journal.md` gives their form on disk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Scalar = bool | int | float | str | None
+Status = Literal["finished", "failed", "interrupted"]
+MediaKind = Literal["image", "audio", "video", "text", "histogram", "table", "plotly", "html", "file"]
+
+CHECKPOINT = "checkpoint"
+TRIAL_DIRECTORY = "trial_directory"
+
+
+@dataclass(kw_only=True)
+class RunInfo:
+    """Who a run is. It is fixed when the run's journal is created."""
+
+    #: Unique to this run, so a sink can find again what it created for it.
+    key: str
+    #: Tune's trial id, or a short random id.
+    id: str
+    name: str
+    #: Seconds since the epoch.
+    started: float
+    #: A "sweep" run holds no results. It stands for the whole experiment.
+    kind: Literal["run", "trial", "sweep"] = "run"
+    group: str | None = None
+    #: The first config: nested, cleaned, and without what `excludes` hides.
+    config: dict[str, Any] = field(default_factory=dict)
+    #: The flat config keys that the sweep varies.
+    searched: list[str] = field(default_factory=list)
+    goals: dict[str, str] = field(default_factory=dict)
+    #: What launched the run: `user`, `source`, and `commit` inside a git checkout.
+    origin: dict[str, str] = field(default_factory=dict)
+    #: The `key` of the sweep that a trial belongs to.
+    sweep: str | None = None
+
+
+@dataclass(kw_only=True)
+class Media:
+    """A value that is not a scalar, as it was captured. Sinks encode it for display."""
+
+    kind: MediaKind
+    #: The file's extension, such as "npy" or "png"; "" if `meta` holds the whole value.
+    format: str = ""
+    #: Relative in the journal; absolute, and known to exist, when a sink gets it.
+    path: str | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    #: A sink that cannot show this value natively may pass over it without a warning.
+    optional: bool = False
+
+
+@dataclass(kw_only=True)
+class Record:
+    """One line of a journal. A replay hands a sink the very same record again."""
+
+    #: Seconds since the epoch, when it was reported.
+    time: float
+
+
+@dataclass(kw_only=True)
+class Result(Record):
+    """One `tune.report` or `Tracker.log`."""
+
+    #: Counts the run's results from 1 and never goes back, unlike `step`.
+    number: int
+    step: int
+    #: The name of what `step` counts, such as "training_iteration".
+    axis: str = "step"
+    #: The `Tracker.scope` it came from. Keys already start with `<scope>/`.
+    scope: str = ""
+    values: dict[str, Scalar] = field(default_factory=dict)
+    media: dict[str, Media] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Config(Record):
+    """How the config now differs from what the journal held, by flat key."""
+
+    added: dict[str, Any] = field(default_factory=dict)
+    changed: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Tags(Record):
+    """Facts about the run that are not charted. The last value of each counts."""
+
+    values: dict[str, Scalar]
+
+
+@dataclass(kw_only=True)
+class Summary(Record):
+    """Figures for the whole run, such as best values. The last value of each counts."""
+
+    #: How many results the run had then.
+    number: int
+    values: dict[str, Scalar]
+
+
+@dataclass(kw_only=True)
+class Artifact(Record):
+    """One version of a named set of files, or a reference to where they are."""
+
+    #: Counts the run's artifacts from 1.
+    number: int
+    name: str
+    type: str
+    #: Where a store that is a plain tree of files puts this version; "" is its root.
+    folder: str
+    #: "checkpoint" and "trial_directory" come from Tune, "file" from `log_artifact`.
+    source: str = "file"
+    aliases: list[str] = field(default_factory=list)
+    #: A directory with the files, or None for a reference. Absolute when a sink gets it.
+    path: str | None = None
+    #: Where the original is kept.
+    uri: str | None = None
+    size_bytes: int = 0
+    step: int | None = None
+
+
+@dataclass(kw_only=True)
+class Candidate(Artifact):
+    """The artifact to upload when the run ends, unless a later candidate replaces it."""
+
+
+@dataclass(kw_only=True)
+class Failure(Record):
+    """An attempt failed. The run may still be retried."""
+
+    attempt: int
+    traceback: str
+
+
+@dataclass(kw_only=True)
+class Open(Record):
+    """A writer took up the run, and owes what follows to these destinations."""
+
+    destinations: list[dict[str, Any]]
+    attempt: int = 1
+
+
+@dataclass(kw_only=True)
+class Loss(Record):
+    """Something was reported that the journal could not take."""
+
+    reason: str
+    count: int = 1
+
+
+@dataclass(kw_only=True)
+class End(Record):
+    """The run is over, unless an `Open` follows."""
+
+    status: Status

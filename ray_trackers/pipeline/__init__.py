@@ -1,0 +1,1 @@
+"""How records travel: journal, delivery, logging processes and their supervisor. Internal."""

@@ -1,0 +1,183 @@
+"""A run's journal: checksummed JSON lines that are only ever appended to."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.common.files import write_atomically
+from ray_trackers.events import records
+from ray_trackers.events.records import Media, Record, Result, RunInfo
+
+FORMAT = "ray_trackers.journal"
+VERSION = 1
+
+#: A run's directory holds `<HOME>/<name>/<FILE>`, with one name for each callback.
+HOME = ".ray_trackers"
+FILE = "journal.jsonl"
+
+_TYPES: dict[str, type[Record]] = {
+    "open": records.Open,
+    "result": records.Result,
+    "config": records.Config,
+    "tags": records.Tags,
+    "summary": records.Summary,
+    "artifact": records.Artifact,
+    "candidate": records.Candidate,
+    "failure": records.Failure,
+    "loss": records.Loss,
+    "end": records.End,
+}
+_NAMES = {cls: name for name, cls in _TYPES.items()}
+_BODY_START = len('{"crc":"00000000",')
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=vars).encode
+
+
+class JournalError(ValueError):
+    """The journal cannot be opened at all."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place between two lines: the bytes and the lines before it."""
+
+    offset: int = 0
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A whole line that is not a record."""
+
+    line: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"journal line {self.line} is damaged ({self.cause})"
+
+
+class Journal:
+    """The journal in `directory`, beside which lie its media, snapshots and cursors."""
+
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.directory = Path(directory)
+        self.path = self.directory / FILE
+        self._descriptor: int | None = None
+
+    @classmethod
+    def of(cls, run_directory: Path, name: str) -> Journal:
+        return cls(run_directory / HOME / name)
+
+    @property
+    def run_directory(self) -> Path:
+        return self.directory.parent.parent
+
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def info(self) -> RunInfo | None:
+        """Return the run in the header, or None if the journal ends before its header does."""
+        try:
+            with self.path.open("rb") as file:
+                line = file.readline()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not line.endswith(b"\n"):
+            return None
+        try:
+            header = json.loads(line.decode("utf-8-sig"))
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            if header["version"] <= VERSION:
+                return RunInfo(**header["run"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise JournalError(f"{self.path}: line 1 is not a journal header ({error})") from None
+        raise JournalError(
+            f"{self.path} is a version {header['version']} journal, and this release reads "
+            f"up to version {VERSION}. Upgrade ray_trackers to open it."
+        )
+
+    def read(self, start: Position | None = None) -> Iterator[tuple[Record | Damage, Position]]:
+        """Yield each whole line after `start` and the header, with the position after it."""
+        offset, number = (start.offset, start.line) if start else (0, 0)
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return  # Still being written, or cut short.
+                offset, number = offset + len(line), number + 1
+                if number > 1 and not line.isspace():
+                    yield _decode(line, number), Position(offset, number)
+
+    def create(self, info: RunInfo) -> None:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        header = {"format": FORMAT, "version": VERSION, "run": info}
+        write_atomically(self.path, _to_json(header).encode() + b"\n")
+
+    def append(self, *entries: Record) -> None:
+        """Append `entries`, or raise `OSError` and leave only whole lines."""
+        data = b"".join(map(_encode, entries))
+        if self._descriptor is None:
+            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        written = 0
+        try:
+            while written < len(data):
+                written += os.write(self._descriptor, data[written:])
+        except OSError:
+            # Half a line would take the next record down with it. Whole lines stay,
+            # because a reader may have passed them already.
+            torn = written - (data.rfind(b"\n", 0, written) + 1)
+            with contextlib.suppress(OSError):
+                os.ftruncate(self._descriptor, os.fstat(self._descriptor).st_size - torn)
+            raise
+
+    def drop_torn_tail(self, last: Position) -> None:
+        """Remove what a killed writer left after `last`, the end of the last whole record."""
+        with self.path.open("rb+") as file:
+            file.seek(last.offset)
+            file.truncate(last.offset + file.read().rfind(b"\n") + 1)
+
+    def close(self) -> None:
+        """Give back the file descriptor. The next `append` takes a new one."""
+        if self._descriptor is not None:
+            descriptor, self._descriptor = self._descriptor, None
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+
+
+def find_journals(root: Path) -> Iterator[Journal]:
+    """Yield every journal at or under `root`, in order of path."""
+    root = root.absolute()
+    if root.name == FILE:
+        root = root.parent
+    for directory, children, files in os.walk(root):
+        children.sort()
+        if FILE in files and Path(directory).parent.name == HOME:
+            children.clear()
+            yield Journal(directory)
+
+
+def _encode(record: Record) -> bytes:
+    body = _to_json({"record": _NAMES[type(record)], **vars(record)}).encode()[1:]
+    return b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
+
+
+def _decode(line: bytes, number: int) -> Record | Damage:
+    line = line.rstrip(b"\r\n")
+    if line[:_BODY_START] != b'{"crc":"%08x",' % zlib.crc32(line[_BODY_START:]):
+        return Damage(number, "wrong checksum")
+    try:
+        fields: dict[str, Any] = json.loads(line)
+        del fields["crc"]
+        record = _TYPES[fields.pop("record")](**fields)
+        if isinstance(record, Result) and record.media:
+            record.media = {key: Media(**value) for key, value in fields["media"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        return Damage(number, f"not a record: {error}")
+    return record
