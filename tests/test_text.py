@@ -1,0 +1,70 @@
+import codecs
+
+import pytest
+
+from ray_trackers.common.text import open_text, read_text
+
+TEXT = "project: café\nbudget: 5 €\n"
+
+
+def saved(tmp_path, data):
+    path = tmp_path / "saved.txt"
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        (b"", "utf-8"),
+        (b"", "cp1252"),
+        (b"", "utf-16-le"),
+        (b"", "utf-16-be"),
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
+        (codecs.BOM_UTF32_BE, "utf-32-be"),
+    ],
+)
+def test_every_way_of_saving_reads_the_same(tmp_path, mark, encoding, line_end):
+    assert read_text(saved(tmp_path, mark + TEXT.replace("\n", line_end).encode(encoding))) == TEXT
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_characters_survive_chunk_boundaries(tmp_path, encoding):
+    lines = [f"{number} 损失 🙂\n" for number in range(30_000)]
+    with open_text(saved(tmp_path, "".join(lines).encode(encoding))) as file:
+        assert list(file) == lines
+
+
+def test_windows_1252_is_recognised_late_and_in_the_last_byte(tmp_path):
+    text = "plain\n" * 50_000 + "café"
+    assert read_text(saved(tmp_path, text.encode("cp1252"))) == text
+
+
+def test_utf_16_cut_inside_a_character_keeps_the_rest(tmp_path):
+    assert read_text(saved(tmp_path, "one\ntwo".encode("utf-16")[:-1])) == "one\ntw\ufffd"
+
+
+def test_an_empty_file_is_empty_text(tmp_path):
+    assert read_text(saved(tmp_path, b"")) == ""
+
+
+def test_a_late_fault_names_the_file(tmp_path):
+    data = codecs.BOM_UTF16_LE + b"a\0" * 100_000 + b"\x00\xd8a\0"
+    with pytest.raises(ValueError, match=r"saved\.txt: starts as UTF-16-LE but is not valid"):
+        read_text(saved(tmp_path, data))
+
+
+def test_a_binary_file_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"saved\.txt: is not a text file"):
+        read_text(saved(tmp_path, b"PK\x03\x04\x14\0\0\0\x08\0word/document.xml"))
+
+
+def test_a_missing_file_and_a_directory_are_named(tmp_path):
+    with pytest.raises(ValueError, match=r"absent: cannot be read \(No such file"):
+        read_text(tmp_path / "absent")
+    with pytest.raises(ValueError, match="Is a directory"):
+        read_text(tmp_path)
