@@ -1,0 +1,1 @@
+"""How each kind of media is copied into the journal, and read back from it."""

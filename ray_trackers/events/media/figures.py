@@ -1,0 +1,37 @@
+"""Capture matplotlib and plotly figures."""
+
+from __future__ import annotations
+
+import io
+import sys
+import threading
+from typing import Any
+
+from ray_trackers.events.capture import Captured
+from ray_trackers.events.media.inputs import is_a
+
+# Drawing changes a figure and matplotlib's font cache, and each callback has its own thread.
+_DRAWING = threading.Lock()
+
+
+def capture_figure(value: Any, meta: dict[str, Any]) -> Captured | None:
+    """Capture a figure, or return None for anything else."""
+    if is_a(value, "plotly.basedatatypes", "BaseFigure"):
+        return Captured("plotly", "json", lambda: value.to_json().encode(), meta)
+    if value is not None and value is sys.modules.get("matplotlib.pyplot"):
+        value = value.gcf()
+    if not is_a(value, "matplotlib.artist", "Artist"):
+        return None
+    if value.figure is None:
+        raise ValueError(f"this matplotlib {type(value).__name__} belongs to no figure")
+    # The second step leads from a subfigure to the whole; a whole figure names itself.
+    figure = value.figure.figure
+    return Captured("image", "png", lambda: _draw(figure), meta)
+
+
+def _draw(figure: Any) -> bytes:
+    buffer = io.BytesIO()
+    with _DRAWING:
+        # Naming Agg keeps a GUI backend from being driven off its own thread.
+        figure.savefig(buffer, format="png", backend="agg")
+    return buffer.getvalue()

@@ -1,0 +1,198 @@
+"""Turn captured media into W&B's own types."""
+
+from __future__ import annotations
+
+import html
+import importlib.util
+import io
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import wandb
+
+from ray_trackers.events.media.images import DEFAULT_FPS
+from ray_trackers.events.media.stored import Stored
+from ray_trackers.events.records import Media
+from ray_trackers.sinks import encoding
+from ray_trackers.sinks.base import BadValueError
+
+_VIDEO_FORMATS = ("gif", "mp4", "webm", "ogg")
+
+
+def to_wandb(media: Media, image_kwargs: dict[str, Any], video_kwargs: dict[str, Any]) -> object:
+    """Return the value to give to `run.log`. What a value says of itself wins over the kwargs."""
+    with encoding.decoded(media) as value:
+        return _Converter(image_kwargs, video_kwargs).convert(value)
+
+
+@dataclass
+class _Converter:
+    image_kwargs: dict[str, Any]
+    video_kwargs: dict[str, Any]
+
+    def convert(self, value: Stored) -> Any:
+        if value.items:
+            return self._list(value.items)
+        match value.kind:
+            case "image":
+                return self._image(value)
+            case "video":
+                return self._video(value)
+            case "table":
+                return self._table(value)
+            case "audio":
+                extension, content = encoding.encode(value)
+                return _from_file(wandb.Audio, extension, content, caption=value.caption)
+            case "histogram":
+                bins = value.bins()
+                return wandb.Histogram(np_histogram=(bins.counts, bins.edges))
+            case "text":
+                return _page(
+                    f'<pre style="white-space: pre-wrap">{html.escape(value.text())}</pre>'
+                )
+            case "html":
+                return _page(value.text())
+            case "plotly":
+                return wandb.Plotly(encoding.plotly_figure(value))
+        return _special_file(value)
+
+    def _list(self, items: list[Stored]) -> Any:
+        values = [self.convert(item) for item in items]
+        if len(values) == 1 and not _has_gallery(values):
+            return values[0]
+        if not _has_gallery(values):
+            return _table_of_items(items, values)
+        # W&B reads this limit from the first item, and drops the items beyond it.
+        values[0].MAX_ITEMS = len(values)
+        return values
+
+    def _image(self, value: Stored) -> Any:
+        options = dict(self.image_kwargs)
+        options |= {key: value.meta[key] for key in ("grouping", "classes") if key in value.meta}
+        if value.caption is not None:
+            options["caption"] = value.caption
+        if "boxes" in value.meta:
+            options["boxes"] = {
+                name: {"box_data": layer["box_data"], **_class_labels(layer)}
+                for name, layer in value.meta["boxes"].items()
+            }
+        if value.masks:
+            options["masks"] = {
+                name: {
+                    "mask_data": np.asarray(encoding.open_image(mask.content)),
+                    **_class_labels(mask.meta),
+                }
+                for name, mask in value.masks.items()
+            }
+        # Decoding shows up a damaged file here, where it costs only this value.
+        picture = encoding.plain_picture(value)
+        converted = options.get("mode") or options.get("file_type")
+        if value.format in ("png", "jpg", "jpeg", "gif") and not converted:
+            return _from_file(wandb.Image, value.format, value.content, **options)
+        if options.get("mode"):
+            picture = picture.convert(options["mode"])
+        if picture.mode == "RGBA" and options.get("file_type") in ("jpg", "jpeg"):
+            picture = picture.convert("RGB")
+        return wandb.Image(picture, **options)
+
+    def _video(self, value: Stored) -> Any:
+        options = dict(self.video_kwargs)
+        fps = options.pop("fps", None) or DEFAULT_FPS
+        if value.caption is not None:
+            options["caption"] = value.caption
+        if value.format == "npy":
+            options["format"] = "gif"
+            content = encoding.gif(value.array(), value.meta.get("fps", fps))
+        elif value.format in _VIDEO_FORMATS:
+            options["format"], content = value.format, value.content
+        else:
+            raise BadValueError(f"W&B plays only {', '.join(_VIDEO_FORMATS)} videos")
+        return wandb.Video(io.BytesIO(content), **options)
+
+    def _table(self, value: Stored) -> Any:
+        columns, rows = value.table()
+        if len(rows) > wandb.Table.MAX_ARTIFACT_ROWS:
+            raise BadValueError(f"a W&B table holds at most {wandb.Table.MAX_ARTIFACT_ROWS} rows")
+        table = _new_table(columns, [[self._cell(cell) for cell in row] for row in rows])
+        return (
+            wandb.plot_table(data_table=table, **value.meta["chart"])
+            if "chart" in value.meta
+            else table
+        )
+
+    def _cell(self, cell: Any) -> Any:
+        if not isinstance(cell, Stored):
+            return cell
+        return [self.convert(item) for item in cell.items] if cell.items else self.convert(cell)
+
+
+def _has_gallery(values: list[Any]) -> bool:
+    """Tell whether W&B can show these values side by side under one key."""
+    galleries = [wandb.Image, wandb.Video, wandb.Html, wandb.Object3D, wandb.Molecule]
+    # W&B asks for soundfile to log a list of sounds, even of ready files.
+    if importlib.util.find_spec("soundfile"):
+        galleries.append(wandb.Audio)
+    return len(set(map(type, values))) == 1 and type(values[0]) in galleries
+
+
+def _table_of_items(items: list[Stored], values: list[Any]) -> Any:
+    if any("chart" in item.meta for item in items):
+        raise BadValueError("W&B cannot show a list of charts: give each its own key")
+    kinds = [item.kind for item in items]
+    columns = list(dict.fromkeys(kinds))
+    rows = [
+        [item.caption, *(value if item.kind == column else None for column in columns)]
+        for item, value in zip(items, values, strict=True)
+    ]
+    return _new_table(["caption", *columns], rows)
+
+
+def _new_table(columns: list[str], rows: list[list[Any]]) -> Any:
+    # W&B shows media and charts numbers by each column's type, so give types up only if needed.
+    try:
+        return wandb.Table(columns=columns, data=rows)
+    except TypeError:
+        return wandb.Table(columns=columns, data=rows, allow_mixed_types=True)
+
+
+def _class_labels(layer: dict[str, Any]) -> dict[str, Any]:
+    labels = {int(number): label for number, label in layer["class_labels"].items()}
+    return {"class_labels": labels} if labels else {}
+
+
+def _page(markup: str) -> Any:
+    # Given a string, W&B would upload the file of that name, if there is one.
+    return wandb.Html(io.StringIO(markup), inject=False)
+
+
+def _special_file(value: Stored) -> Any:
+    match value.meta.get("wandb_type"):
+        case "Object3D":
+            extension = "pts.json" if value.format == "json" else value.format
+            return _from_file(wandb.Object3D, extension, value.content, caption=value.caption)
+        case "Molecule":
+            return _from_file(wandb.Molecule, value.format, value.content, caption=value.caption)
+        case "Bokeh":
+            # Only bokeh can load its documents, and it imports the modules that they name.
+            raise BadValueError("a Bokeh plot is kept as a file, which W&B cannot show")
+    raise BadValueError("W&B has no viewer for this kind of value")
+
+
+def _from_file(build: Callable[..., Any], extension: str, content: bytes, **options: Any) -> Any:
+    """Build a value from a file that lasts as long as it does: W&B copies the file when logged."""
+    directory = tempfile.mkdtemp(prefix="ray_trackers-")
+    try:
+        path = Path(directory, f"media.{extension}")
+        path.write_bytes(content)
+        value = build(str(path), **options)
+    except BaseException:
+        shutil.rmtree(directory, ignore_errors=True)
+        raise
+    weakref.finalize(value, shutil.rmtree, directory, ignore_errors=True)
+    return value
