@@ -14,7 +14,7 @@ def environment(**variables):
     return {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", **variables}
 
 
-def run_file(*arguments, cwd=None, **variables):
+def run_file(*arguments, cwd=None, exit_code=0, **variables):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
@@ -23,7 +23,7 @@ def run_file(*arguments, cwd=None, **variables):
         text=True,
         timeout=TIMEOUT_SECONDS,
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == exit_code, done.stderr
     return done
 
 
