@@ -1,0 +1,135 @@
+"""`ray-trackers compare`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from ray_trackers.compare.results import Comparison, Format
+
+_FORMATS: dict[str, Format] = {
+    ".txt": "table",
+    ".md": "markdown",
+    ".csv": "csv",
+    ".json": "json",
+    ".html": "html",
+}
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2  # 1 means that a check failed.
+
+
+def _parse_goals(_: click.Context, __: click.Parameter, goals: tuple[str, ...]) -> dict[str, str]:
+    parsed: dict[str, str] = {}
+    for goal in goals:
+        name, _colon, direction = (part.strip() for part in goal.rpartition(":"))
+        if not name or direction.lower() not in ("min", "max"):
+            raise click.BadParameter(f"{goal!r} is not METRIC:min or METRIC:max")
+        if parsed.setdefault(name, direction.lower()) != direction.lower():
+            raise click.BadParameter(f"{name!r} is given both min and max")
+    return parsed
+
+
+@click.command(short_help="Compare the metrics, config and resource use of two runs.")
+@click.argument("base")
+@click.argument("experimental")
+@click.option("--metric", metavar="NAME", help="The metric that picks a sweep's best trial.")
+@click.option(
+    "--mode",
+    type=click.Choice(["min", "max"], case_sensitive=False),
+    help="Which way --metric is better.",
+)
+@click.option(
+    "--at",
+    type=click.Choice(["last", "best"], case_sensitive=False),
+    default="last",
+    show_default=True,
+    help="The step at which each metric is taken.",
+)
+@click.option(
+    "--goal",
+    "goals",
+    metavar="NAME:min|max",
+    multiple=True,
+    callback=_parse_goals,
+    help="Which way another metric is better.",
+)
+@click.option(
+    "--include", "includes", metavar="GLOB", multiple=True, help="Show only these metrics."
+)
+@click.option(
+    "--exclude", "excludes", metavar="GLOB", multiple=True, help="Hide metrics and config keys."
+)
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Show only these profiled tags.")
+@click.option("--dataset", metavar="NAME", help="A label for the report.")
+@click.option(
+    "--fail-if-worse",
+    metavar="RULE",
+    multiple=True,
+    help="Exit 1 if a metric is worse by more than this: loss:min:5%, accuracy:max:0.01.",
+)
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(list(_FORMATS.values()), case_sensitive=False),
+    help="[default: by the extension of --output, else table]",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the report to this file.",
+)
+def compare(format_name: Format | None, output: Path | None, **options: Any) -> None:
+    """Show how the run EXPERIMENTAL differs from the run BASE.
+
+    Each is a trial, Tracker, sweep, Ludwig or profile directory, or a result.json, progress.csv
+    or metrics*.jsonl file. --goal, --include, --exclude, --tag and --fail-if-worse can be
+    repeated. Exits 1 if a check fails and 2 on bad input.
+    """
+    from ray_trackers.compare import CompareError
+    from ray_trackers.compare import compare as compare_runs
+    from ray_trackers.compare.render.tables import printable
+
+    try:
+        comparison = compare_runs(**options)
+    except CompareError as error:
+        raise _BadInput(printable(str(error))) from None
+    chosen = format_name or _FORMATS.get(output.suffix.lower() if output else "", "table")
+    if output is None or str(output) == "-":
+        _show(comparison, chosen)
+    else:
+        _save(comparison.render(chosen), output)
+    if output or chosen != "table":
+        # The report may go unread, and CSV has no place for these.
+        remarks = [f"Note: {note}" for note in comparison.notes]
+        remarks += [f"Failed {c.rule}: {c.detail}" for c in comparison.checks if not c.passed]
+        for remark in remarks:
+            click.echo(printable(remark), err=True)
+    if not comparison.passed:
+        sys.exit(1)
+
+
+def _show(comparison: Comparison, format_name: Format) -> None:
+    if format_name == "table" and sys.stdout.isatty():
+        from rich.console import Console
+
+        from ray_trackers.compare.render.terminal import print_tables
+
+        print_tables(comparison, Console())
+    else:
+        # As bytes, because the report is UTF-8 whatever the locale of a CI job says.
+        click.echo(comparison.render(format_name).encode(), nl=False)
+
+
+def _save(report: str, output: Path) -> None:
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(report.encode())
+    except OSError as error:
+        raise _BadInput(f"{output}: cannot be written ({error.strerror})") from None

@@ -1,0 +1,74 @@
+"""Flat configs, and how two of them differ."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ray_trackers.common.secrets import HIDDEN, redact
+from ray_trackers.compare.results import ConfigDiff, Side
+
+# Tune saves an object as its repr, whose address is new in every process.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_SECRET = re.compile(
+    r"(^|[^a-z])(api_?key|password|secret(_key|_access_key)?|(access|api|auth|hf|hub)_token)$",
+    re.IGNORECASE,
+)
+
+
+def flatten_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Flatten to `a/b` keys. A list of dicts goes by their `name`s if it can, else by position."""
+    flat: dict[str, Any] = {}
+    pending = list(config.items())
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            names = [item.get("name") for item in value]
+            named = len({name for name in names if isinstance(name, str)}) == len(value)
+            value = dict(zip(names if named else range(len(value)), value, strict=True))
+        if isinstance(value, dict) and value:
+            pending.extend((f"{key}/{name}", inner) for name, inner in value.items())
+        else:
+            flat[key] = value
+    return flat
+
+
+def update_config(flat: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        for stale in [name for name in flat if name.startswith(f"{key}/")]:
+            del flat[stale]
+        flat.update(flatten_config({key: value}))
+
+
+def diff_configs(base: Mapping[str, Any], experimental: Mapping[str, Any]) -> list[ConfigDiff]:
+    diffs = []
+    for name in sorted(base.keys() | experimental.keys()):
+        only_in: Side | None = None
+        if name not in base or name not in experimental:
+            only_in = "base" if name in base else "experimental"
+        elif _same(base[name], experimental[name]):
+            continue
+        old, new = _shown(name, base.get(name)), _shown(name, experimental.get(name))
+        diffs.append(ConfigDiff(name, old, new, only_in))
+    return diffs
+
+
+def _shown(name: str, value: Any) -> Any:
+    # Reports end up in pull requests and CI logs.
+    if isinstance(value, list):
+        return [_shown(name, item) for item in value]
+    if isinstance(value, str):
+        return HIDDEN if _SECRET.search(name) else redact(value)
+    return value
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return _ADDRESS.sub("", first) == _ADDRESS.sub("", second)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, bool) != isinstance(second, bool):
+        return False
+    both_nan = first != first and second != second
+    return bool(first == second or both_nan)

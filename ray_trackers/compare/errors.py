@@ -1,0 +1,45 @@
+"""How readers report input that they cannot use, or can use only in part."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from ray_trackers.common.text import open_text
+
+#: Takes a sentence about something that was left out or assumed.
+Warn = Callable[[str], None]
+
+_MOST_NAMES = 8
+
+
+class CompareError(ValueError):
+    """The input cannot be compared. The message names the file or argument, and the cause."""
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Stream the lines of a text file, raising only `CompareError`."""
+    try:
+        with open_text(path) as file:
+            for line in file:
+                # A crash leaves zeros behind, and joining files leaves byte order marks.
+                yield line.strip("\0\ufeff")
+    except ValueError as error:
+        raise CompareError(str(error)) from error
+
+
+def listed(names: Iterable[str]) -> str:
+    """Name the first few of `names` in a message, and count the rest."""
+    ordered = sorted(names)
+    shown = ", ".join(ordered[:_MOST_NAMES]) or "none"
+    hidden = len(ordered) - _MOST_NAMES
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
+
+
+def suggest(wanted: str, names: Iterable[str]) -> str:
+    """Return a sentence for someone who asked for a name that does not exist."""
+    known = sorted(names)
+    close = [name for name in known if name.endswith(f"/{wanted}")]
+    close = close or difflib.get_close_matches(wanted, known)
+    return f"Did you mean: {listed(close)}?" if close else f"Available: {listed(known)}."

@@ -1,0 +1,80 @@
+"""JSON documents and JSON lines. Both may hold a bare `NaN` or `Infinity`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.compare.errors import CompareError, Warn, read_lines
+
+_COMMENT_MARKS = ("#", "//")
+_RULE = "Each line must be one whole JSON object."
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    text = "".join(read_lines(path))
+    if not text.strip():
+        raise CompareError(f"{path}: the file is empty")
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise CompareError(f"{path}{line}: {_cause(error)}") from None
+    if not isinstance(document, dict):
+        raise CompareError(f"{path}: expected a JSON object, in braces")
+    return document
+
+
+def read_json_lines(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Stream each line's number and object.
+
+    A title and a last line that was cut short are passed over with a warning. Damage between
+    whole lines is an error, because nothing says how much is missing there.
+    """
+    started = False
+    title: int | None = None
+    fault: str | None = None
+    for number, raw in enumerate(read_lines(path), start=1):
+        line = raw.strip()
+        if not line or line.startswith(_COMMENT_MARKS):
+            continue
+        if fault:
+            raise CompareError(f"{fault}. {_RULE}")
+        if not started and not line.startswith(("{", "[")):
+            title = title or number
+            continue
+        if title and not started:
+            warn(f"{path}, line {title}: passed over the text above the first result")
+        started = True
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            fault = f"{path}, line {number}: {_cause(error)}"
+            if not _may_be_cut_short(line, error):
+                raise CompareError(f"{fault}. {_RULE}") from None
+            continue
+        if not isinstance(row, dict):
+            raise CompareError(f"{path}, line {number}: is not in braces. {_RULE}")
+        yield number, row
+    if title and not started:
+        raise CompareError(f"{path}, line {title}: is not JSON. {_RULE}")
+    if fault:
+        warn(f"{fault}; left out this last line, which seems to be cut short")
+
+
+def _may_be_cut_short(line: str, error: Exception) -> bool:
+    if not isinstance(error, json.JSONDecodeError) or line.startswith("["):
+        return False
+    ran_out = error.pos >= len(line) or error.msg.startswith("Unterminated")
+    return ran_out or not line.endswith("}")
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error})"
+    found = repr(error.doc[error.pos]) if error.pos < len(error.doc) else "nothing"
+    return (
+        f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno}, found {found})"
+    )

@@ -1,0 +1,99 @@
+"""The report for programs and spreadsheets, at full precision."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from ray_trackers.compare.render.tables import printable
+from ray_trackers.compare.results import Comparison, MetricDiff, ResourceDiff
+from ray_trackers.compare.units import format_not_finite
+
+_FIGURES = ("base", "experimental", "diff", "diff_percent", "unit", "direction", "verdict")
+_STEPS = ("base_step", "experimental_step")
+_COLUMNS = (
+    *("dataset", "feature_or_tag", "metric", *_FIGURES, *_STEPS),
+    *("section", "base_run", "experimental_run"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+def to_json(comparison: Comparison) -> str:
+    runs = {"base": comparison.base, "experimental": comparison.experimental}
+    document = {
+        **{side: asdict(run) | {"path": str(run.path)} for side, run in runs.items()},
+        "at": comparison.at,
+        "dataset": comparison.dataset,
+        "passed": comparison.passed,
+        "metrics": [
+            _fields(row, "name", *_FIGURES, "only_in", "feature", *_STEPS)
+            for row in comparison.metrics
+        ],
+        "config": [asdict(row) for row in comparison.config],
+        "resources": [
+            _fields(row, "tag", "source", "name", *_FIGURES, "only_in")
+            for row in comparison.resources
+        ],
+        "checks": [asdict(check) for check in comparison.checks],
+        "notes": comparison.notes,
+    }
+    # Strict JSON has no NaN or Infinity, so each becomes the string of its name.
+    return json.dumps(json.loads(json.dumps(document), parse_constant=str), indent=2) + "\n"
+
+
+def to_csv(comparison: Comparison) -> str:
+    shared = {
+        "dataset": comparison.dataset,
+        "base_run": comparison.base.name,
+        "experimental_run": comparison.experimental.name,
+    }
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for row in _csv_rows(comparison):
+        writer.writerow(_csv_cell((shared | row).get(column)) for column in _COLUMNS)
+    # Without the mark, Excel reads anything beyond ASCII in the system's legacy encoding.
+    return buffer.getvalue() if buffer.getvalue().isascii() else f"\ufeff{buffer.getvalue()}"
+
+
+def _csv_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    for metric in comparison.metrics:
+        name = metric.name.removeprefix(f"{metric.feature}/") if metric.feature else metric.name
+        labels = {"section": "metrics", "feature_or_tag": metric.feature, "metric": name}
+        yield labels | _fields(metric, *_FIGURES, *_STEPS)
+    for usage in comparison.resources:
+        labels = {"section": usage.source, "feature_or_tag": usage.tag, "metric": usage.name}
+        yield labels | _fields(usage, *_FIGURES)
+    for setting in comparison.config:
+        values = {"base": setting.base, "experimental": setting.experimental}
+        present = [setting.only_in] if setting.only_in else list(values)
+        spelled = {side: "null" if values[side] is None else values[side] for side in present}
+        yield {"section": "config", "metric": setting.name, **spelled}
+
+
+def _fields(row: MetricDiff | ResourceDiff, *names: str) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in names}
+
+
+def _csv_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float) and not math.isfinite(value):
+        value = format_not_finite(value)
+    if not isinstance(value, str):
+        return _defused(json.dumps(value)) if isinstance(value, list | dict) else json.dumps(value)
+    return _defused(printable(value))
+
+
+def _defused(text: str) -> str:
+    """Put an apostrophe before whatever a spreadsheet could take for a formula."""
+    # Where the list separator is ";", a spreadsheet starts a new cell after each one.
+    return ";".join(
+        f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part
+        for part in text.split(";")
+    )

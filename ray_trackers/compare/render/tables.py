@@ -1,0 +1,155 @@
+"""The tables of a report for people, which the terminal, Markdown and the page each lay out."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ray_trackers.compare.resources import SYSTEM
+from ray_trackers.compare.results import Comparison, ConfigDiff, MetricDiff, ResourceDiff
+from ray_trackers.compare.units import (
+    digits_to_tell_apart,
+    format_difference,
+    format_percent,
+    format_value,
+)
+
+#: "name" is text from a user's file. Every other style is for text of our own.
+Style = Literal["plain", "name", "number", "good", "bad"]
+
+_ABSENT = "n/a"
+_VERDICT_STYLES: dict[str | None, Style] = {"better": "good", "worse": "bad"}
+# Controls, invisible formatting, lone surrogates, and line and paragraph separators.
+_UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    style: Style = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: list[Cell]
+    header: list[Cell]
+    rows: list[list[Cell]]
+
+    def is_numeric(self, column: int) -> bool:
+        return any(row[column].style == "number" for row in self.rows)
+
+
+def printable(text: str) -> str:
+    """Spell out each character that could move the cursor, break a line or reorder text."""
+    return "".join(
+        ascii(character)[1:-1] if unicodedata.category(character) in _UNPRINTABLE else character
+        for character in text
+    )
+
+
+def name(text: str) -> Cell:
+    return Cell(printable(text), "name")
+
+
+def introduction(comparison: Comparison) -> list[tuple[str, Cell]]:
+    lines = []
+    for label, run in (("Base", comparison.base), ("Experimental", comparison.experimental)):
+        lines.append(
+            (label, name(f"{run.path} ({run.selection})" if run.selection else str(run.path)))
+        )
+    if comparison.dataset:
+        lines.append(("Dataset", name(comparison.dataset)))
+    counts = Counter(row.verdict for row in comparison.metrics if row.verdict)
+    if counts:
+        tally = (f"{counts[verdict]} {verdict}" for verdict in ("better", "worse", "same"))
+        lines.append(("Metrics", Cell(", ".join(tally))))
+    return lines
+
+
+def tables(comparison: Comparison) -> list[Table]:
+    """Return the tables that have rows. The checks come last, where a CI log ends."""
+    found = [*_metric_tables(comparison), _config_table(comparison), *_resource_tables(comparison)]
+    return [table for table in [*found, _checks_table(comparison)] if table.rows]
+
+
+def _metric_tables(comparison: Comparison) -> Iterator[Table]:
+    shared = [row for row in comparison.metrics if not row.only_in]
+    # What has a verdict comes first: RLlib reports hundreds of metrics.
+    shared.sort(key=lambda row: row.direction is None)
+    header, rows = _header("Metric"), [_row(row) for row in shared]
+    steps = [_steps(row) for row in shared]
+    title = "Metrics"
+    if any(steps):
+        title += f", at the {comparison.at} step"
+    if len(set(steps)) > 1:
+        header.append(Cell("Steps"))
+        rows = [[*row, Cell(text, "number")] for row, text in zip(rows, steps, strict=True)]
+    elif any(steps):
+        title += f" ({steps[0]})"
+    yield Table([Cell(title)], header, rows)
+    for side in ("base", "experimental"):
+        alone = [_lone_row(row) for row in comparison.metrics if row.only_in == side]
+        yield Table([Cell(f"Only in the {side} run")], [Cell("Metric"), Cell("Value")], alone)
+
+
+def _resource_tables(comparison: Comparison) -> Iterator[Table]:
+    groups = itertools.groupby(comparison.resources, lambda row: (row.tag, row.source))
+    for (tag, source), group in groups:
+        title = "Resource use of" if source == SYSTEM else "Torch operations of"
+        rows = sorted(group, key=lambda row: row.direction is None)
+        yield Table([Cell(title), name(tag)], _header("Mean per run"), [_row(row) for row in rows])
+
+
+def _config_table(comparison: Comparison) -> Table:
+    header = [Cell("Key"), Cell("Base"), Cell("Experimental")]
+    return Table([Cell("Config that differs")], header, list(map(_config_row, comparison.config)))
+
+
+def _checks_table(comparison: Comparison) -> Table:
+    passed, failed = Cell("passed", "good"), Cell("failed", "bad")
+    rows = [
+        [name(check.rule), Cell(check.detail), passed if check.passed else failed]
+        for check in comparison.checks
+    ]
+    return Table([Cell("Checks")], [Cell("Rule"), Cell("Change"), Cell("Result")], rows)
+
+
+def _header(first: str) -> list[Cell]:
+    return [Cell(text) for text in (first, "Base", "Experimental", "Diff", "Diff %", "Verdict")]
+
+
+def _row(row: MetricDiff | ResourceDiff) -> list[Cell]:
+    values = [row.base, row.experimental]
+    digits = digits_to_tell_apart([value for value in values if value is not None], row.unit)
+    numbers = [
+        *(_ABSENT if value is None else format_value(value, row.unit, digits) for value in values),
+        _ABSENT if row.diff is None else format_difference(row.diff, row.unit),
+        _ABSENT if row.diff_percent is None else format_percent(row.diff_percent),
+    ]
+    verdict = Cell(row.verdict or "", _VERDICT_STYLES.get(row.verdict, "plain"))
+    return [name(row.name), *(Cell(text, "number") for text in numbers), verdict]
+
+
+def _lone_row(row: MetricDiff) -> list[Cell]:
+    cells = _row(row)
+    return [cells[0], cells[1 if row.only_in == "base" else 2]]
+
+
+def _steps(row: MetricDiff) -> str:
+    steps = (row.base_step, row.experimental_step)
+    texts = [_ABSENT if step is None else f"{step:,}" for step in steps]
+    return "" if steps == (None, None) else " vs ".join(dict.fromkeys(texts))
+
+
+def _config_row(row: ConfigDiff) -> list[Cell]:
+    def value(side: str, held: Any) -> Cell:
+        if row.only_in not in (None, side):
+            return Cell("not set")
+        return name(json.dumps(held, ensure_ascii=False))
+
+    return [name(row.name), value("base", row.base), value("experimental", row.experimental)]

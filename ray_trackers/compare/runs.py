@@ -1,0 +1,108 @@
+"""What every reader makes of its files, and the steps that they share."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ray_trackers.compare.directions import Direction
+from ray_trackers.compare.errors import Warn, listed
+from ray_trackers.compare.series import Restart, Series
+
+_NUMBER = re.compile(
+    r"[+-]?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.IGNORECASE
+)
+
+
+@dataclass
+class Run:
+    path: Path
+    kind: str
+    series: dict[str, Series] = field(default_factory=dict)
+    #: By flat key.
+    config: dict[str, Any] = field(default_factory=dict)
+    #: None says that a metric has no better direction, whatever its name suggests.
+    goals: dict[str, Direction | None] = field(default_factory=dict)
+    #: The output feature that each metric belongs to, where a format has them.
+    features: dict[str, str] = field(default_factory=dict)
+    dataset: str | None = None
+
+
+class Row(NamedTuple):
+    step: float
+    axis: str
+    values: Iterable[tuple[str, Any]]
+    line: int | None = None
+
+
+def collect(source: Path, rows: Callable[[], Iterable[Row]], warn: Warn) -> dict[str, Series]:
+    """Make a series of each numeric key. `rows` is called again if steps go back."""
+    series = _read_once(source, rows(), {}, warn)
+    if restarts := {name: one.restarts for name, one in series.items() if one.restarts}:
+        series = _read_once(source, rows(), restarts, warn)
+    if repeated := [name for name, one in series.items() if one.replaced]:
+        warn(
+            f"{source}: steps go back or repeat in {listed(repeated)}; "
+            "the values logged later replace the earlier ones"
+        )
+    return series
+
+
+def _read_once(
+    source: Path, rows: Iterable[Row], restarts: Mapping[str, list[Restart]], warn: Warn
+) -> dict[str, Series]:
+    series: dict[str, Series] = {}
+    first_text: dict[str, tuple[int | None, str]] = {}
+    for step, axis, values, line in rows:
+        for name, value in values:
+            number = as_number(value)
+            if number is not None:
+                if name not in series:
+                    series[name] = Series(axis, restarts.get(name))
+                series[name].add(step, number)
+            elif value and isinstance(value, str):
+                first_text.setdefault(name, (line, value))
+    for name in sorted(first_text.keys() & series.keys()):
+        line, text = first_text.pop(name)
+        warn(f"{source}, line {line}: left out {name} where it is text, such as {text[:40]!r}")
+    if first_text:
+        warn(f"{source}: left out what is text, not a number: {listed(first_text)}")
+    return series
+
+
+def as_number(value: Any) -> float | None:
+    """Return `value` as a number if it is one, or spells one, as "NaN" and "1e-05" do."""
+    if isinstance(value, float):
+        return value
+    if isinstance(value, int):
+        if value.bit_length() > 1000:  # Beyond a float, so arithmetic on it would raise.
+            return math.inf if value > 0 else -math.inf
+        return int(value)
+    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
+        return float(value)
+    return None
+
+
+def as_step(value: Any) -> float | None:
+    number = as_number(value)
+    if number is None or not math.isfinite(number):
+        return None
+    return int(number) if number == int(number) else number
+
+
+def leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield what is not a dict in nested `values`, under `a/b` keys."""
+    pending = [("", iter(values.items()))]
+    while pending:
+        prefix, items = pending[-1]
+        for key, value in items:
+            if isinstance(value, dict):
+                pending.append((f"{prefix}{key}/", iter(value.items())))
+                break
+            yield prefix + key, value
+        else:
+            pending.pop()

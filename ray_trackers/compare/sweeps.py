@@ -1,0 +1,69 @@
+"""Choosing the best trial of a sweep."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from ray_trackers.compare.directions import Direction, guess_direction
+from ray_trackers.compare.errors import CompareError, Warn, listed, suggest
+from ray_trackers.compare.results import At
+from ray_trackers.compare.runs import Run
+from ray_trackers.compare.sources import Reader
+
+
+def best_trial(
+    sweep: Path,
+    trials: list[Reader],
+    metric: str | None,
+    goals: Mapping[str, Direction],
+    at: At,
+    warn: Warn,
+) -> tuple[Run, str]:
+    """Return the best trial and how it was chosen, holding at most two in memory."""
+    best: tuple[float, Run] | None = None
+    direction: Direction | None = None
+    names: set[str] = set()
+    unranked = []
+    for read in trials:
+        run = read(warn)
+        names.update(run.series)
+        metric = metric or _only_goal(run)
+        if metric is None or metric not in run.series:
+            unranked.append(run.path.name)
+            continue
+        direction = direction or _direction(sweep, metric, run, goals)
+        series = run.series[metric]
+        value = (series.best(direction) if at == "best" else series.last).value
+        cost = value if direction == "min" else -value
+        if math.isnan(cost):
+            unranked.append(run.path.name)
+        elif best is None or cost < best[0]:
+            best = cost, run
+    if metric is None:
+        raise CompareError(
+            f"{sweep}: holds {len(trials)} runs. Say which is best with --metric and --mode, "
+            f"or give the directory of one. Its metrics: {listed(names)}."
+        )
+    if best is None:
+        hint = "It is NaN in all that have it." if metric in names else suggest(metric, names)
+        raise CompareError(f"{sweep}: no trial has a value for {metric!r}. {hint}")
+    if unranked:
+        warn(f"{sweep}: passed over trials whose {metric} is missing or NaN: {listed(unranked)}")
+    extreme = "lowest" if direction == "min" else "highest"
+    return best[1], f"{extreme} {at} {metric} of {len(trials)} trials"
+
+
+def _only_goal(run: Run) -> str | None:
+    declared = [name for name, direction in run.goals.items() if direction]
+    return declared[0] if len(declared) == 1 else None
+
+
+def _direction(sweep: Path, metric: str, run: Run, goals: Mapping[str, Direction]) -> Direction:
+    direction = {**run.goals, **goals}.get(metric, guess_direction(metric))
+    if direction is None:
+        raise CompareError(
+            f"{sweep}: is a lower or a higher {metric} better? Add --mode min or --mode max."
+        )
+    return direction
