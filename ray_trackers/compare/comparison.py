@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ray_trackers.compare.configs import diff_configs
 from ray_trackers.compare.directions import Direction, guess_direction
-from ray_trackers.compare.errors import CompareError, Warn, suggest
+from ray_trackers.compare.errors import CompareError, Notes, Warn, suggest
 from ray_trackers.compare.gates import Gate
 from ray_trackers.compare.resources import diff_profiles
 from ray_trackers.compare.results import At, Comparison, MetricDiff, ResourceDiff
@@ -17,8 +17,6 @@ from ray_trackers.compare.series import Point, Series
 from ray_trackers.compare.sides import load_side, summarise
 from ray_trackers.compare.units import metric_unit
 from ray_trackers.events.selection import Selection, as_patterns
-
-_MOST_NOTES = 100
 
 
 def compare(
@@ -57,7 +55,7 @@ def compare(
         raise CompareError(f"at must be 'last' or 'best', not {at!r}")
     gates = [Gate.parse(rule) for rule in _each(fail_if_worse)]
     declared = _declared_goals(goals or {}, metric, mode, gates)
-    notes = _Notes()
+    notes = Notes()
     old = load_side(base, metric, declared, at, notes.add)
     new = load_side(experimental, metric, declared, at, notes.add)
 
@@ -92,26 +90,6 @@ def compare(
         checks=checks,
         notes=notes.sentences(),
     )
-
-
-class _Notes:
-    """Each sentence once, and no more of them than anyone would read."""
-
-    def __init__(self) -> None:
-        self._kept: list[str] = []
-        self._overflowed = False
-
-    def add(self, sentence: str) -> None:
-        if sentence in self._kept:
-            return
-        if len(self._kept) < _MOST_NOTES:
-            self._kept.append(sentence)
-        else:
-            self._overflowed = True
-
-    def sentences(self) -> list[str]:
-        more = [f"there are more notes than these {_MOST_NOTES}"] if self._overflowed else []
-        return self._kept + more
 
 
 def _each(values: Iterable[str]) -> list[str]:

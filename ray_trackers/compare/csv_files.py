@@ -99,7 +99,7 @@ def _rows(path: Path, header: _Header, warn: Warn) -> Iterator[tuple[int, dict[s
     fault: str | None = None
     warned_of_unnamed = False
     for line, cells, ended in _split(path, header):
-        if not any(cells) or cells[0].startswith("#") or _repeats(header, cells):
+        if not any(cells) or _is_comment(cells) or _repeats(header, cells):
             continue
         if fault:
             raise CompareError(f"{fault}, so its values cannot be matched to their columns")
@@ -120,6 +120,11 @@ def _rows(path: Path, header: _Header, warn: Warn) -> Iterator[tuple[int, dict[s
         yield line, row
     if fault:
         warn(f"{fault}; left out this last line, which seems to be cut short")
+
+
+def _is_comment(cells: list[str]) -> bool:
+    # A row may start with a spreadsheet's error, such as "#N/A".
+    return cells[0].startswith("# ") or (cells[0].startswith("#") and len(cells) == 1)
 
 
 def _repeats(header: _Header, cells: list[str]) -> bool:

@@ -13,7 +13,6 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
 _NEUTRAL_GROUPING = re.compile(r"(?<=[0-9])[ '\u2019](?=[0-9]{3}(?![0-9]))")
 _ACCOUNTING_NEGATIVE = re.compile(r"^\(([0-9.,]*[0-9])\)$|^([0-9.,]+)-$")
 _OTHER_MARK = {".": ",", ",": "."}
-_MARK_NAMES = {".": "point", ",": "comma"}
 _SPELLINGS = {
     mark: re.compile(
         rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)"
@@ -31,12 +30,12 @@ class NumberReader:
         self._delimiter = delimiter
         evident = [marks[0] for cell in sample if len(marks := _marks(_digits(cell))) == 1]
         self._mark = max(".,", key=evident.count) if evident else None
-        if delimiter == "," and "." in evident:
-            self._mark = "."
+        self._as_tune_writes = delimiter == "," and self._mark == "."
+        self._mixed = len(set(evident)) > 1 and not self._as_tune_writes
 
     def read(self, cell: str) -> int | float | None:
         """Return the cell's number, None if it is text, or raise `ValueError` if it is unclear."""
-        if self._mark == "." and _AS_PYTHON_WRITES.fullmatch(cell):
+        if self._as_tune_writes and _AS_PYTHON_WRITES.fullmatch(cell):
             return float(cell)  # Most cells, so it pays to skip the rest.
         digits = _digits(cell)
         if _NOT_FINITE.fullmatch(digits):
@@ -52,19 +51,20 @@ class NumberReader:
     def _choose_mark(self, cell: str, digits: str, marks: list[str]) -> str | None:
         if "." not in digits and "," not in digits:
             return "."
-        if self._mark in marks:
+        if self._mark in marks and not self._mixed:
             return self._mark
-        if self._mark == "." and self._delimiter == ",":
-            return None  # This is how Tune writes a file, so "1,2" is a string it was given.
+        if self._as_tune_writes:
+            return None  # So "1,2" is a string that Tune was given.
+        if len(marks) == 1 and (self._mark is None or _OTHER_MARK[marks[0]] not in digits):
+            return marks[0]
+        usual = _USUAL_MARK[self._delimiter]
+        if len(marks) == 2 and usual in digits and self._mark in (None, usual):
+            return usual
         if self._mark:
             raise ValueError(
-                f"{cell!r} has a decimal {_MARK_NAMES[marks[0]]}, but other numbers in the file "
-                f"have a decimal {_MARK_NAMES[self._mark]}. Use one of them throughout."
+                f"{cell!r} is unclear, because the file has both decimal points and decimal "
+                "commas. Use one of them throughout."
             )
-        if len(marks) == 1:
-            return marks[0]
-        if _USUAL_MARK[self._delimiter] in digits:
-            return _USUAL_MARK[self._delimiter]
         raise ValueError(
             f"{cell!r} could have a decimal mark or a thousands separator, and no other number "
             "shows which. Save the file with commas between cells and points in numbers."

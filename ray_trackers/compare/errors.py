@@ -12,10 +12,31 @@ from ray_trackers.common.text import open_text
 Warn = Callable[[str], None]
 
 _MOST_NAMES = 8
+_MOST_NOTES = 100
 
 
 class CompareError(ValueError):
     """The input cannot be compared. The message names the file or argument, and the cause."""
+
+
+class Notes:
+    """Each sentence once, and no more of them than anyone would read."""
+
+    def __init__(self) -> None:
+        self._kept: list[str] = []
+        self._overflowed = False
+
+    def add(self, sentence: str) -> None:
+        if sentence in self._kept:
+            return
+        if len(self._kept) < _MOST_NOTES:
+            self._kept.append(sentence)
+        else:
+            self._overflowed = True
+
+    def sentences(self) -> list[str]:
+        more = [f"there are more notes than these {_MOST_NOTES}"] if self._overflowed else []
+        return self._kept + more
 
 
 def read_lines(path: Path) -> Iterator[str]:

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from ray_trackers.compare.configs import flatten_config
+from ray_trackers.compare.configs import flatten_config, update_config
 from ray_trackers.compare.errors import CompareError, Warn
 from ray_trackers.compare.json_files import read_json_lines, read_json_object
 from ray_trackers.compare.runs import Row, Run, as_step, collect, leaves
 
 _AXES = ("step", "_step", "global_step", "iteration", "training_iteration", "epoch")
 _CLOCKS = ("at", "timestamp", "_timestamp")
+# `JsonlSink` takes the first of these names if a file of the user's has the second.
+_SINK_FILES = ("run.tracker.json", "run.json")
 _CONFIG_FILES = ("config.json", "params.json")
-_MEDIA_KEYS = {"kind", "type", "_type"}
+_MEDIA_KEYS = ({"type", "path"}, {"counts", "edges"}, {"_type"})
 
 
 def metrics_files(directory: Path) -> list[Path]:
@@ -33,13 +36,27 @@ def read_jsonl_directory(directory: Path, warn: Warn) -> Run:
                     f"{path}: {scoped} is also in another file there. Compare one of the files."
                 )
             run.series[scoped] = series
-    config = next((path for name in _CONFIG_FILES if (path := directory / name).is_file()), None)
-    run.config = flatten_config(read_json_object(config)) if config else {}
+    run.config = _read_config(directory)
     return run
 
 
 def read_jsonl_file(path: Path, warn: Warn) -> Run:
     return Run(path, "jsonl", collect(path, partial(_rows, path, warn), warn))
+
+
+def _read_config(directory: Path) -> dict[str, Any]:
+    for name in (*_SINK_FILES, *_CONFIG_FILES):
+        if not (directory / name).is_file():
+            continue
+        document = read_json_object(directory / name)
+        if name in _CONFIG_FILES:
+            return flatten_config(document)
+        first, changes = document.get("config"), document.get("config_changes")
+        if isinstance(first, dict):
+            config = flatten_config(first)
+            update_config(config, changes if isinstance(changes, dict) else {})
+            return config
+    return {}
 
 
 def _rows(path: Path, warn: Warn) -> Iterator[Row]:
@@ -58,4 +75,5 @@ def _rows(path: Path, warn: Warn) -> Iterator[Row]:
 
 
 def _is_media(value: object) -> bool:
-    return isinstance(value, dict) and any(isinstance(value.get(key), str) for key in _MEDIA_KEYS)
+    """Whether this is how `JsonlSink` writes a file or a histogram, or W&B any of its types."""
+    return isinstance(value, dict) and any(keys <= value.keys() for keys in _MEDIA_KEYS)

@@ -5,12 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from ray_trackers.compare.directions import Direction, guess_direction
-from ray_trackers.compare.errors import CompareError, Warn, listed, suggest
+from ray_trackers.compare.errors import CompareError, Notes, Warn, listed, suggest
 from ray_trackers.compare.results import At
 from ray_trackers.compare.runs import Run
 from ray_trackers.compare.sources import Reader
+
+
+class _Trial(NamedTuple):
+    cost: float
+    run: Run
+    notes: Notes
 
 
 def best_trial(
@@ -22,12 +29,16 @@ def best_trial(
     warn: Warn,
 ) -> tuple[Run, str]:
     """Return the best trial and how it was chosen, holding at most two in memory."""
-    best: tuple[float, Run] | None = None
+    best: _Trial | None = None
+    troubled: dict[Path, str] = {}
     direction: Direction | None = None
     names: set[str] = set()
     unranked = []
     for read in trials:
-        run = read(warn)
+        notes = Notes()
+        run = read(notes.add)
+        if sentences := notes.sentences():
+            troubled[run.path] = sentences[0]
         names.update(run.series)
         metric = metric or _only_goal(run)
         if metric is None or metric not in run.series:
@@ -39,8 +50,8 @@ def best_trial(
         cost = value if direction == "min" else -value
         if math.isnan(cost):
             unranked.append(run.path.name)
-        elif best is None or cost < best[0]:
-            best = cost, run
+        elif best is None or cost < best.cost:
+            best = _Trial(cost, run, notes)
     if metric is None:
         raise CompareError(
             f"{sweep}: holds {len(trials)} runs. Say which is best with --metric and --mode, "
@@ -49,10 +60,14 @@ def best_trial(
     if best is None:
         hint = "It is NaN in all that have it." if metric in names else suggest(metric, names)
         raise CompareError(f"{sweep}: no trial has a value for {metric!r}. {hint}")
+    for note in best.notes.sentences():
+        warn(note)
+    if others := [note for path, note in troubled.items() if path != best.run.path]:
+        warn(f"{sweep}: {len(others)} of the other trials had notes too, such as: {others[0]}")
     if unranked:
         warn(f"{sweep}: passed over trials whose {metric} is missing or NaN: {listed(unranked)}")
     extreme = "lowest" if direction == "min" else "highest"
-    return best[1], f"{extreme} {at} {metric} of {len(trials)} trials"
+    return best.run, f"{extreme} {at} {metric} of {len(trials)} trials"
 
 
 def _only_goal(run: Run) -> str | None:

@@ -8,6 +8,7 @@ from tests.compare.files import (
     base_values,
     by_name,
     journal,
+    pair,
     tune_trial,
     write,
     write_json,
@@ -51,12 +52,22 @@ def test_a_restart_replaces_the_abandoned_steps_and_keys_may_come_late(tmp_path)
 
 
 def test_a_directory_of_jsonl_files_names_metrics_by_scope(tmp_path):
-    image = {"kind": "image", "path": "a.png", "width": 8}
+    image = {"type": "image", "path": "a.png", "width": 8}
     write_lines(tmp_path / "metrics.jsonl", [{"step": 1, "loss": "-Infinity", "sample": image}])
-    write_lines(tmp_path / "metrics.eval.jsonl", [{"step": 1, "loss": 0.5}])
+    bins = {"counts": [3], "edges": [0, 1], "total": 1.5}
+    write_lines(tmp_path / "metrics.eval.jsonl", [{"step": 1, "loss": 0.5, "weights": bins}])
     comparison = compare(tmp_path, tmp_path)
     assert base_values(comparison) == {"loss": -math.inf, "eval/loss": 0.5}
     assert comparison.notes == []
+
+
+def test_the_config_beside_jsonl_files_is_the_sinks_or_the_users(tmp_path):
+    base, new = (path.parent for path in pair(tmp_path, {"loss": 1}, {"loss": 1}))
+    write_json(base / "run.json", {"config": {"o": {"lr": 1}}, "config_changes": {"o/lr": 2}})
+    assert compare(base, new).notes == ["only the base run has a config"]
+    write_json(new / "run.json", {"host": "node"})
+    write_json(new / "config.json", {"o": {"lr": 3}})
+    assert compare(base, new).config == [ConfigDiff("o/lr", 2, 3)]
 
 
 def test_text_among_numbers_is_reported_with_its_line(tmp_path):

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from ray_trackers.compare import CompareError, compare
-from tests.compare.files import journal, tune_trial
+from tests.compare.files import journal, tune_trial, write
 
 
 @pytest.fixture
@@ -45,6 +45,14 @@ def test_trials_that_cannot_be_ranked_are_named(sweep):
 def test_a_sweep_is_never_ranked_by_a_guess(sweep, options, cause):
     with pytest.raises(CompareError, match=cause):
         compare(sweep, sweep, **options)
+
+
+def test_the_notes_of_losing_trials_are_summed_up(tmp_path):
+    for loss in range(3):
+        write(tmp_path / str(loss) / "result.json", f'{{"loss": {loss}}}\n{{"lo')
+    winner, others = compare(tmp_path, tmp_path, metric="loss").notes
+    assert winner.startswith(f"{tmp_path}/0/result.json, line 2")
+    assert f"2 of the other trials had notes too, such as: {tmp_path}/1/result.json" in others
 
 
 def test_our_own_sweep_is_ranked_by_its_one_goal(tmp_path):

@@ -82,12 +82,23 @@ def test_what_a_csv_reader_passes_over_is_reported(tmp_path, text, warning):
         ("1,2\n3,4\n", "line 1: expected a row of column names"),
         ("loss;step\n1.234;1\n", "line 2, column loss: '1.234' could have a decimal mark or"),
         ('loss,step\n"1,234",1\n', "line 2, column loss: '1,234' could have a decimal mark or"),
-        ("a;b\n0,5;0,25\n0.5;1\n", "line 3, column a: '0.5' has a decimal point, but other"),
+        ("a;b\n0,5;0.25\n1.234;1\n", "line 3, column a: '1.234' is unclear, because the file"),
+        ("a;b\n0.5;1.803.299.501\n", "line 2, column b: '1.803.299.501' is unclear"),
     ],
 )
 def test_an_unclear_csv_names_the_line_and_the_cause(tmp_path, text, cause):
     with pytest.raises(CompareError, match=f"progress.csv, {cause}"):
         read(tmp_path, "progress.csv", text)
+
+
+def test_mixed_decimal_marks_are_read_where_each_number_is_clear(tmp_path):
+    results, _ = read(tmp_path, "progress.csv", "a;b;lr;c\n0,25;0,5;8.5e-05;29,773\n")
+    assert results == [{"a": 0.25, "b": 0.5, "lr": 8.5e-05, "c": 29.773}]
+
+
+def test_a_spreadsheet_error_does_not_make_its_row_a_comment(tmp_path):
+    results, _ = read(tmp_path, "progress.csv", "loss,acc\n# warm-up, short\n#N/A,0.5\n")
+    assert results == [{"loss": "#N/A", "acc": 0.5}]
 
 
 def test_csv_cells_come_back_as_what_tune_was_given(tmp_path):

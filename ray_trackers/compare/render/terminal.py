@@ -16,7 +16,6 @@ from ray_trackers.compare.results import Comparison
 _COLOURS = {"good": "green", "bad": "bold red"}
 _UNLIMITED_WIDTH = 10_000
 _NARROWEST_NAME = 16
-_GAP = 3
 
 
 def to_table(comparison: Comparison) -> str:
@@ -46,14 +45,16 @@ def _lay_out(table: Table, width: int) -> RichTable:
     columns = list(zip(table.header, *table.rows, strict=True))
     widths = [max(cell_len(cell.text) for cell in column) for column in columns]
     names = [i for i, column in enumerate(columns) if any(c.style == "name" for c in column)]
-    gaps = _GAP * (len(columns) - 1)
+    padding = 2 if sum(widths) + 3 * len(columns) <= width else 1
+    gaps = (padding + 1) * len(columns) - 1
     for _ in range(sum(widths) + gaps - width):
         widest = max(names, key=widths.__getitem__)
         if widths[widest] <= _NARROWEST_NAME:
             break
         widths[widest] -= 1
+    # Rich's releases disagree on the widths under `pad_edge=False`, so pad on the right only.
     laid_out = RichTable(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, width=sum(widths) + gaps
+        box=box.SIMPLE_HEAD, show_edge=False, padding=(0, padding, 0, 0), width=sum(widths) + gaps
     )
     for index, heading in enumerate(table.header):
         laid_out.add_column(
