@@ -8,11 +8,10 @@ import json
 import wave
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ray_trackers.events.capture import cause_of
 from ray_trackers.events.media.annotations import annotate
@@ -65,7 +64,7 @@ def inline(media: Media) -> object | None:
     with decoded(media) as value:
         if value.kind == "text":
             return value.text()
-        return value.meta["values"] if "values" in value.meta else asdict(value.bins())
+        return value.meta["values"] if "values" in value.meta else value.bins().as_json()
 
 
 def to_files(value: Stored, stem: str) -> dict[str, bytes]:
@@ -102,7 +101,7 @@ def encode(value: Stored) -> tuple[str, bytes]:
         case "histogram", "" if "values" in value.meta:
             return "json", json.dumps({"values": value.meta["values"]}).encode()
         case "histogram", _:
-            return "json", json.dumps(asdict(value.bins())).encode()
+            return "json", json.dumps(value.bins().as_json()).encode()
         case "plotly", _:
             # As `mlflow.log_figure` does, link to plotly.js rather than copy 4 MB for each step.
             page = plotly_figure(value).to_html(include_plotlyjs="cdn", div_id="figure")
@@ -135,7 +134,7 @@ def plain_picture(value: Stored) -> Image.Image:
 def open_image(content: bytes) -> Image.Image:
     try:
         return Image.open(io.BytesIO(content), formats=_PILLOW_READERS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         # Pillow's message holds an address, which would make each warning a new one.
         raise ValueError("the file is not an image") from None
 

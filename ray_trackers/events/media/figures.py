@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
-import sys
 import threading
+from types import ModuleType
 from typing import Any
 
 from ray_trackers.events.capture import Captured
@@ -18,7 +18,7 @@ def capture_figure(value: Any, meta: dict[str, Any]) -> Captured | None:
     """Capture a figure, or return None for anything else."""
     if is_a(value, "plotly.basedatatypes", "BaseFigure"):
         return Captured("plotly", "json", lambda: value.to_json().encode(), meta)
-    if value is not None and value is sys.modules.get("matplotlib.pyplot"):
+    if isinstance(value, ModuleType) and value.__name__ == "matplotlib.pyplot":
         value = value.gcf()
     if not is_a(value, "matplotlib.artist", "Artist"):
         return None

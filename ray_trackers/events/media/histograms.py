@@ -7,8 +7,8 @@ import math
 import numbers
 import sys
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,11 +30,14 @@ _NON_FINITE_NOTE = "NaN or infinite values in the histogram cannot be shown"
 class Bins:
     """`counts[i]` values lie between `edges[i]` and `edges[i + 1]`."""
 
-    counts: list[float]
-    edges: list[float]
+    counts: Sequence[float]
+    edges: Sequence[float]
     sum: float
     sum_squares: float
     non_finite: int = 0
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(vars(self))
 
 
 def capture_numbers(array: Array) -> Captured:
@@ -59,7 +62,7 @@ def capture_histogram(values: object, bins: object, optional: bool) -> Captured:
 
 
 def capture_bins(bins: Bins, optional: bool = False) -> Captured:
-    meta = asdict(bins)
+    meta = bins.as_json()
     if bins.non_finite:
         meta["notes"] = [_NON_FINITE_NOTE]
     return Captured("histogram", meta=meta, optional=bool(optional))
@@ -74,7 +77,7 @@ def from_counts(counts: Any, edges: Any) -> Bins:
         raise ValueError("a histogram's counts and edges must be finite")
     centres = bounds[:-1] / 2 + bounds[1:] / 2
     with np.errstate(all="ignore"):
-        sums = _clamped(heights @ centres), _clamped(heights @ centres**2)
+        sums = _clamped((heights * centres).sum()), _clamped((heights * centres**2).sum())
     return Bins(heights.tolist(), bounds.tolist(), *sums)
 
 

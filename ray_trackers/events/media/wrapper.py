@@ -23,6 +23,7 @@ class Wrapper:
             self._outcome = cause_of(error)
 
     def __repr__(self) -> str:
+        # Ray's progress table calls `len` on a value that prints as more than 20 characters.
         return f"<{'bad ' if isinstance(self._outcome, str) else ''}{type(self).__name__}>"
 
 

@@ -19,9 +19,8 @@ _IMAGES = "images"
 _THUMBNAIL_SIZE = (256, 256)
 #: What a file name of 255 bytes has left for the key, beside a step, a time and the rest.
 _MAX_KEY_BYTES = 160
-#: The first releases whose `log_image` parts a name with "+", and spells "/" as "~".
-_PLUS_SINCE = (3, 10, 1)
-_TILDE_SINCE = (3, 11, 0)
+#: The first release whose UI reads image names parted by "+". Earlier ones read only "%".
+_PLUS_SINCE = (3, 11)
 
 
 def stage(media: Media, key: str, step: int, time: float, into: Path) -> dict[str, str]:
@@ -67,10 +66,11 @@ def _directory(key: str) -> str:
 def _stepped_image(
     picture: Image.Image, key: str, step: int, time: float, number: int
 ) -> dict[str, bytes]:
-    """Name an image and its thumbnail as the installed release's `log_image` would."""
-    release = tuple(map(int, re.findall(r"\d+", mlflow.__version__)[:3]))
+    """Name an image and its thumbnail so that the installed release's UI finds them."""
+    release = tuple(map(int, re.findall(r"\d+", mlflow.__version__)[:2]))
     separator = "+" if release >= _PLUS_SINCE else "%"
-    label = _shortened(key).replace("/", "~" if release >= _TILDE_SINCE else "#")
+    # Earlier releases spell "/" as "#", but their server refuses a path that holds one.
+    label = _shortened(key).replace("/", "~")
     # MLflow has a random id last. After "%", one that starts with a hex digit gets URL-decoded.
     fields = [label, "step", str(step), "timestamp", str(int(time * 1000)), f"n{number:04}"]
     stem = f"{_IMAGES}/{separator.join(fields)}"

@@ -30,7 +30,7 @@ def to_summary_values(media: Media, tag: str) -> list[Summary.Value]:
 
 def text_value(tag: str, text: str) -> Summary.Value:
     """Return a summary that shows text exactly as it is written."""
-    return _text_tensor(tag, [text], shape=[1])
+    return _text_tensor(tag, [text], shape=[])
 
 
 def _summaries(value: Stored, tag: str) -> list[Summary.Value]:

@@ -63,14 +63,25 @@ class _Converter:
         return _special_file(value)
 
     def _list(self, items: list[Stored]) -> Any:
-        values = [self.convert(item) for item in items]
-        if len(values) == 1 and not _has_gallery(values):
-            return values[0]
-        if not _has_gallery(values):
-            return _table_of_items(items, values)
-        # W&B reads this limit from the first item, and drops the items beyond it.
+        if _has_gallery(items):
+            return self._gallery(items)
+        return self.convert(items[0]) if len(items) == 1 else self._table_of(items)
+
+    def _gallery(self, items: list[Stored]) -> list[Any]:
+        # W&B drops every caption unless the first item has one, and the items past its limit.
+        blank = {"caption": ""} if any(item.caption for item in items) else {}
+        converter = _Converter(blank | self.image_kwargs, blank | self.video_kwargs)
+        values = [converter.convert(item) for item in items]
         values[0].MAX_ITEMS = len(values)
         return values
+
+    def _table_of(self, items: list[Stored]) -> Any:
+        kinds = list(dict.fromkeys(item.kind for item in items))
+        rows = [
+            [item.caption, *(self._cell(item) if item.kind == kind else None for kind in kinds)]
+            for item in items
+        ]
+        return _new_table(["caption", *kinds], rows)
 
     def _image(self, value: Stored) -> Any:
         options = dict(self.image_kwargs)
@@ -120,37 +131,34 @@ class _Converter:
         if len(rows) > wandb.Table.MAX_ARTIFACT_ROWS:
             raise BadValueError(f"a W&B table holds at most {wandb.Table.MAX_ARTIFACT_ROWS} rows")
         table = _new_table(columns, [[self._cell(cell) for cell in row] for row in rows])
-        return (
-            wandb.plot_table(data_table=table, **value.meta["chart"])
-            if "chart" in value.meta
-            else table
-        )
+        if "chart" in value.meta:
+            return wandb.plot_table(data_table=table, **value.meta["chart"])
+        return table
 
     def _cell(self, cell: Any) -> Any:
         if not isinstance(cell, Stored):
             return cell
-        return [self.convert(item) for item in cell.items] if cell.items else self.convert(cell)
+        if any(item.kind == "audio" for item in cell.items):
+            # W&B fails to work out the type of a cell that is a list of sounds.
+            return self._table_of(cell.items)
+        if cell.items:
+            return [self._cell(item) for item in cell.items]
+        if "chart" in cell.meta:
+            raise BadValueError("W&B shows a chart only under a key of its own")
+        if cell.kind == "histogram":
+            # A `wandb.Histogram` in a cell makes `run.log` fail, and the whole row with it.
+            return encoding.encode(cell)[1].decode()
+        return self.convert(cell)
 
 
-def _has_gallery(values: list[Any]) -> bool:
+def _has_gallery(items: list[Stored]) -> bool:
     """Tell whether W&B can show these values side by side under one key."""
-    galleries = [wandb.Image, wandb.Video, wandb.Html, wandb.Object3D, wandb.Molecule]
+    galleries = {"image", "video", "text", "html", "Object3D", "Molecule"}
     # W&B asks for soundfile to log a list of sounds, even of ready files.
     if importlib.util.find_spec("soundfile"):
-        galleries.append(wandb.Audio)
-    return len(set(map(type, values))) == 1 and type(values[0]) in galleries
-
-
-def _table_of_items(items: list[Stored], values: list[Any]) -> Any:
-    if any("chart" in item.meta for item in items):
-        raise BadValueError("W&B cannot show a list of charts: give each its own key")
-    kinds = [item.kind for item in items]
-    columns = list(dict.fromkeys(kinds))
-    rows = [
-        [item.caption, *(value if item.kind == column else None for column in columns)]
-        for item, value in zip(items, values, strict=True)
-    ]
-    return _new_table(["caption", *columns], rows)
+        galleries.add("audio")
+    types = {item.meta.get("wandb_type", item.kind) for item in items}
+    return len(types) == 1 and types <= galleries
 
 
 def _new_table(columns: list[str], rows: list[list[Any]]) -> Any:
