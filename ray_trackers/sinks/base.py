@@ -11,12 +11,19 @@ from typing import Any, ClassVar
 from ray_trackers.events.records import Record, RunInfo, Status
 
 
-class TransientError(Exception):
-    """The destination may take this later. `OSError` counts as one too."""
+class TransientError(OSError):
+    """The destination may take this later. An error of no known kind counts as one too."""
 
 
 class BadValueError(Exception):
-    """The destination refuses something in this batch. The rest is sent again without it."""
+    """The destination refuses something in this batch. The rest is sent again without it.
+
+    With a `key`, only that value of the result is dropped; without, the whole record.
+    """
+
+    def __init__(self, reason: str, key: str | None = None) -> None:
+        super().__init__(reason)
+        self.key = key
 
 
 class FatalError(Exception):
@@ -55,6 +62,10 @@ class Sink(ABC):
 
     #: The name in YAML files, journals and `sync --to`. It defaults to the class's name.
     kind: ClassVar[str] = "sink"
+    #: Also be opened for the run that stands for a whole sweep, whose `info.kind` is "sweep".
+    wants_sweep: bool = False
+    #: Also get each trial's directory as an artifact, when the trial ends.
+    wants_trial_directory: bool = False
     #: Set before `open` is called.
     run: Run
 
@@ -81,8 +92,15 @@ class Sink(ABC):
         """Name the destination for people. Sinks with one description share one cursor."""
         return " ".join([self.kind, *map(str, self.options().values())])
 
-    def prepare(self) -> None:  # noqa: B027
-        """Read the environment and raise on mistakes, before any trial starts. No network."""
+    def prepare(self, directory: Path | None) -> None:  # noqa: B027
+        """Read the environment and raise on mistakes, before any trial starts. No network.
+
+        `directory` is a `Tracker`'s own, and None in a sweep.
+        """
+
+    def is_exclusive(self) -> bool:
+        """Tell whether it keeps process-wide state that a second sink of its kind would upset."""
+        return False
 
     def warm_up(self) -> None:  # noqa: B027
         """Import what `open` needs, once, in the process that logging processes fork from."""

@@ -1,0 +1,41 @@
+"""Every limit and interval in one place. `docs/reliability.md` states those that users meet."""
+
+# What one result or config may hold. A value past a limit is dropped, and named in a warning.
+MAX_DEPTH = 32
+MAX_VALUES = 50_000
+MAX_KEY_CHARACTERS = 1_000
+MAX_TEXT_CHARACTERS = 1_000_000
+MAX_MEDIA_BYTES = 1 << 30
+
+#: How often logging processes hear of new results: long enough for batches to pay off.
+BATCH_SECONDS = 1.0
+BATCH_RECORDS = 500
+BATCH_BYTES = 1 << 20
+
+MAX_PROCESSES = 16
+#: A process that others are waiting for gets this long, so that opening its run pays off.
+TURN_SECONDS = 2.0
+#: A process that was told to make way is killed after this long without progress.
+YIELD_SECONDS = 20.0
+
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 5.0
+#: A process that dies this often within the window is not started again.
+MAX_CRASHES = 6
+CRASH_WINDOW_SECONDS = 60.0
+
+UPLOAD_TIMEOUT_SECONDS = 1800.0
+#: The wait at the end gives up after this long without progress.
+STALL_SECONDS = 25.0
+#: An upload reports no progress until it is done, so it is given time at this rate.
+SLOWEST_UPLOAD_BYTES_PER_SECOND = 1 << 20
+#: The wait after Ctrl-C. Two callbacks wait in turn, and Ray needs a moment as well.
+INTERRUPT_SECONDS = 3.5
+#: How long delivery goes on once the user's process has stopped waiting, or died.
+DRAIN_SECONDS = 45.0
+
+#: Checkpoint snapshots that wait for upload, for one callback. See `SNAPSHOT_BUDGET_VARIABLE`.
+SNAPSHOT_BUDGET_GIB = 20.0
+SNAPSHOT_BUDGET_VARIABLE = "RAY_TRACKERS_SNAPSHOT_GIB"
+#: How often a spooled journal is copied to remote storage.
+MIRROR_SECONDS = 10.0

@@ -1,0 +1,124 @@
+"""Nested results become flat `a/b/c` keys, with scalars on one side and media on the other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ray_trackers.common.secrets import explain
+from ray_trackers.events.capture import Captured, capture
+from ray_trackers.events.cleaning import (
+    Cleaner,
+    Drop,
+    TooManyValuesError,
+    as_number,
+    as_scalar,
+    as_text,
+    free_key,
+)
+from ray_trackers.events.records import Scalar
+from ray_trackers.events.selection import Selection
+
+
+@dataclass
+class Flat:
+    """A result as it will be journalled."""
+
+    values: dict[str, Scalar] = field(default_factory=dict)
+    media: dict[str, Captured] = field(default_factory=dict)
+
+
+def flatten_result(
+    result: Mapping[Any, Any], selection: Selection, drop: Drop, prefix: str = ""
+) -> Flat:
+    """Flatten and clean `result`. What cannot be kept is passed to `drop`; nothing raises."""
+    walk = _Walk(selection, drop)
+    walk.mapping(result, prefix, (id(result),))
+    leaves: dict[str, Any] = {}
+    clashes = []
+    for key, value in walk.leaves:
+        if key in leaves:
+            clashes.append((key, value))
+        else:
+            leaves[key] = value
+    for key, value in clashes:  # Such as {"a/b": 1, "a": {"b": 2}}. Last, to displace no other.
+        leaves[free_key(key, leaves)] = value
+    media = {key: value for key, value in leaves.items() if isinstance(value, Captured)}
+    for key in media:
+        del leaves[key]
+    return Flat(leaves, media)
+
+
+def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Flatten a config that is already clean. Lists stay whole."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        if isinstance(value, dict) and value:
+            for key, leaf in flatten_config(value, f"{prefix}{name}/").items():
+                flat[free_key(key, flat)] = leaf
+        else:
+            flat[free_key(prefix + name, flat)] = value
+    return flat
+
+
+class _Walk:
+    def __init__(self, selection: Selection, drop: Drop) -> None:
+        self.leaves: list[tuple[str, Scalar | Captured]] = []
+        self._cleaner = Cleaner(selection, drop)
+        self._included = selection.included
+        self._drop = drop
+
+    def mapping(self, mapping: Mapping[Any, Any], prefix: str, parents: tuple[int, ...]) -> None:
+        cleaner, depth = self._cleaner, len(parents)
+        if depth > 1:
+            cleaner.spend(len(mapping))
+        items = list(mapping.items())
+        for index, (name, value) in enumerate(items):
+            key = prefix + as_text(name)
+            if not cleaner.admits(key, depth):
+                continue
+            if depth > 1:
+                self._value(value, key, parents)
+                continue
+            if cleaner.remaining <= 0:
+                self._drop(key, f"{TooManyValuesError()}, as do {len(items) - index - 1:,} after it")
+                return
+            kept, before = len(self.leaves), cleaner.remaining
+            try:
+                cleaner.spend(1)
+                self._value(value, key, parents)
+            except TooManyValuesError as error:
+                del self.leaves[kept:]
+                cleaner.remaining = before
+                self._drop(key, str(error))
+
+    def _value(self, value: object, key: str, parents: tuple[int, ...]) -> None:
+        if type(value) is float:
+            if self._included(key):
+                self.leaves.append((key, value))
+            return
+        try:
+            if not isinstance(value, Mapping):
+                if self._included(key) and (leaf := self._leaf(value, key, len(parents))) is not ...:
+                    self.leaves.append((key, leaf))
+            elif id(value) in parents:
+                self._value("<cycle>", key, parents)
+            else:
+                self.mapping(value, f"{key}/", (*parents, id(value)))
+        except TooManyValuesError:
+            raise
+        except Exception:
+            self._value(as_text(value), key, parents)
+
+    def _leaf(self, value: object, key: str, depth: int) -> Any:
+        if value is not None and not isinstance(value, str):
+            if (number := as_number(value)) is not None:
+                return number
+            try:
+                if (media := capture(value)) is not None:
+                    return media
+            except ValueError as error:
+                self._drop(key, explain(error))
+                return ...
+        return as_scalar(self._cleaner.value(value, key, depth))

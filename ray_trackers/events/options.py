@@ -1,0 +1,44 @@
+"""Checks for the options that callbacks and `Tracker` share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ray_trackers.events.cleaning import Cleaner, Drop, as_mapping
+from ray_trackers.events.selection import Selection
+
+_MAX_STEP = 2**63 - 1  # What MLflow and TensorBoard can store.
+
+
+def check_goals(goals: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(goals, Mapping | None):
+        raise TypeError(f"goals must look like {{'loss': 'min'}}, not {goals!r}")
+    for key, mode in (goals or {}).items():
+        if mode not in ("min", "max"):
+            raise ValueError(f"the goal for {key!r} must be 'min' or 'max', not {mode!r}")
+    return dict(goals or {})
+
+
+def check_positive(option: str, value: object, *, or_zero: bool = False) -> None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and (value >= 0 if or_zero else value >= 1)):  # type: ignore[operator]
+        raise ValueError(f"{option} must be a number, {0 if or_zero else 1} or more, not {value!r}")
+
+
+def as_step(value: object) -> int | None:
+    """Return a cleaned value as a step, or None if it cannot be one."""
+    if isinstance(value, int | float) and abs(value) <= _MAX_STEP:
+        return int(value)
+    return None
+
+
+def clean_config(config: object, selection: Selection, drop: Drop) -> dict[str, Any]:
+    """Return a config as nested JSON. `selection` comes from `Selection.for_config`."""
+    fields = as_mapping(config)
+    for method in ("to_dict", "model_dump"):
+        if fields is None and callable(getattr(config, method, None)):
+            fields = as_mapping(getattr(config, method)())
+    if fields is None:
+        raise TypeError(f"config must be a mapping or a dataclass, not {type(config).__name__}")
+    return Cleaner(selection, lambda key, cause: drop(f"config/{key}", cause)).tree(fields)

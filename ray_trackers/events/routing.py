@@ -1,0 +1,87 @@
+"""Splitting a Tune result into what is charted, what describes the run, and what is dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ray_trackers.events.cleaning import Drop, as_number, as_text
+from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
+from ray_trackers.events.options import as_step, clean_config
+from ray_trackers.events.records import Scalar
+from ray_trackers.events.selection import CONFIG_PREFIX, Selection
+
+TO_CONFIG = ("trial_id", "experiment_tag", "node_ip", "experiment_id", "hostname", "pid", "date")
+DROPPED = ("done", "should_checkpoint")
+ITERATION = "training_iteration"
+
+
+@dataclass
+class Routed:
+    flat: Flat
+    tags: dict[str, Scalar]
+    axis: str
+    #: None if the result has no usable step at all.
+    step: int | None
+
+
+class Router:
+    def __init__(
+        self,
+        selection: Selection,
+        step_key: str | None = None,
+        to_config: Iterable[str] = TO_CONFIG,
+        dropped: Iterable[str] = DROPPED,
+    ) -> None:
+        self.selection, self.config_selection = selection, selection.for_config()
+        self._axes = (step_key, ITERATION) if step_key else ("timesteps_total", ITERATION)
+        self._to_config = [key for key in to_config if not selection.excluded(key)]
+        self._not_charted = {"config", *to_config, *dropped}
+
+    def route(self, result: Mapping[str, Any], drop: Drop) -> Routed:
+        charted = {key: value for key, value in result.items() if key not in self._not_charted}
+        tags = {key: _tag(result[key]) for key in self._to_config if key in result}
+        flat = flatten_result(charted, self.selection, drop)
+        for axis in self._axes:
+            step = as_step(as_number(_look_up(result, axis)))
+            if step is not None:
+                return Routed(flat, tags, axis, step)
+        return Routed(flat, tags, ITERATION, None)
+
+    def config(self, config: Mapping[str, Any], drop: Drop) -> dict[str, Any]:
+        kept = {key: value for key, value in config.items() if key != "callbacks"}
+        return clean_config(kept, self.config_selection, drop)
+
+    def charted_config(self, flat_config: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+        """Return the named config values as series."""
+        series = {CONFIG_PREFIX + key: flat_config[key] for key in keys}
+        return {
+            key: str(value) if isinstance(value, list | dict) else value
+            for key, value in series.items()
+            if not self.selection.excluded(key)
+        }
+
+    def hides_any(self, searched: Mapping[str, Any]) -> bool:
+        """Tell whether an excluded value is searched over: Tune spells those out in names."""
+        return any(map(self.config_selection.excluded, flatten_config(_with_text_keys(searched))))
+
+
+def _tag(value: object) -> Scalar:
+    return value if type(value) is int else as_text(value)
+
+
+def _with_text_keys(tree: Mapping[Any, Any], depth: int = 8) -> dict[str, Any]:
+    return {
+        as_text(key): _with_text_keys(value, depth - 1) if depth and type(value) is dict else None
+        for key, value in tree.items()
+    }
+
+
+def _look_up(result: Mapping[str, Any], key: str) -> object:
+    """Find a flat key in a nested result, even one that `excludes` keeps off the charts."""
+    if key in result:
+        return result[key]
+    head, _, rest = key.partition("/")
+    inner = result.get(head) if rest else None
+    return _look_up(inner, rest) if isinstance(inner, Mapping) else None

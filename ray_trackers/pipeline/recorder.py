@@ -1,0 +1,281 @@
+"""Writes one run's journal. It runs in the user's process, so it neither waits nor raises."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.common import limits
+from ray_trackers.common.files import write_atomically
+from ray_trackers.common.secrets import explain, redact
+from ray_trackers.events import records
+from ray_trackers.events.capture import Captured
+from ray_trackers.events.flattening import Flat, flatten_config
+from ray_trackers.events.records import Media, Record, RunInfo, Scalar, Status
+from ray_trackers.pipeline import attachments
+from ray_trackers.pipeline.cleanup import discard_snapshot, expect_delivery
+from ray_trackers.pipeline.cursor import CursorFile
+from ray_trackers.pipeline.history import History
+from ray_trackers.pipeline.journal import Journal
+from ray_trackers.pipeline.session import Session
+
+BEST = "best/"
+BEST_STEP = "best_step/"
+
+#: Runs a function later, in another thread.
+Defer = Callable[[Callable[[], None]], None]
+
+
+class Recorder:
+    """Starts the run in `journal` as `info`, or continues the one that is there.
+
+    `fresh=False` says that destinations may know the run even if the journal is new.
+    """
+
+    def __init__(
+        self, journal: Journal, info: RunInfo, session: Session, *, fresh: bool = True
+    ) -> None:
+        self.journal = journal
+        self._session = session
+        self._lock = threading.RLock()
+        self._unrecorded: Counter[str] = Counter()
+        self._backlog: list[Record] = []
+        stored = journal.info()
+        self.continued = self._created = stored is not None
+        self._fresh = fresh and not self.continued
+        self.history = History.read(journal, stored) if stored else History(info)
+        if stored:
+            with contextlib.suppress(OSError):  # The first append reports it.
+                self._repair()
+
+    def open(self, *, new_attempt: bool = True) -> None:
+        attempt = max(1, self.history.attempt + new_attempt)
+        destinations = [vars(each) for each in self._session.destinations_of(self.history.info)]
+        self.write(records.Open(time=time.time(), destinations=destinations, attempt=attempt))
+        self._announce(live=self.history.info.kind != "sweep")
+
+    def result(
+        self,
+        flat: Flat,
+        step: int,
+        axis: str = "step",
+        scope: str = "",
+        *,
+        at: float | None = None,
+        defer: Defer | None = None,
+    ) -> records.Result:
+        with self._lock:
+            history = self.history
+            history.results += 1
+            now = time.time() if at is None else at
+            # MLflow takes two points with one step, value and millisecond for a replay.
+            if step <= history.steps.get((axis, scope), step - 1):
+                now = max(now, history.last_time + 0.0011)
+            result = records.Result(
+                time=now, number=history.results, step=step, axis=axis, scope=scope
+            )
+            result.values = flat.values
+            for index, (key, captured) in enumerate(flat.media.items()):
+                for note in captured.meta.get("notes", ()):
+                    self._session.warn(f"{key!r}: {note}")
+                try:
+                    result.media[key] = self._store(captured, f"{result.number}-{index}", key, defer)
+                except Exception as error:
+                    self.drop(key, explain(error))
+            best = self._improvements(result) if history.info.goals else None
+            if best:
+                self.write(result, records.Summary(time=now, number=result.number, values=best))
+            else:
+                self.write(result)
+            return result
+
+    def config(self, config: Mapping[str, Any]) -> None:
+        """Journal how a clean, nested config differs from the one known."""
+        with self._lock:
+            known, change = self.history.config, records.Config(time=time.time())
+            for key, value in flatten_config(config).items():
+                if key not in known:
+                    change.added[key] = value
+                elif known[key] != value and repr(known[key]) != repr(value):  # NaN is NaN.
+                    change.changed[key] = value
+            if change.added or change.changed:
+                self.write(change)
+
+    def tags(self, values: Mapping[str, Scalar]) -> None:
+        with self._lock:
+            known = self.history.tags
+            if new := {key: value for key, value in values.items() if known.get(key, ...) != value}:
+                self.write(records.Tags(time=time.time(), values=new))
+
+    def next_artifact(self) -> tuple[int, Path]:
+        """Return the next artifact's number, and the directory for its snapshot."""
+        with self._lock:
+            self.history.artifacts += 1
+            number = self.history.artifacts
+        path = self.journal.directory / attachments.SNAPSHOTS / str(number)
+        attachments.discard(path)  # A killed writer may have left part of one.
+        return number, path
+
+    def next_step(self, scope: str) -> int:
+        return self.history.steps.get(("step", scope), -1) + 1
+
+    def file_artifact(
+        self, number: int, snapshot: Path, name: str, type: str, aliases: list[str], size_bytes: int
+    ) -> None:
+        """Journal a snapshot as the next version of `name`."""
+        with self._lock:
+            self.artifact(
+                records.Artifact(
+                    time=time.time(),
+                    number=number,
+                    name=name,
+                    type=type,
+                    folder=f"{name}/v{self.history.versions[name]}",
+                    aliases=list(dict.fromkeys(["latest", *aliases])),
+                    path=snapshot.relative_to(self.journal.directory).as_posix(),
+                    size_bytes=size_bytes,
+                )
+            )
+
+    def artifact(self, artifact: records.Artifact) -> None:
+        with self._lock:
+            replaced = self.history.candidate if isinstance(artifact, records.Candidate) else None
+            if artifact.path:
+                owed = [destination.id for destination in self._session.destinations]
+                with contextlib.suppress(OSError):
+                    expect_delivery(self.journal.directory / artifact.path, owed)
+            self.write(artifact)
+        if replaced and replaced.path:
+            with contextlib.suppress(attachments.AttachmentError):
+                discard_snapshot(attachments.locate(self.journal, replaced.path))
+
+    def failure(self, traceback: str) -> None:
+        text = redact(traceback[-limits.MAX_TEXT_CHARACTERS :])
+        text = text.encode("utf-8", "backslashreplace").decode()
+        self.write(records.Failure(time=time.time(), attempt=self.history.attempt, traceback=text))
+
+    def drop(self, key: str, cause: str) -> None:
+        """Count a value that will never reach the journal."""
+        reason = f"{key!r}: {cause}"
+        self._session.warn(f"dropped {reason}")
+        self.write(records.Loss(time=time.time(), reason=reason))
+
+    def pause(self) -> None:
+        """Let go of the journal's file and of the logging process. The run goes on later."""
+        with self._lock:
+            self.journal.close()
+            self._announce(live=False)
+
+    def end(self, status: Status, at: float | None = None) -> None:
+        with self._lock:
+            self.write(*self.history.ending(status, time.time() if at is None else at))
+            self._session.unrecorded += self._unrecorded.total()
+            self._unrecorded.clear()
+            self.pause()
+
+    def write(self, *entries: Record) -> None:
+        with self._lock:
+            for entry in entries:
+                self.history.apply(entry)
+            owed = self._backlog
+            if self._unrecorded:
+                losses = self._unrecorded.items()
+                owed = owed + [records.Loss(time=time.time(), reason=r, count=n) for r, n in losses]
+            try:
+                if not self._created:
+                    self.journal.create(self.history.info)
+                    self._created = True
+                    if owed:  # `open` found no journal to announce.
+                        self._announce(live=True)
+                self.journal.append(*owed, *entries)
+            except OSError as error:
+                self._lose(entries, error)
+            else:
+                if owed:
+                    self._backlog = []
+                    self._unrecorded.clear()
+                self._session.touch(self.journal)
+
+    def _lose(self, entries: tuple[Record, ...], error: OSError) -> None:
+        cause = f"the journal could not be written ({error.strerror or explain(error)})"
+        self._session.warn(f"{cause}. The run goes on, and what is lost is counted.")
+        for entry in entries:
+            # These few are worth their memory: what follows makes no sense without them.
+            if isinstance(entry, records.Open | records.Config) and len(self._backlog) < 100:
+                self._backlog.append(entry)
+            elif isinstance(entry, records.Result | records.Artifact | records.Loss):
+                self._unrecorded[cause] += 1
+
+    def _announce(self, *, live: bool) -> None:
+        if self._created:
+            ended = self.history.status is not None
+            info = self.history.info
+            self._session.announce(self.journal, info, live=live, ended=ended, fresh=self._fresh)
+            self._fresh = False
+
+    def _repair(self) -> None:
+        end = self.history.end
+        self.journal.drop_torn_tail(end)
+        for file in CursorFile.all_of(self.journal):
+            cursor = file.load()
+            if cursor.offset > self.journal.size():  # It would skip what is appended next.
+                cursor.offset, cursor.line = end.offset, end.line
+                file.save(cursor)
+        for marker in (self.journal.directory / attachments.MEDIA).glob(f"*{attachments.PENDING}"):
+            marker.unlink()
+
+    def _store(self, captured: Captured, stem: str, key: str, defer: Defer | None) -> Media:
+        media = Media(
+            kind=captured.kind, format=captured.format, meta=captured.meta, optional=captured.optional
+        )
+        if captured.payload is None:
+            return media
+        media.path = f"{attachments.MEDIA}/{stem}.{captured.format}"
+        path = self.journal.directory / media.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if callable(captured.payload) and defer:
+            marker = path.with_name(path.name + attachments.PENDING)
+            marker.touch()
+            defer(functools.partial(self._render, captured, path, marker, key))
+        else:
+            _save(captured, path)
+        return media
+
+    def _render(self, captured: Captured, path: Path, marker: Path, key: str) -> None:
+        try:
+            _save(captured, path)
+        except Exception as error:  # Delivery counts it, when it finds no file.
+            self._session.warn(f"could not render {key!r}: {explain(error)}")
+        finally:
+            marker.unlink(missing_ok=True)
+
+    def _improvements(self, result: records.Result) -> dict[str, Scalar]:
+        improved: dict[str, Scalar] = {}
+        for key, mode in self.history.info.goals.items():
+            value = result.values.get(key)
+            if is_better(value, self.history.summary.get(BEST + key), mode):
+                improved |= {BEST + key: value, BEST_STEP + key: result.step}
+        return improved
+
+
+def is_better(value: object, best: object, mode: str) -> bool:
+    if not isinstance(value, int | float) or math.isnan(value):
+        return False
+    if not isinstance(best, int | float):
+        return True
+    return value < best if mode == "min" else value > best
+
+
+def _save(captured: Captured, path: Path) -> None:
+    payload = captured.payload() if callable(captured.payload) else captured.payload
+    assert payload is not None
+    if len(payload) > limits.MAX_MEDIA_BYTES:
+        raise ValueError(f"it is larger than {limits.MAX_MEDIA_BYTES >> 30} GiB")
+    write_atomically(path, payload)

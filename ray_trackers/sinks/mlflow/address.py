@@ -1,0 +1,73 @@
+"""MLflow URIs, whose passwords must outlive neither the process nor a pickle."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from ray_trackers.common.secrets import HIDDEN, Secret, redact_uri
+
+_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
+
+
+class Address:
+    def __init__(self, uri: str | os.PathLike[str]) -> None:
+        whole = _absolute(os.fspath(uri))
+        #: Safe to store and to show.
+        self.public = redact_uri(whole)
+        self._whole = Secret(whole if whole != self.public else None)
+
+    @property
+    def whole(self) -> str:
+        return self._whole.value or self.public
+
+    def restored(self, variable: str) -> Address:
+        """Return this address with its password, from the environment if it was lost."""
+        if HIDDEN not in self.whole:
+            return self
+        if (given := os.environ.get(variable)) and Address(given).public == self.public:
+            return Address(given)
+        bare = re.sub(rf"^(https?://)[^/]*:{re.escape(HIDDEN)}@", r"\1", self.public)
+        if HIDDEN not in bare and os.environ.get("MLFLOW_TRACKING_PASSWORD"):
+            restored = Address(self.public)
+            restored._whole = Secret(bare)
+            return restored
+        raise ValueError(
+            f"the password in {self.public} is never stored. Set {variable} to the whole URI."
+        )
+
+    def __repr__(self) -> str:
+        return self.public
+
+
+def configured_uri() -> str | None:
+    """Return the tracking URI that the user set outside our arguments, if any."""
+    mlflow = sys.modules.get("mlflow")
+    if mlflow is not None and mlflow.is_tracking_uri_set():
+        return str(mlflow.get_tracking_uri())
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def default_uri(directory: Path | None) -> str:
+    if directory is not None:
+        return f"sqlite:///{directory / 'mlflow.db'}"
+    # As MLflow does: a file store that is already in use stays in use.
+    return "mlruns" if os.path.exists("mlruns/0/meta.yaml") else "sqlite:///mlflow.db"
+
+
+def sqlite_path(uri: str) -> Path | None:
+    match = _SQLITE.fullmatch(uri)
+    return Path(match[2]) if match and not match[2].startswith((":memory:", "file:")) else None
+
+
+def _absolute(uri: str) -> str:
+    """Pin a relative path now: `sync` and a restore may run in another directory."""
+    if (path := sqlite_path(uri)) is not None:
+        return _SQLITE.sub(lambda match: match[1] + os.path.abspath(path) + match[3], uri)
+    if re.match(r"file:(?!/)", uri):
+        return Path(os.path.abspath(uri.removeprefix("file:"))).as_uri()
+    if ":" not in uri and not uri.startswith("databricks"):
+        return os.path.abspath(os.path.expanduser(uri))
+    return uri

@@ -1,0 +1,103 @@
+"""Finding a run's experiment, parent and MLflow run, and creating each only once."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tempfile
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+from mlflow.exceptions import MlflowException
+from mlflow.tracking import MlflowClient
+
+from ray_trackers.sinks.base import FatalError
+
+if TYPE_CHECKING:
+    from ray_trackers.sinks.mlflow.sink import MLflowSink
+
+#: `create_run` is not idempotent, so a run is found again by this tag.
+KEY_TAG = "ray_trackers.key"
+_ORIGIN_TAGS = {
+    "user": "mlflow.user",
+    "source": "mlflow.source.name",
+    "commit": "mlflow.source.git.commit",
+}
+_ALL_RUNS = 3  # ViewType.ALL: a deleted run must be noticed, not made again.
+
+
+def find_or_create_run(client: MlflowClient, sink: MLflowSink, tags: dict[str, str]) -> Any:
+    run, info = sink.run, sink.run.info
+    if "run_id" in run.state:
+        return client.get_run(run.state["run_id"])
+    experiment = _experiment_id(client, sink)
+    if info.kind == "sweep":
+        return _sweep_run(client, sink, experiment, info.key, tags)
+    if run.resumed and (found := _find(client, experiment, info.key)):
+        return found
+    if isinstance(sink.parent_run, str):
+        tags = tags | {"mlflow.parentRunId": sink.parent_run}
+    elif sink.parent_run and info.sweep:
+        parent = _sweep_run(client, sink, experiment, info.sweep, tags)
+        tags = tags | {"mlflow.parentRunId": parent.info.run_id}
+    if info.kind == "trial":
+        tags = tags | {"trial_name": info.name}
+    return _create(client, sink, experiment, info.key, info.name, tags)
+
+
+def _experiment_id(client: MlflowClient, sink: MLflowSink) -> str:
+    experiment = None
+    if sink.experiment_id is not None:
+        try:
+            experiment = client.get_experiment(sink.experiment_id)
+        except MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                raise
+            if not sink.experiment_name:
+                raise FatalError(f"no experiment has the id {sink.experiment_id!r}") from error
+    if experiment is None:
+        fallback = sink.run.info.name if sink.artifact_location else "Default"
+        name = sink.experiment_name or sink.run.info.group or fallback
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            try:
+                return str(client.create_experiment(name, sink.artifact_location))
+            except MlflowException:
+                experiment = client.get_experiment_by_name(name)  # Another trial may have won.
+                if experiment is None:
+                    raise
+    if experiment.lifecycle_stage != "active":
+        raise FatalError(
+            f"the experiment {experiment.name!r} was deleted. Restore it, or choose another name."
+        )
+    return str(experiment.experiment_id)
+
+
+def _sweep_run(
+    client: MlflowClient, sink: MLflowSink, experiment: str, key: str, tags: dict[str, str]
+) -> Any:
+    if found := _find(client, experiment, key):
+        return found
+    # Each trial's process may be the first to need it.
+    name = f"ray_trackers-{os.getuid()}-{hashlib.sha256(key.encode()).hexdigest()[:2]}.lock"
+    with FileLock(os.path.join(tempfile.gettempdir(), name)):
+        found = _find(client, experiment, key)
+        return found or _create(client, sink, experiment, key, sink.run.info.group or key, tags)
+
+
+def _find(client: MlflowClient, experiment: str, key: str) -> Any:
+    if not re.fullmatch(r"[\w-]+", key):  # It comes from a journal, and goes into a query.
+        raise FatalError(f"the journal's run key {key!r} is not valid")
+    found = client.search_runs([experiment], f"tags.`{KEY_TAG}` = '{key}'", _ALL_RUNS, 1)
+    return found[0] if found else None
+
+
+def _create(
+    client: MlflowClient, sink: MLflowSink, experiment: str, key: str, name: str, tags: dict[str, str]
+) -> Any:
+    info = sink.run.info
+    origin = {tag: info.origin[fact] for fact, tag in _ORIGIN_TAGS.items() if fact in info.origin}
+    tags = {**origin, "mlflow.source.type": "LOCAL", **tags, KEY_TAG: key}
+    name = tags.pop("mlflow.runName", name)
+    return client.create_run(experiment, int(info.started * 1000), tags, run_name=name[:250])

@@ -1,0 +1,104 @@
+"""Records as the bytes of an event file.
+
+tensorboardX's own writer would start a new file and a thread on each open, and could not be
+cut back to a cursor. So we take its protocol buffers and its checksum, and frame them here.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Iterable, Iterator
+
+from tensorboardX.proto import api_pb2, plugin_hparams_pb2
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from ray_trackers.events import records
+from ray_trackers.events.flattening import flatten_config
+from ray_trackers.events.records import Record, Scalar, Status
+from ray_trackers.sinks.base import BadValueError, Run
+from ray_trackers.sinks.tensorboard.media import text_value, to_summary_values
+
+
+class EventEncoder:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._texts: dict[str, str] = {}
+
+    def opening(self) -> bytes:
+        info = self._run.info
+        start = plugin_hparams_pb2.SessionStartInfo(start_time_secs=info.started)
+        for key, value in flatten_config(info.config).items():
+            if isinstance(value, bool):
+                start.hparams[key].bool_value = value
+            elif isinstance(value, int | float):
+                start.hparams[key].number_value = value
+            else:
+                start.hparams[key].string_value = str(value)
+        version = _frame(Event(wall_time=info.started, file_version="brain.Event:2"))
+        # With no experiment summary, TensorBoard works out the columns from all runs.
+        return version + _event(info.started, 0, [_hparams("session_start_info", start)])
+
+    def ending(self, status: Status) -> bytes:
+        time = self._run.state.get("time", self._run.info.started)
+        code = api_pb2.STATUS_SUCCESS if status == "finished" else api_pb2.STATUS_FAILURE
+        end = plugin_hparams_pb2.SessionEndInfo(status=code, end_time_secs=time)
+        return _event(time, 0, [_hparams("session_end_info", end)])
+
+    def encode(self, record: Record) -> bytes:
+        state = self._run.state
+        state["time"] = record.time
+        values: Iterable[Summary.Value] = ()
+        match record:
+            case records.Result():
+                state["step"] = record.step
+                values = [*self._scalars(record.values), *self._media(record)]
+            case records.Summary() | records.Tags():
+                is_tags = isinstance(record, records.Tags)
+                scalars = record.values.items()
+                values = self._scalars({k: str(v) if is_tags else v for k, v in scalars})
+            case records.Config():
+                values = [text_value("config", json.dumps(record.added | record.changed, indent=2))]
+            case records.Failure():
+                values = [text_value("error", record.traceback)]
+            case records.Artifact():
+                text = " ".join([record.folder, *record.aliases, record.uri or ""])
+                values = [text_value(f"artifacts/{record.name}", text)]
+        return _event(record.time, state.get("step", 0), list(values))
+
+    def _scalars(self, values: dict[str, Scalar]) -> Iterator[Summary.Value]:
+        for key, value in values.items():
+            if isinstance(value, str):
+                if self._texts.get(key) != value:
+                    self._texts[key] = value
+                    # A tag belongs to one plugin, and this key may hold numbers at other steps.
+                    yield text_value(f"{key}/text", value)
+            elif value is not None:
+                yield Summary.Value(tag=key, simple_value=float(value))
+
+    def _media(self, result: records.Result) -> Iterator[Summary.Value]:
+        for key, media in result.media.items():
+            try:
+                yield from to_summary_values(media, key)
+            except BadValueError as error:
+                self._run.drop(f"{key!r}: {error}")
+
+
+def _hparams(field: str, message: object) -> Summary.Value:
+    value = Summary.Value(tag=f"_hparams_/{field}")
+    value.metadata.plugin_data.plugin_name = "hparams"
+    data = plugin_hparams_pb2.HParamsPluginData(version=0, **{field: message})
+    value.metadata.plugin_data.content = data.SerializeToString(deterministic=True)
+    return value
+
+
+def _event(time: float, step: int, values: list[Summary.Value]) -> bytes:
+    return _frame(Event(wall_time=time, step=step, summary=Summary(value=values))) if values else b""
+
+
+def _frame(event: Event) -> bytes:
+    data = event.SerializeToString()
+    parts = (struct.pack("<Q", len(data)), data)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

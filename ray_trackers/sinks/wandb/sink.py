@@ -1,0 +1,165 @@
+"""The W&B sink's options. `writer.py` does the logging, and alone needs the SDK."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.common.notices import Warnings
+from ray_trackers.common.secrets import Secret
+from ray_trackers.common.spelling import unknown
+from ray_trackers.events.cleaning import as_text
+from ray_trackers.events.records import Record, Status
+from ray_trackers.sinks.base import Sink
+from ray_trackers.sinks.wandb import login
+
+# Other arguments of `wandb.init` can name files to upload or programs to run, so a journal,
+# which may come from anyone, carries only these.
+_JOURNALLED = ("entity", "id", "name", "notes", "tags", "job_type", "mode", "dir")
+_WELL_KNOWN = (*_JOURNALLED, "config", "settings", "resume", "reinit", "allow_val_change")
+_MODES = {"online": "online", "run": "online", "shared": "online", "dryrun": "offline"}
+_MODES |= {"offline": "offline", "disabled": "disabled"}
+_NOT_IN_PROJECTS = "/\\#?%:"
+
+
+class WandbSink(Sink):
+    """Logs each run to Weights & Biases, online or offline.
+
+    Args:
+        project: Default: `WANDB_PROJECT_NAME`, then `WANDB_PROJECT`.
+        group: Default: `WANDB_GROUP_NAME`, then the name of the Tune experiment.
+        api_key_file: A file whose first line is the key.
+        api_key: Never stored, so a restore needs the key from another source.
+        video_kwargs: For `wandb.Video`.
+        image_kwargs: For `wandb.Image`.
+        **kwargs: For `wandb.init`.
+    """
+
+    kind = "wandb"
+
+    def __init__(
+        self,
+        project: str | None = None,
+        group: str | None = None,
+        *,
+        api_key_file: str | os.PathLike[str] | None = None,
+        api_key: str | None = None,
+        video_kwargs: Mapping[str, Any] | None = None,
+        image_kwargs: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if api_key and api_key_file:
+            raise ValueError("both api_key and api_key_file are set; pass only one of them")
+        _check_init_arguments(kwargs)
+        self.project, self.group = project, group
+        self.settings = _as_dict(kwargs.pop("settings", None))
+        key_in_settings = self.settings.pop("api_key", None)
+        self.key = Secret(api_key or key_in_settings)
+        self.key_file = os.path.abspath(os.path.expanduser(api_key_file)) if api_key_file else None
+        self.video_kwargs, self.image_kwargs = dict(video_kwargs or {}), dict(image_kwargs or {})
+        self.init = {name: value for name, value in kwargs.items() if value is not None}
+        if "dir" in self.init:
+            self.init["dir"] = os.path.abspath(os.path.expanduser(self.init["dir"]))
+        self.base_url: str = self.settings.pop("base_url", None) or ""
+
+    @property
+    def mode(self) -> str:
+        return str(self.init.get("mode", "online"))
+
+    def options(self) -> dict[str, Any]:
+        options = {name: self.init[name] for name in _JOURNALLED if name in self.init}
+        if "tags" in options:
+            options["tags"] = [as_text(tag) for tag in options["tags"]]
+        return {"project": self.project, "group": self.group, "base_url": self.base_url, **options}
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Sink:
+        init = {name: options[name] for name in _JOURNALLED if name in options}
+        settings = {"base_url": options.get("base_url")}
+        return cls(options.get("project"), options.get("group"), settings=settings, **init)
+
+    @classmethod
+    def from_target(cls, target: str) -> Sink:
+        entity, _, project = target.rpartition("/")
+        return cls(project or None, entity=entity or None)
+
+    def describe(self) -> str:
+        name = "/".join(filter(None, [self.init.get("entity"), self.project]))
+        if self.mode != "online":
+            return f"wandb {name} ({self.mode}{' in ' + self.init['dir'] if 'dir' in self.init else ''})"
+        hosted = self.base_url in ("", login.HOSTED_URL)
+        return f"wandb {name}" + ("" if hosted else f" at {self.base_url}")
+
+    def prepare(self, directory: Path | None) -> None:
+        warn = Warnings()
+        self.init, self.settings = dict(self.init), dict(self.settings)
+        for name in ("mode", "entity"):
+            if value := self.settings.pop(name, None) or login.configured(name):
+                self.init.setdefault(name, value)
+        if root := self.settings.pop("root_dir", None) or os.environ.get("WANDB_DIR"):
+            self.init.setdefault("dir", os.path.abspath(root))
+        if self.mode not in _MODES:
+            raise ValueError(unknown("W&B mode", self.mode, ["online", "offline", "disabled"]))
+        self.init["mode"] = _MODES[self.mode]
+        self.base_url = (self.base_url or login.configured("base_url") or login.HOSTED_URL).rstrip("/")
+        if self.mode == "online" and not self.key.value:
+            self.key = Secret(login.find_key(self.key_file, self.base_url, warn))
+        if not self.project and not os.environ.get("WANDB_PROJECT_NAME"):
+            login.call_hook(login.LOCATION_HOOK, warn)
+        self.project = self.project or os.environ.get("WANDB_PROJECT_NAME")
+        self.project = self.project or self.settings.get("project") or login.configured("project")
+        self.group = self.group or os.environ.get("WANDB_GROUP_NAME")
+        if not self.project:
+            raise ValueError("W&B needs a project: pass project=..., or set WANDB_PROJECT_NAME")
+        if len(self.project) > 128 or set(self.project) & set(_NOT_IN_PROJECTS):
+            raise ValueError(
+                f"W&B refuses the project name {self.project!r}: it may have up to 128 "
+                f"characters, and none of {' '.join(_NOT_IN_PROJECTS)}"
+            )
+
+    def is_exclusive(self) -> bool:
+        return True
+
+    def warm_up(self) -> None:
+        importlib.import_module("ray_trackers.sinks.wandb.writer")
+
+    def open(self) -> None:
+        from ray_trackers.sinks.wandb.writer import OfflineWriter, OnlineWriter
+
+        self._writer = (OnlineWriter if self.mode == "online" else OfflineWriter)(self)
+        self._writer.open()
+
+    def write(self, batch: Sequence[Record]) -> None:
+        self._writer.write(batch)
+
+    def confirmed(self) -> int | None:
+        return self._writer.confirmed()
+
+    def close(self, status: Status | None) -> None:
+        self._writer.close(status)
+
+    def abort(self) -> None:
+        self._writer.abort()
+
+
+def _check_init_arguments(arguments: Mapping[str, Any]) -> None:
+    if unusual := [name for name in arguments if name not in _WELL_KNOWN]:
+        import wandb  # Worth a second only when there is something to look up.
+
+        ours = [name for name in inspect.signature(WandbSink).parameters if name != "kwargs"]
+        known = {*inspect.signature(wandb.init).parameters, *ours}
+        for name in unusual:
+            if name not in known:
+                raise TypeError(unknown("W&B option", name, known))
+
+
+def _as_dict(settings: Any) -> dict[str, Any]:
+    """Return the fields that were set in a `wandb.Settings`, which would pickle its key."""
+    if settings is None or isinstance(settings, Mapping):
+        return dict(settings or {})
+    given = getattr(settings, "model_fields_set", None) or getattr(settings, "__fields_set__", ())
+    return {name: getattr(settings, name) for name in given}

@@ -1,0 +1,165 @@
+"""`Tracker`: one run of a plain training loop. It needs no Ray."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Protocol, TypeVar
+
+from ray_trackers.common import limits
+from ray_trackers.common.rank import current_rank
+from ray_trackers.events.cleaning import as_number, as_scalar, as_text
+from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
+from ray_trackers.events.options import as_step, check_goals, check_positive, clean_config
+from ray_trackers.events.records import Scalar, Status
+from ray_trackers.events.selection import Selection, as_patterns
+from ray_trackers.pipeline.destinations import check_sinks
+from ray_trackers.pipeline.local_run import LocalRun, describe_failure
+from ray_trackers.sinks import JsonlSink, Sink, TensorBoardSink
+
+_Self = TypeVar("_Self", bound="Tracker")
+
+
+class _Backend(Protocol):
+    """Where a tracker's clean values go: a journal here, or one in a Tune driver."""
+
+    def result(self, flat: Flat, step: int | None, scope: str) -> None: ...
+    def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None: ...
+    def tags(self, values: dict[str, Scalar]) -> None: ...
+    def config(self, config: dict[str, Any]) -> None: ...
+    def drop(self, key: str, cause: str) -> None: ...
+    def flush(self, timeout: float | None) -> bool: ...
+    def close(self, status: Status, traceback: str | None = None) -> None: ...
+
+
+class Tracker:
+    """Logs one run to several trackers, without waiting for any of them.
+
+    Opening the same directory again continues the run. On ranks above 0 it does nothing.
+    A bad value loses only itself, with a warning; only a mistake in the call itself raises.
+
+    Args:
+        directory: The run's own directory, which holds its journal.
+        sinks: Default: `JsonlSink()` and `TensorBoardSink()`.
+        name: Default: the directory's name.
+        config: A mapping, a dataclass or an `argparse.Namespace`.
+        includes: Log only these keys: names, prefixes or globs, at any depth.
+        excludes: Never log these keys, in results or in the config.
+        goals: Such as `{"loss": "min"}`, for `best/loss` in the run's summary.
+        upload_timeout: The most seconds that `close` waits.
+    """
+
+    _backend: _Backend | None = None
+    _selection = Selection()
+    _scope = ""
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        sinks: Iterable[Sink] | None = None,
+        name: str | None = None,
+        config: object = None,
+        *,
+        includes: Iterable[str] | None = None,
+        excludes: Iterable[str] | None = None,
+        goals: Mapping[str, str] | None = None,
+        upload_timeout: float = limits.UPLOAD_TIMEOUT_SECONDS,
+    ) -> None:
+        chosen = check_sinks([JsonlSink(), TensorBoardSink()] if sinks is None else sinks)
+        selection = Selection(as_patterns("includes", includes), as_patterns("excludes", excludes))
+        goals = check_goals(goals)
+        check_positive("upload_timeout", upload_timeout, or_zero=True)
+        if current_rank() > 0:
+            return
+        dropped: list[tuple[str, str]] = []
+        given = {} if config is None else config
+        cleaned = clean_config(given, selection.for_config(), lambda *loss: dropped.append(loss))
+        path = Path(os.path.abspath(os.path.expanduser(directory)))
+        self._selection = selection
+        self._backend = LocalRun(path, chosen, as_text(name or path.name), cleaned, goals, upload_timeout)
+        for loss in dropped:
+            self._backend.drop(*loss)
+
+    def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
+        """Log scalars and media. Nested keys become `a/b/c`.
+
+        Without a `step`, it is one more than this scope's last, starting at 0.
+        """
+        if not isinstance(values, Mapping):
+            raise TypeError(f"log takes a mapping such as {{'loss': 0.3}}, not {type(values)}")
+        whole_step = None if step is None else as_step(as_number(step))
+        if step is not None and whole_step is None:
+            raise ValueError(f"step must be a 64-bit integer, not {as_text(step)}")
+        if self._backend:
+            prefix = f"{self._scope}/" if self._scope else ""
+            flat = flatten_result(values, self._selection, self._backend.drop, prefix)
+            self._backend.result(flat, whole_step, self._scope)
+
+    def scope(self: _Self, name: str) -> _Self:
+        """Return a tracker for the same run whose keys start with `<name>/`."""
+        if not isinstance(name, str) or not name.strip("/"):
+            raise ValueError(f"a scope needs a name such as 'train', not {name!r}")
+        scoped = copy.copy(self)
+        scoped._scope = f"{self._scope}/{as_text(name).strip('/')}".lstrip("/")
+        return scoped
+
+    def log_artifact(
+        self,
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        type: str = "artifact",
+        aliases: Iterable[str] | None = (),
+    ) -> None:
+        """Upload a file or a directory as it is now. Each call with one name is a new version."""
+        names = as_patterns("aliases", aliases)
+        if self._backend:
+            source = Path(os.path.abspath(os.path.expanduser(path)))
+            self._backend.artifact(source, as_text(name or source.name), as_text(type), names)
+
+    def log_weights(self, model: Any, step: int | None = None) -> None:
+        """Log statistics and histograms of a torch module's parameters and gradients."""
+        if self._backend:
+            from ray_trackers.events.weights import weight_values
+
+            self.log(weight_values(model), step)
+
+    def set_tags(self, tags: Mapping[str, Any]) -> None:
+        """Set facts that are not charted: tags in MLflow, config in W&B."""
+        if self._backend:
+            flat = flatten_config(clean_config(tags, self._selection, self._backend.drop))
+            self._backend.tags({key: as_scalar(value) for key, value in flat.items()})
+
+    def update_config(self, config: object) -> None:
+        """Add to the config. A key that it has already keeps its first value in the trackers."""
+        if self._backend:
+            selection = self._selection.for_config()
+            self._backend.config(clean_config(config, selection, self._backend.drop))
+
+    def flush(self, timeout: float | None = limits.STALL_SECONDS) -> bool:
+        """Wait up to `timeout` seconds until every sink was given all so far, and tell if so.
+
+        Nothing depends on it: what was logged is in the journal already.
+        """
+        return self._backend.flush(timeout) if self._backend else True
+
+    def close(self, status: Status = "finished") -> None:
+        """End the run, and wait for delivery while it makes progress. On a scope, do nothing."""
+        if status not in ("finished", "failed", "interrupted"):
+            raise ValueError(f"status must be finished, failed or interrupted, not {status!r}")
+        if self._backend and not self._scope:
+            self._backend.close(status)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._backend and not self._scope:
+            self._backend.close(*describe_failure(error))
