@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -52,7 +51,7 @@ class DashboardLogger:
 
     def add_config(self, config: Any) -> None:
         """Add a Coqpit, mapping, dataclass or `argparse.Namespace` to the run's config."""
-        self.tracker.update_config(_as_mapping(config))
+        self.tracker.update_config(config)
 
     def add_scalars(self, scope_name: str, scalars: Mapping[str, float], step: int) -> None:
         self._log(scope_name, scalars, step)
@@ -143,15 +142,3 @@ def _release(figure: Any) -> None:
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot is not None and isinstance(figure, pyplot.Figure):
         pyplot.close(figure)
-
-
-def _as_mapping(config: Any) -> Mapping[str, Any]:
-    if hasattr(config, "to_dict"):
-        return dict(config.to_dict())
-    if isinstance(config, Mapping):
-        return config
-    if dataclasses.is_dataclass(config):
-        return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-    if hasattr(config, "__dict__"):
-        return dict(vars(config))
-    raise TypeError(f"add_config needs a mapping or a config object, not {type(config).__name__}")

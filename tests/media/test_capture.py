@@ -80,6 +80,12 @@ def test_a_bad_item_loses_only_itself_and_is_noted():
     assert "missing.png" in second
 
 
+@pytest.mark.parametrize("value", [[[1, Image(PIXELS)]], [{"n": 1, "sample": Text("a")}]])
+def test_media_nested_too_deep_to_show_is_not_reduced_to_its_name(value):
+    with pytest.raises(ValueError, match="needs a Table"):
+        capture(value)
+
+
 def test_a_list_of_only_bad_items_is_bad():
     with pytest.raises(ValueError, match=r"missing\.png"):
         capture([Image("missing.png")])

@@ -135,6 +135,12 @@ def test_a_gif_plays_as_near_its_rate_as_browsers_allow(store, fps, milliseconds
     assert frame_ms(to_file(store(Video(FRAMES, fps)))[1]) == milliseconds
 
 
+def test_a_list_of_three_grey_images_is_not_one_in_colour(store):
+    greys = list(PIXELS.transpose(2, 0, 1))
+    files = files_of(to_file(store(Image(greys)))[1])
+    assert_array_equal([pixels_of(file) for file in files.values()], greys)
+
+
 def test_five_axes_are_a_batch_of_videos(store):
     batch = np.stack([FRAMES, FRAMES[::-1]]).transpose(0, 1, 4, 2, 3)
     first, second = files_of(to_file(store(batch))[1]).values()

@@ -1,4 +1,4 @@
-"""Capture images and videos. Pixels are stored channel-last, in the type they came in."""
+"""Capture images and videos. Pixels are stored in the type and order they came in."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def capture_image(data: object, caption: object = None) -> Captured:
         return capture_array("image", pixels[..., None], meta)
     if pixels.ndim not in (3, 4):
         raise ValueError(f"an image needs 2 or 3 axes, or 4 for a batch, not shape {pixels.shape}")
-    pixels = _channel_last(pixels, prefer_first=is_tensor(data))
+    meta |= _layout(pixels, prefer_first=is_tensor(data))
     batch = pixels if pixels.ndim == 4 else [pixels]
     return capture_batch([capture_array("image", image, meta) for image in batch])
 
@@ -63,7 +63,7 @@ def capture_video(frames: object, fps: object = None, caption: object = None) ->
         return capture_array("video", pixels[..., None], meta)
     if pixels.ndim not in (4, 5):
         raise ValueError(f"a video needs 3 or 4 axes, or 5 for a batch, not shape {pixels.shape}")
-    pixels = _channel_last(pixels, prefer_first=not isinstance(frames, list | tuple))
+    meta |= _layout(pixels, prefer_first=not isinstance(frames, list | tuple))
     batch = pixels if pixels.ndim == 5 else [pixels]
     return capture_batch([capture_array("video", video, meta) for video in batch])
 
@@ -77,13 +77,14 @@ def _pixels(data: Any) -> Array:
         frames = [_pixels(frame) for frame in data]
         if len(shapes := {frame.shape for frame in frames}) > 1:
             raise ValueError(f"the frames differ in shape: {sorted(shapes)}")
-        return np.stack(frames)
+        # Three grey images are not the three channels of one.
+        return np.stack(frames)[..., None] if frames[0].ndim == 2 else np.stack(frames)
     return real_array(data)
 
 
-def _channel_last(pixels: Array, prefer_first: bool) -> Array:
+def _layout(pixels: Array, prefer_first: bool) -> dict[str, bool]:
     """Find the channels among the last three axes. `prefer_first` settles (3, H, 4) and such."""
     first, last = pixels.shape[-3] in CHANNELS, pixels.shape[-1] in CHANNELS
     if not (first or last):
         raise ValueError(f"shape {pixels.shape} has no axis of 1, 3 or 4 channels, first or last")
-    return np.moveaxis(pixels, -3, -1) if first and (prefer_first or not last) else pixels
+    return {"channel_first": True} if first and (prefer_first or not last) else {}

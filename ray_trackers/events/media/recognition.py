@@ -58,7 +58,9 @@ def _from_sequence(items: Sequence[Any]) -> Captured | None:
     parts, problems, others = [], [], []
     for item in items:
         try:
-            if not _is_data(item) and (part := capture(item)):
+            if _hides_media(item):
+                problems.append("media in a list of lists or of dicts needs a Table")
+            elif not _is_data(item) and (part := capture(item)):
                 parts.append(part)
             else:
                 others.append(f"{type(item).__name__} is not media")
@@ -77,8 +79,20 @@ def _is_number(item: Any) -> bool:
     return is_array(item) and not item.shape and as_numpy(item).dtype.kind in "iuf"
 
 
+def _hides_media(item: Any) -> bool:
+    """Find media one level further down, where it would be reduced to its name."""
+    if not isinstance(item, list | tuple | dict):
+        return False
+    members = item.values() if isinstance(item, dict) else item
+    one_of_each_type = dict(zip(map(type, members), members, strict=True)).values()
+    return any(
+        isinstance(member, Wrapper) or is_pil_image(member) or is_wandb_value(member)
+        for member in one_of_each_type
+    )
+
+
 def _is_data(item: Any) -> bool:
     """Tell nested lists and rows of numbers, which would make poor histograms, from media."""
-    if isinstance(item, str | list | tuple | deque):
+    if isinstance(item, str | list | tuple | deque | dict):
         return True
     return is_array(item) and len(item.shape) < 3 and not is_data_frame(item)

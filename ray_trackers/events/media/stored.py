@@ -38,7 +38,9 @@ class Stored:
         return None if caption is None else encodable(str(caption))
 
     def array(self) -> Array:
-        return real_array(np.lib.format.read_array(io.BytesIO(self.content), allow_pickle=False))
+        """Return the numbers, with any channels last."""
+        array = real_array(np.lib.format.read_array(io.BytesIO(self.content), allow_pickle=False))
+        return np.moveaxis(array, -3, -1) if self.meta.get("channel_first") else array
 
     def text(self) -> str:
         if self.format:
