@@ -29,8 +29,6 @@ class RunInfo:
     group: str | None = None
     #: The first config: nested, cleaned, and without what `excludes` hides.
     config: dict[str, Any] = field(default_factory=dict)
-    #: The flat config keys that the sweep varies.
-    searched: list[str] = field(default_factory=list)
     goals: dict[str, str] = field(default_factory=dict)
     #: What launched the run: `user`, `source`, and `commit` inside a git checkout.
     origin: dict[str, str] = field(default_factory=dict)
@@ -94,7 +92,7 @@ class Tags(Record):
 class Summary(Record):
     """Figures for the whole run, such as best values. The last value of each counts."""
 
-    #: How many results the run had then.
+    #: Counts the run's summaries from 1.
     number: int
     values: dict[str, Scalar]
 
@@ -103,8 +101,8 @@ class Summary(Record):
 class Artifact(Record):
     """One version of a named set of files, or a reference to where they are."""
 
-    #: Counts the run's artifacts from 1.
-    number: int
+    #: Grows with each artifact of the run.
+    number: int = 0
     name: str
     type: str
     #: Where a store that is a plain tree of files puts this version; "" is its root.

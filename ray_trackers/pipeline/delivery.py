@@ -166,7 +166,7 @@ class Delivery:
         self._save()
         if self._held.offset > before.offset or self._held.closed:
             self._listener.progress()
-        if self._held.last_artifact > before.last_artifact:
+        if self._held.last_artifact > before.last_artifact or self._held.closed:
             self._listener.artifacts_delivered()
 
     def _save_state(self) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ray_trackers.common import limits
 from ray_trackers.common.notices import counted, say
+from ray_trackers.pipeline.background import Background
 from ray_trackers.pipeline.destinations import Destination
 from ray_trackers.pipeline.journal import Journal, JournalError
 from ray_trackers.pipeline.session import Session
@@ -34,13 +35,16 @@ def drain(
     timeout: float,
     interrupted: Callable[[], bool] = lambda: False,
     on_tick: Callable[[], None] | None = None,
+    background: Background | None = None,
 ) -> Outcome:
     """Wait for delivery for as long as it makes progress, then end the session."""
+    # In this order, because background work gives the session more to do.
+    parts: list[Background | Session] = [background, session] if background else [session]
     start = shown = time.monotonic()
     leave_at = None
     outcome = Outcome.DETACHED
     try:
-        while not session.wait(0.1):
+        while not all(part.wait(0.1) for part in parts):
             now = time.monotonic()
             if leave_at is None and interrupted():
                 leave_at = now + limits.INTERRUPT_SECONDS
@@ -48,7 +52,7 @@ def drain(
                 return outcome
             if now - start > timeout:
                 return (outcome := Outcome.TIMED_OUT)
-            if now - max(start, session.active_until) > limits.STALL_SECONDS:
+            if now - max(start, *(part.active_until for part in parts)) > limits.STALL_SECONDS:
                 return (outcome := Outcome.STALLED)
             if on_tick:
                 on_tick()

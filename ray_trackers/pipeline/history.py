@@ -16,6 +16,7 @@ class History:
         self.info = info
         self.results = 0
         self.artifacts = 0
+        self.summaries = 0
         self.attempt = 0
         self.status: Status | None = None
         #: The last step of each axis and scope.
@@ -51,6 +52,7 @@ class History:
             case records.Tags():
                 self.tags.update(record.values)
             case records.Summary():
+                self.summaries = max(self.summaries, record.number)
                 self.summary.update(record.values)
             case records.Artifact():
                 self.artifacts = max(self.artifacts, record.number)
@@ -68,5 +70,5 @@ class History:
         """Return the records that end the run."""
         ending: list[Record] = [records.End(time=time, status=status)]
         if self.candidate:
-            ending.insert(0, records.Artifact(**vars(self.candidate)))
+            ending.insert(0, records.Artifact(**vars(self.candidate) | {"number": self.artifacts + 1}))
         return ending

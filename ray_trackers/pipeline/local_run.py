@@ -86,7 +86,7 @@ class LocalRun:
     def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None:
         if not self._is_open():
             return
-        number, target = self._recorder.next_artifact()
+        target = self._recorder.new_snapshot()
         try:
             skip = attachments.own_output_filter(self._directory)
             size = attachments.tree_size(path, skip)
@@ -97,7 +97,7 @@ class LocalRun:
             attachments.discard(target)
             self._recorder.drop(name, explain(error))
         else:
-            self._recorder.file_artifact(number, target, name, type, aliases, size)
+            self._recorder.file_artifact(target, name, type, aliases, size)
 
     def tags(self, values: dict[str, Scalar]) -> None:
         if self._is_open():

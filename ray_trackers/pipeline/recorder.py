@@ -7,6 +7,7 @@ import functools
 import math
 import threading
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,7 +21,7 @@ from ray_trackers.events.capture import Captured
 from ray_trackers.events.flattening import Flat, flatten_config
 from ray_trackers.events.records import Media, Record, RunInfo, Scalar, Status
 from ray_trackers.pipeline import attachments
-from ray_trackers.pipeline.cleanup import discard_snapshot, expect_delivery
+from ray_trackers.pipeline.cleanup import discard_snapshot, discard_unjournalled, expect_delivery
 from ray_trackers.pipeline.cursor import CursorFile
 from ray_trackers.pipeline.history import History
 from ray_trackers.pipeline.journal import Journal
@@ -74,7 +75,8 @@ class Recorder:
         with self._lock:
             history = self.history
             history.results += 1
-            now = time.time() if at is None else at
+            # W&B tells a replay from a new row by its time, so that must never go back.
+            now = max(time.time() if at is None else at, history.last_time)
             # MLflow takes two points with one step, value and millisecond for a replay.
             if step <= history.steps.get((axis, scope), step - 1):
                 now = max(now, history.last_time + 0.0011)
@@ -89,12 +91,16 @@ class Recorder:
                     result.media[key] = self._store(captured, f"{result.number}-{index}", key, defer)
                 except Exception as error:
                     self.drop(key, explain(error))
-            best = self._improvements(result) if history.info.goals else None
-            if best:
-                self.write(result, records.Summary(time=now, number=result.number, values=best))
-            else:
-                self.write(result)
+            self.write(result)
+            if history.info.goals:
+                self.summary(self._improvements(result), now)
             return result
+
+    def summary(self, values: dict[str, Scalar], at: float | None = None) -> None:
+        with self._lock:
+            if values:
+                number = self.history.summaries + 1
+                self.write(records.Summary(time=at or time.time(), number=number, values=values))
 
     def config(self, config: Mapping[str, Any]) -> None:
         """Journal how a clean, nested config differs from the one known."""
@@ -114,43 +120,38 @@ class Recorder:
             if new := {key: value for key, value in values.items() if known.get(key, ...) != value}:
                 self.write(records.Tags(time=time.time(), values=new))
 
-    def next_artifact(self) -> tuple[int, Path]:
-        """Return the next artifact's number, and the directory for its snapshot."""
-        with self._lock:
-            self.history.artifacts += 1
-            number = self.history.artifacts
-        path = self.journal.directory / attachments.SNAPSHOTS / str(number)
-        attachments.discard(path)  # A killed writer may have left part of one.
-        return number, path
+    def new_snapshot(self) -> Path:
+        """Return an unused path for the files of an artifact."""
+        return self.journal.directory / attachments.SNAPSHOTS / uuid.uuid4().hex[:12]
 
     def next_step(self, scope: str) -> int:
         return self.history.steps.get(("step", scope), -1) + 1
 
     def file_artifact(
-        self, number: int, snapshot: Path, name: str, type: str, aliases: list[str], size_bytes: int
+        self, snapshot: Path, name: str, type: str, aliases: list[str], size_bytes: int
     ) -> None:
         """Journal a snapshot as the next version of `name`."""
         with self._lock:
-            self.artifact(
-                records.Artifact(
-                    time=time.time(),
-                    number=number,
-                    name=name,
-                    type=type,
-                    folder=f"{name}/v{self.history.versions[name]}",
-                    aliases=list(dict.fromkeys(["latest", *aliases])),
-                    path=snapshot.relative_to(self.journal.directory).as_posix(),
-                    size_bytes=size_bytes,
-                )
+            artifact = records.Artifact(
+                time=time.time(),
+                name=name,
+                type=type,
+                folder=f"{name}/v{self.history.versions[name]}",
+                aliases=list(dict.fromkeys(["latest", *aliases])),
+                size_bytes=size_bytes,
             )
+            self.artifact(artifact, snapshot)
 
-    def artifact(self, artifact: records.Artifact) -> None:
+    def artifact(self, artifact: records.Artifact, snapshot: Path | None) -> None:
         with self._lock:
-            replaced = self.history.candidate if isinstance(artifact, records.Candidate) else None
-            if artifact.path:
+            is_candidate = isinstance(artifact, records.Candidate)
+            replaced = self.history.candidate if is_candidate else None
+            artifact.number = self.history.artifacts + 1
+            if snapshot:
+                artifact.path = snapshot.relative_to(self.journal.directory).as_posix()
                 owed = [destination.id for destination in self._session.destinations]
                 with contextlib.suppress(OSError):
-                    expect_delivery(self.journal.directory / artifact.path, owed)
+                    expect_delivery(snapshot, None if is_candidate else artifact.number, owed)
             self.write(artifact)
         if replaced and replaced.path:
             with contextlib.suppress(attachments.AttachmentError):
@@ -166,6 +167,10 @@ class Recorder:
         reason = f"{key!r}: {cause}"
         self._session.warn(f"dropped {reason}")
         self.write(records.Loss(time=time.time(), reason=reason))
+
+    def close_file(self) -> None:
+        with self._lock:
+            self.journal.close()
 
     def pause(self) -> None:
         """Let go of the journal's file and of the logging process. The run goes on later."""
@@ -230,6 +235,7 @@ class Recorder:
                 file.save(cursor)
         for marker in (self.journal.directory / attachments.MEDIA).glob(f"*{attachments.PENDING}"):
             marker.unlink()
+        discard_unjournalled(self.journal)
 
     def _store(self, captured: Captured, stem: str, key: str, defer: Defer | None) -> Media:
         media = Media(

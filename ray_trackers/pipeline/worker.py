@@ -9,6 +9,7 @@ import pickle
 import queue
 import threading
 import time
+import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -143,8 +144,9 @@ class _Lane(threading.Thread):
                         lambda: worker.making_way or worker.ready.ticket > (self.done or 0)
                     )
         except (JournalError, OSError) as error:
-            self._stop(error)
+            self._give_up(error)
         except BaseException:
+            traceback.print_exc()
             os._exit(1)  # Such as a sink's sys.exit(). The supervisor counts it as a crash.
 
     def _deliver(self) -> None:
@@ -164,7 +166,7 @@ class _Lane(threading.Thread):
                 return
             except FatalError as error:
                 delivery.recover(error, stopped=True)
-                self._stop(error)
+                self._give_up(error)
                 return
             except Exception as error:
                 # An error of unknown kind may pass, and to skip the batch could lose data.
@@ -217,7 +219,7 @@ class _Lane(threading.Thread):
                 lambda: worker.making_way or unless_after not in (None, worker.ready), seconds
             )
 
-    def _stop(self, error: Exception) -> None:
+    def _give_up(self, error: Exception) -> None:
         worker = self._worker
         worker.warn(f"{self._destination.description} stopped: {explain(error)}")
         worker.report(messages.Stopped(self._destination.id))

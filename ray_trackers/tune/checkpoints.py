@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import posixpath
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -33,23 +34,26 @@ class Snapshots:
         self, recorder: Recorder, background: Background, budget: attachments.SnapshotBudget
     ) -> None:
         self._recorder, self._background, self._budget = recorder, background, budget
-        self._asked = self._done = 0
+        self._pending = 0
+        self._lock = threading.Lock()
 
-    def after_pending(self, task: Callable[[], None]) -> None:
+    def after_pending(self, task: Callable[[], object]) -> None:
         """Run `task` once earlier snapshots are journalled: at once, if they all are."""
-        if self._asked == self._done:
+        if not self._pending:
             task()
         else:
             self.later(task)
 
-    def later(self, task: Callable[[], None]) -> None:
+    def later(self, task: Callable[[], object]) -> None:
         def run() -> None:
             try:
                 task()
             finally:
-                self._done += 1
+                with self._lock:
+                    self._pending -= 1
 
-        self._asked += 1
+        with self._lock:
+            self._pending += 1
         self._background.submit(run)
 
     def checkpoint(
@@ -58,12 +62,11 @@ class Snapshots:
         is_best = self._is_best(result)
         if policy == "best" and not is_best:
             return
-        number, target = self._recorder.next_artifact()
+        target = self._recorder.new_snapshot()
         filesystem, path = checkpoint.filesystem, checkpoint.path.rstrip("/")
         source = local_path(filesystem, path)
         artifact = (records.Candidate if policy in ("last", "best") else records.Artifact)(
             time=time.time(),
-            number=number,
             name=f"checkpoint_{self._recorder.history.info.name}",
             type="model",
             folder=as_text(posixpath.basename(path)),
@@ -73,18 +76,17 @@ class Snapshots:
             step=result.step if result else None,
         )
         if policy == "reference":
-            self._recorder.artifact(artifact)
+            self._recorder.artifact(artifact, None)
         elif source is not None and self._linked(artifact, source, target):
-            self.after_pending(functools.partial(self._journal, artifact, target))
+            self.after_pending(functools.partial(self._recorder.artifact, artifact, target))
         else:
             self.later(functools.partial(self._copy, artifact, [(filesystem, path)], target))
 
     def trial_directory(self, trial: Any, *, skip_checkpoints: bool, skip_logs: bool) -> None:
         """Snapshot Ray's staging directory and the trial's storage, which has its checkpoints."""
-        number, target = self._recorder.next_artifact()
+        target = self._recorder.new_snapshot()
         artifact = records.Artifact(
             time=time.time(),
-            number=number,
             name="trial_directory",
             type="trial_directory",
             folder="",
@@ -104,8 +106,7 @@ class Snapshots:
         value = result.values.get(key)
         if not is_better(value, history.summary.get(BEST_CHECKPOINT + key), mode):
             return False
-        values = {BEST_CHECKPOINT + key: value}
-        self._recorder.write(records.Summary(time=time.time(), number=result.number, values=values))
+        self._recorder.summary({BEST_CHECKPOINT + key: value})
         return True
 
     def _linked(self, artifact: records.Artifact, source: Path, target: Path) -> bool:
@@ -148,16 +149,12 @@ class Snapshots:
             cause = "it was deleted before it could be copied" if gone else explain(error)
             self._recorder.drop(artifact.source, cause)
         else:
-            self._journal(artifact, target)
+            self._recorder.artifact(artifact, target)
 
     def _reserve(self, artifact: records.Artifact, target: Path) -> None:
         # A candidate replaces the previous one, and a run may always have one snapshot.
         if not isinstance(artifact, records.Candidate):
             self._budget.reserve(target, artifact.size_bytes)
-
-    def _journal(self, artifact: records.Artifact, target: Path) -> None:
-        artifact.path = target.relative_to(self._recorder.journal.directory).as_posix()
-        self._recorder.artifact(artifact)
 
 
 def _list(

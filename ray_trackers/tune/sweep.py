@@ -1,110 +1,90 @@
-"""One callback's share of one running sweep."""
+"""One callback's share of one running sweep: which trials are live, and how it all ends."""
 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
-import hashlib
 import os
-import posixpath
 import signal
 import time
-import uuid
-import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, Timeout
-
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
-from ray_trackers.events import records
-from ray_trackers.events.cleaning import as_text
-from ray_trackers.events.records import RunInfo, Status
+from ray_trackers.events.records import Status
 from ray_trackers.events.routing import Router
 from ray_trackers.pipeline.attachments import SnapshotBudget
 from ray_trackers.pipeline.background import Background
 from ray_trackers.pipeline.finishing import Outcome, drain, report
-from ray_trackers.pipeline.journal import Journal
-from ray_trackers.pipeline.origin import find_origin
-from ray_trackers.pipeline.ownership import writer_lock
-from ray_trackers.pipeline.recorder import BEST, Recorder, is_better
+from ray_trackers.pipeline.recorder import Recorder
 from ray_trackers.pipeline.session import Session
-from ray_trackers.pipeline.status import standing_of
 from ray_trackers.sinks.base import Sink
-from ray_trackers.sinks.names import safe_file_name
-from ray_trackers.tune.checkpoints import Snapshots
+from ray_trackers.tune.best_trial import note_if_best, tune_objective
 from ray_trackers.tune.collector import Collector
+from ray_trackers.tune.experiment import Experiment
+from ray_trackers.tune.letters import Letter, Reader
 from ray_trackers.tune.settings import Settings
-from ray_trackers.tune.storage import Storage, storage_for
 from ray_trackers.tune.trial_run import TrialRun
 
 _PAUSE_CHECK_SECONDS = 0.2
 
-#: The journal names in use for a sweep's first trial, as callbacks do not know of each other.
-_names_taken: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 #: By the directory of their own journal.
 _unfinished: dict[Path, Sweep] = {}
 
 
 class Sweep:
+    _experiment: Experiment | None = None
+    _collector: Collector | None = None
+
     def __init__(self, sinks: list[Sink], settings: Settings, router: Router) -> None:
         self._settings, self._router = settings, router
         self._budget = SnapshotBudget()
         self._session = Session(sinks, settings.max_processes)
         self.warn = self._session.warn
-        self._kinds = safe_file_name("-".join(dict.fromkeys(sink.kind for sink in sinks)))
-        self._wants_directories = any(sink.wants_trial_directory for sink in sinks)
         self._background = Background(self.warn)
-        self._origin = find_origin()
-        self._pid = os.getpid()
+        self._wants_directories = any(sink.wants_trial_directory for sink in sinks)
+        self._objective = next(iter(settings.goals.items()), None) or tune_objective()
+        if self._objective is None and any(sink.wants_sweep for sink in sinks):
+            self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
         #: Runs that have not ended; those of them that are not paused; those about to end.
         self._runs: dict[str, TrialRun] = {}
         self._live: dict[str, TrialRun] = {}
         self._ending: dict[str, Status] = {}
-        #: The directory name of every trial met, by its id.
-        self._directories: dict[str, str] = {}
+        #: Runs that Tune is done with, and whose last letters and snapshots are awaited.
+        self._closing: dict[str, TrialRun] = {}
         self._next_pause_check = 0.0
-        self._own: Recorder | None = None
-        self._lock: BaseFileLock | None = None
-        self._collector: Collector | None = None
-        self._ray_sigint_handler: object = None
-        self._over = False
+        self._pid, self._over = os.getpid(), False
         atexit.register(self.abandon)
 
     def begin(self, trials: Sequence[Any]) -> None:
         """Find the sweep's storage, which Tune tells only through a trial."""
-        if self._own is not None or not trials:
+        if self._experiment is not None or not trials:
             return
-        first = trials[0]
-        self._ray_sigint_handler = signal.getsignal(signal.SIGINT)
-        self._name = _claim_name(first, self._kinds)
-        self._storage: Storage = storage_for(first, self._name, self.warn)
-        journal = Journal.of(self._storage.root, self._name)
-        if earlier := _unfinished.get(journal.directory):  # Cut short in a notebook, say.
+        self._tune_sigint_handler = signal.getsignal(signal.SIGINT)
+        experiment = Experiment(trials[0], self._session)
+        if earlier := _unfinished.get(experiment.journal.directory):  # Such as in a notebook.
             earlier.abandon()
-        _unfinished[journal.directory] = self
-        self._fetch(journal)
-        self._take_lock(journal)
-        group, key = as_text(first.experiment_dir_name), uuid.uuid4().hex
-        info = RunInfo(key=key, id=key[:8], name=group, started=time.time(), kind="sweep")
-        info.group, info.origin = group, self._origin
-        self._own = Recorder(journal, info, self._session)
-        self._own.open()
-        self._storage.watch(journal)
-        self._collector = Collector(group, self._name, self._recorder_of, self._router, self._budget, self.warn)
-        if self._own.continued:
+        _unfinished[experiment.journal.directory] = self
+        experiment.open()
+        self._experiment = experiment
+        if experiment.recorder.continued:
             ended = [trial for trial in trials if trial.status in ("TERMINATED", "ERROR")]
-            self._background.submit(functools.partial(self._deliver_leftovers, ended))
+            self._background.submit(functools.partial(experiment.deliver_leftovers, ended))
+        try:
+            excludes = self._settings.excludes
+            self._collector = Collector(experiment.name, excludes, self._deliver, self.warn)
+        except Exception as error:
+            self.warn(f"trial_tracker() will log nothing: {explain(error)}")
 
     def start(self, trial: Any) -> TrialRun:
         run = self._runs.get(trial.trial_id) or self._open(trial)
-        self._live[trial.trial_id] = run
+        assert self._experiment is not None
         self._ending.pop(trial.trial_id, None)
-        self._storage.watch(run.recorder.journal)
+        self._experiment.storage.watch(run.recorder.journal)
         run.start()
+        self._runs[trial.trial_id] = self._live[trial.trial_id] = run
         return run
 
     def run_of(self, trial: Any) -> TrialRun:
@@ -125,156 +105,122 @@ class Sweep:
             self._next_pause_check = now + _PAUSE_CHECK_SECONDS
             for trial_id, run in list(self._live.items()):
                 if run.trial.status in ("PAUSED", "PENDING") and trial_id not in self._ending:
-                    del self._live[trial_id]
-                    run.snapshots.after_pending(run.recorder.pause)
-                    self._storage.unwatch(run.recorder.journal)
+                    self._pause(trial_id)
 
     def finish(self) -> None:
-        """End every run, and wait for delivery."""
-        self._wind_up(self._is_interrupted)
+        """End every run, wait for delivery, and say what arrived."""
+        experiment, outcome = self._experiment, Outcome.DETACHED
+        try:
+            self._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
+            outcome = drain(
+                self._session,
+                self._settings.upload_timeout,
+                self._is_interrupted,
+                background=self._background,
+            )
+        finally:
+            self.abandon()
+        if experiment is not None:
+            delivered = report(self._session, experiment.journals(), experiment.storage.root, outcome)
+            patience = 1.0 if self._is_interrupted() else limits.STALL_SECONDS
+            experiment.storage.finish(patience, delivered=delivered)
 
     def abandon(self) -> None:
-        """End a sweep for which Tune never called `on_experiment_end`, without waiting."""
-        if self._over or os.getpid() != self._pid:
+        """Let go without waiting. The supervisor goes on delivering for a bounded time."""
+        if os.getpid() != self._pid:
             return
-        self._end_runs()
-        self._background.wait(0.5)
-        self._release()
-        self._session.detach()
-
-    def _is_interrupted(self) -> bool:
-        # Tune tells callbacks nothing of Ctrl-C, but its handler steps aside after the first.
-        return self._own is not None and signal.getsignal(signal.SIGINT) != self._ray_sigint_handler
-
-    def _wind_up(self, interrupted: Callable[[], bool]) -> None:
-        outcome = Outcome.DETACHED
-        try:
-            if self._collector:
-                self._collector.finish(limits.INTERRUPT_SECONDS / 2 if interrupted() else 20.0)
-            self._end_runs()
-            timeout = self._settings.upload_timeout
-            outcome = drain(self._session, timeout, interrupted, background=self._background)
-        finally:
-            self.abandon_rest(outcome)
-        if self._own is not None:
-            journals = [self._own.journal, *map(self._journal, self._directories.values())]
-            delivered = report(self._session, journals, self._storage.root, outcome)
-            self._storage.finish(1.0 if interrupted() else limits.STALL_SECONDS, delivered=delivered)
-
-    def abandon_rest(self, outcome: Outcome) -> None:
-        if not self._over:
-            self._end_runs()
-        self._release()
+        atexit.unregister(self.abandon)
+        self._end_runs(0.0)
+        if self._collector:
+            self._collector.close(0.0)
+        self._background.wait(0.3)
+        self._background.close()
+        if self._experiment is not None:
+            self._experiment.close()
+            if _unfinished.get(self._experiment.journal.directory) is self:
+                del _unfinished[self._experiment.journal.directory]
         if not self._session.over:
             self._session.detach()
 
-    def _end_runs(self) -> None:
+    def _is_interrupted(self) -> bool:
+        # Tune tells callbacks nothing of Ctrl-C, but its handler steps aside after the first.
+        handler = signal.getsignal(signal.SIGINT)
+        return self._experiment is not None and handler != self._tune_sigint_handler
+
+    def _open(self, trial: Any) -> TrialRun:
+        self.begin([trial])
+        assert self._experiment is not None
+        dropped: list[tuple[str, str]] = []
+        config = self._router.config(trial.config, lambda *loss: dropped.append(loss))
+        recorder = self._experiment.recorder_for(trial, config, self._settings.goals)
+        for loss in dropped:
+            recorder.drop(*loss)
+        return TrialRun(
+            trial, recorder, self._router, self._settings, self.warn, self._background, self._budget
+        )
+
+    def _pause(self, trial_id: str) -> None:
+        assert self._experiment is not None
+        run = self._live.pop(trial_id)
+
+        def let_go() -> None:
+            if trial_id not in self._live:  # It may have resumed while its snapshot was taken.
+                run.recorder.pause()
+
+        run.snapshots.after_pending(let_go)
+        self._experiment.storage.unwatch(run.recorder.journal)
+
+    def _end(self, trial_id: str, status: Status) -> None:
+        experiment = self._experiment
+        assert experiment is not None
+        run = self._closing[trial_id] = self._runs[trial_id]
+        for index in (self._runs, self._live, self._ending):
+            index.pop(trial_id, None)
+
+        def close() -> None:
+            if self._objective:
+                note_if_best(experiment.recorder, run, *self._objective)
+            run.end(status, with_directory=self._wants_directories and status != "interrupted")
+            run.snapshots.after_pending(lambda: self._closing.pop(trial_id, None))
+            experiment.storage.unwatch(run.recorder.journal)
+
+        self._after_last_letter(trial_id, close)
+
+    def _after_last_letter(self, trial_id: str, task: Callable[[], None]) -> None:
+        if self._collector:
+            self._collector.after_last_letter(trial_id, task)
+        else:
+            task()
+
+    def _end_runs(self, timeout: float) -> None:
+        if self._over:
+            return
         self._over = True
         cut_short = self._runs.keys() - self._ending.keys()
         for trial_id in list(self._runs):
             self._end(trial_id, self._ending.get(trial_id, "interrupted"))
-        if self._own is not None:
-            self._own.end("interrupted" if cut_short else "finished")
-
-    def _release(self) -> None:
-        atexit.unregister(self.abandon)
-        self._background.close()
         if self._collector:
-            self._collector.finish(0.0)
-        if self._own is not None:
-            _unfinished.pop(self._own.journal.directory, None)
-        if self._lock is not None:
-            with contextlib.suppress(OSError):
-                self._lock.release()
+            self._collector.close(timeout)
+        if self._experiment is not None:
+            self._experiment.recorder.end("interrupted" if cut_short else "finished")
 
-    def _journal(self, directory_name: str) -> Journal:
-        return Journal.of(self._storage.root / directory_name, self._name)
+    def _deliver(self, trial_id: str, letters: list[Letter]) -> bool:
+        """Take what a trial logged itself. The collector's thread calls this."""
+        assert self._experiment is not None
+        if run := self._runs.get(trial_id) or self._closing.get(trial_id):
+            for letter in letters:
+                run.letters.read(letter)
+            if trial_id not in self._live:
+                run.recorder.close_file()
+        elif (recorder := self._experiment.ended_recorder(trial_id)) is not None:
+            self._add_to_ended_run(recorder, letters)
+        return bool(run or recorder)
 
-    def _open(self, trial: Any) -> TrialRun:
-        self.begin([trial])
-        assert self._own is not None
-        sweep = self._own.history.info
-        directory_name = posixpath.basename(trial.path)
-        journal = self._journal(directory_name)
-        if self._own.continued:
-            self._fetch(journal)
-        dropped: list[tuple[str, str]] = []
-        info = RunInfo(
-            # Not random: a restore may make a trial anew, and should find its run all the same.
-            key=hashlib.sha256(f"{sweep.key}/{trial.trial_id}".encode()).hexdigest()[:32],
-            id=as_text(trial.trial_id),
-            name=as_text(str(trial)),
-            started=time.time(),
-            kind="trial",
-            group=as_text(trial.experiment_dir_name),
-            config=self._router.config(trial.config, lambda *loss: dropped.append(loss)),
-            goals=self._settings.goals,
-            origin=self._origin,
-            sweep=sweep.key,
-        )
-        recorder = Recorder(journal, info, self._session, fresh=not self._own.continued)
-        snapshots = Snapshots(recorder, self._background, self._budget)
-        run = TrialRun(
-            trial, recorder, snapshots, self._router, self._settings, self._session, self._background
-        )
-        self._runs[trial.trial_id], self._directories[trial.trial_id] = run, directory_name
-        for loss in dropped:
-            recorder.drop(*loss)
-        return run
-
-    def _end(self, trial_id: str, status: Status) -> None:
-        run = self._runs[trial_id]
-        try:
-            self._note_if_best(run.recorder)
-            run.end(status, with_directory=self._wants_directories and status != "interrupted")
-        finally:
-            for index in (self._runs, self._live, self._ending):
-                index.pop(trial_id, None)
-        self._storage.unwatch(run.recorder.journal)
-
-    def _note_if_best(self, recorder: Recorder) -> None:
-        assert self._own is not None
-        if not self._settings.goals:
-            return
-        key, mode = next(iter(self._settings.goals.items()))
-        self._own.note_best_trial(recorder.history, key, mode)
-
-    def _recorder_of(self, trial_id: str) -> tuple[Recorder, Snapshots] | None:
-        if run := self._runs.get(trial_id):
-            return run.recorder, run.snapshots
-        return None
-
-    def _fetch(self, journal: Journal) -> None:
-        try:
-            self._storage.fetch(journal)
-        except Exception as error:
-            self.warn(f"cannot fetch earlier journals from storage: {explain(error)}")
-
-    def _take_lock(self, journal: Journal) -> None:
-        try:
-            journal.directory.mkdir(parents=True, exist_ok=True)
-            self._lock = writer_lock(journal)
-            self._lock.acquire(timeout=1.0)
-        except Timeout:
-            self.warn(f"another process is running the experiment in {self._storage.root}")
-        except OSError:
-            pass  # The recorder says that it cannot write, and counts what is lost.
-
-    def _deliver_leftovers(self, trials: list[Any]) -> None:
-        """Deliver what an earlier driver left pending of trials that will not run again."""
-        for trial in trials:
-            name = posixpath.basename(trial.path)
-            journal = self._journal(name)
-            info = journal.info()
-            if info is None or trial.trial_id in self._directories:
-                continue
-            self._directories[trial.trial_id] = name
-            if any(standing_of(journal, each).pending for each in self._session.destinations):
-                self._session.announce(journal, info, live=False, ended=True)
-
-
-def _claim_name(first_trial: Any, wanted: str) -> str:
-    taken = _names_taken.setdefault(first_trial, set())
-    name = next(n for n in (wanted, *(f"{wanted}-{i}" for i in range(2, len(taken) + 3))) if n not in taken)
-    taken.add(name)
-    return name
+    def _add_to_ended_run(self, recorder: Recorder, letters: list[Letter]) -> None:
+        status = recorder.history.status or "finished"
+        recorder.open(new_attempt=False)
+        reader = Reader(recorder, self._router.selection, self._budget)
+        for letter in letters:
+            reader.read(letter)
+        reader.finish()
+        recorder.end(status)

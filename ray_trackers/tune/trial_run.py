@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ray_trackers.events import records
 from ray_trackers.events.cleaning import free_key
 from ray_trackers.events.routing import Router
+from ray_trackers.pipeline.attachments import SnapshotBudget
 from ray_trackers.pipeline.background import Background
 from ray_trackers.pipeline.recorder import Recorder
-from ray_trackers.pipeline.session import Session
 from ray_trackers.tune.checkpoints import Snapshots
+from ray_trackers.tune.letters import Reader
 from ray_trackers.tune.settings import Settings
 
 ATTEMPT = "attempt"
@@ -26,15 +27,17 @@ class TrialRun:
         self,
         trial: Any,
         recorder: Recorder,
-        snapshots: Snapshots,
         router: Router,
         settings: Settings,
-        session: Session,
+        warn: Callable[[str], None],
         background: Background,
+        budget: SnapshotBudget,
     ) -> None:
-        self.trial, self.recorder, self.snapshots = trial, recorder, snapshots
+        self.trial, self.recorder = trial, recorder
+        self.snapshots = Snapshots(recorder, background, budget)
+        self.letters = Reader(recorder, router.selection, budget)
         self._router, self._settings = router, settings
-        self._warn, self._defer = session.warn, background.submit
+        self._warn, self._defer = warn, background.submit
         #: Tune writes searched values into the trial's tag and its directory's name.
         self._names_are_secret = router.hides_any(trial.evaluated_params or {})
         self._raw_config: object = None
@@ -43,6 +46,10 @@ class TrialRun:
         self._just_resumed = False
         self._failed = False
         self._opened = False
+
+    @property
+    def last_values(self) -> Mapping[str, records.Scalar]:
+        return self._last_result.values if self._last_result else {}
 
     def start(self) -> None:
         """Take up the run: for the first time, or after a pause, a failure or a restore."""
@@ -97,6 +104,7 @@ class TrialRun:
         self.recorder.failure(newest.decode(errors="replace") or "Tune recorded no traceback.")
 
     def end(self, status: records.Status, *, with_directory: bool) -> None:
+        self.letters.finish()
         if with_directory:
             self.snapshots.trial_directory(
                 self.trial,

@@ -54,7 +54,7 @@ class WandbSink(Sink):
     ) -> None:
         if api_key and api_key_file:
             raise ValueError("both api_key and api_key_file are set; pass only one of them")
-        _check_init_arguments(kwargs)
+        check_init_arguments(kwargs)
         self.project, self.group = project, group
         self.settings = _as_dict(kwargs.pop("settings", None))
         key_in_settings = self.settings.pop("api_key", None)
@@ -146,12 +146,12 @@ class WandbSink(Sink):
         self._writer.abort()
 
 
-def _check_init_arguments(arguments: Mapping[str, Any]) -> None:
+def check_init_arguments(arguments: Mapping[str, Any], also_known: Sequence[str] = ()) -> None:
     if unusual := [name for name in arguments if name not in _WELL_KNOWN]:
         import wandb  # Worth a second only when there is something to look up.
 
         ours = [name for name in inspect.signature(WandbSink).parameters if name != "kwargs"]
-        known = {*inspect.signature(wandb.init).parameters, *ours}
+        known = {*inspect.signature(wandb.init).parameters, *ours, *also_known}
         for name in unusual:
             if name not in known:
                 raise TypeError(unknown("W&B option", name, known))

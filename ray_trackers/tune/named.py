@@ -1,0 +1,114 @@
+"""One callback for each tracker. Those for W&B and MLflow take every argument of Ray's."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ray_trackers.common import limits
+from ray_trackers.common.spelling import unknown
+from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
+from ray_trackers.sinks.wandb.sink import check_init_arguments
+from ray_trackers.tune.callback import TrackerCallback
+from ray_trackers.tune.settings import UploadPolicy
+
+_SHARED = [name for name in inspect.signature(TrackerCallback).parameters if name != "sinks"]
+
+
+class WandbLoggerCallback(TrackerCallback):
+    """Logs each trial to Weights & Biases.
+
+    It takes the arguments of `WandbSink` and the options of `TrackerCallback`. Any other
+    keyword argument reaches `wandb.init`.
+    """
+
+    def __init__(
+        self,
+        project: str | None = None,
+        group: str | None = None,
+        api_key_file: str | os.PathLike[str] | None = None,
+        api_key: str | None = None,
+        excludes: Iterable[str] | None = None,
+        log_config: bool = False,
+        upload_checkpoints: UploadPolicy = False,
+        save_checkpoints: bool = False,
+        upload_timeout: float | None = limits.UPLOAD_TIMEOUT_SECONDS,
+        video_kwargs: Mapping[str, Any] | None = None,
+        image_kwargs: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if save_checkpoints:
+            message = "save_checkpoints is deprecated; use upload_checkpoints"
+            warnings.warn(message, DeprecationWarning, stacklevel=2)
+        options = {name: kwargs.pop(name) for name in _SHARED if name in kwargs}
+        check_init_arguments(kwargs, also_known=_SHARED)
+        sink = WandbSink(
+            project,
+            group,
+            api_key_file=api_key_file,
+            api_key=api_key,
+            video_kwargs=video_kwargs,
+            image_kwargs=image_kwargs,
+            **kwargs,
+        )
+        super().__init__(
+            [sink],
+            excludes=excludes,
+            log_config=log_config,
+            upload_checkpoints=upload_checkpoints or save_checkpoints,
+            upload_timeout=upload_timeout,
+            **options,
+        )
+
+
+class MLflowLoggerCallback(TrackerCallback):
+    """Logs each trial to MLflow. See `MLflowSink`, and `TrackerCallback` for the `options`."""
+
+    def __init__(
+        self,
+        tracking_uri: str | os.PathLike[str] | None = None,
+        *,
+        registry_uri: str | None = None,
+        experiment_name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        tracking_token: str | None = None,
+        save_artifact: bool = False,
+        log_params_on_trial_end: bool = False,
+        parent_run: bool | str | None = False,
+        **options: Any,
+    ) -> None:
+        sink = MLflowSink(
+            tracking_uri,
+            registry_uri=registry_uri,
+            experiment_name=experiment_name,
+            tags=tags,
+            tracking_token=tracking_token,
+            save_artifact=save_artifact,
+            log_params_on_trial_end=log_params_on_trial_end,
+            parent_run=parent_run,
+        )
+        super().__init__([sink], **_checked(options, MLflowSink))
+
+
+class TensorBoardLoggerCallback(TrackerCallback):
+    """Writes TensorBoard event files. See `TensorBoardSink`, and `TrackerCallback` for `options`."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None, **options: Any) -> None:
+        super().__init__([TensorBoardSink(directory)], **_checked(options, TensorBoardSink))
+
+
+class JsonlLoggerCallback(TrackerCallback):
+    """Writes `metrics.jsonl`. See `JsonlSink`, and `TrackerCallback` for the `options`."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None, **options: Any) -> None:
+        super().__init__([JsonlSink(directory)], **_checked(options, JsonlSink))
+
+
+def _checked(options: dict[str, Any], sink: type) -> dict[str, Any]:
+    for name in options:
+        if name not in _SHARED:
+            raise TypeError(unknown("option", name, [*_SHARED, *inspect.signature(sink).parameters]))
+    return options
