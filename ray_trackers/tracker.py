@@ -79,7 +79,9 @@ class Tracker:
         cleaned = clean_config(given, selection.for_config(), lambda *loss: dropped.append(loss))
         path = Path(os.path.abspath(os.path.expanduser(directory)))
         self._selection = selection
-        self._backend = LocalRun(path, chosen, as_text(name or path.name), cleaned, goals, upload_timeout)
+        self._backend = LocalRun(
+            path, chosen, as_text(name or path.name), cleaned, goals, upload_timeout
+        )
         for loss in dropped:
             self._backend.drop(*loss)
 

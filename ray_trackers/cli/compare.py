@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ray_trackers.cli.errors import BadInput
+
 if TYPE_CHECKING:
     from ray_trackers.compare.results import Comparison, Format
 
@@ -18,10 +20,6 @@ _FORMATS: dict[str, Format] = {
     ".json": "json",
     ".html": "html",
 }
-
-
-class _BadInput(click.ClickException):
-    exit_code = 2  # 1 means that a check failed.
 
 
 def _parse_goals(_: click.Context, __: click.Parameter, goals: tuple[str, ...]) -> dict[str, str]:
@@ -99,7 +97,7 @@ def compare(format_name: Format | None, output: Path | None, **options: Any) -> 
     try:
         comparison = compare_runs(**options)
     except CompareError as error:
-        raise _BadInput(printable(str(error))) from None
+        raise BadInput(printable(str(error))) from None
     chosen = format_name or _FORMATS.get(output.suffix.lower() if output else "", "table")
     if output is None or str(output) == "-":
         _show(comparison, chosen)
@@ -132,4 +130,4 @@ def _save(report: str, output: Path) -> None:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_bytes(report.encode())
     except OSError as error:
-        raise _BadInput(f"{output}: cannot be written ({error.strerror})") from None
+        raise BadInput(f"{output}: cannot be written ({error.strerror})") from None

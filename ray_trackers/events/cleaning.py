@@ -123,7 +123,9 @@ class Cleaner:
         if self._excluded(key):
             return False
         if len(key) > limits.MAX_KEY_CHARACTERS:
-            self._drop(f"{key[:60]}...", f"its key is over {limits.MAX_KEY_CHARACTERS:,} characters")
+            self._drop(
+                f"{key[:60]}...", f"its key is over {limits.MAX_KEY_CHARACTERS:,} characters"
+            )
         elif depth > limits.MAX_DEPTH:
             self._drop(key, f"it is nested more than {limits.MAX_DEPTH} levels deep")
         else:

@@ -82,7 +82,9 @@ class _Walk:
                 self._value(value, key, parents)
                 continue
             if cleaner.remaining <= 0:
-                self._drop(key, f"{TooManyValuesError()}, as do {len(items) - index - 1:,} after it")
+                self._drop(
+                    key, f"{TooManyValuesError()}, as do {len(items) - index - 1:,} after it"
+                )
                 return
             kept, before = len(self.leaves), cleaner.remaining
             try:
@@ -100,7 +102,10 @@ class _Walk:
             return
         try:
             if not isinstance(value, Mapping):
-                if self._included(key) and (leaf := self._leaf(value, key, len(parents))) is not ...:
+                if (
+                    self._included(key)
+                    and (leaf := self._leaf(value, key, len(parents))) is not ...
+                ):
                     self.leaves.append((key, leaf))
             elif id(value) in parents:
                 self._value("<cycle>", key, parents)

@@ -7,7 +7,9 @@ from typing import Any, Literal
 
 Scalar = bool | int | float | str | None
 Status = Literal["finished", "failed", "interrupted"]
-MediaKind = Literal["image", "audio", "video", "text", "histogram", "table", "plotly", "html", "file"]
+MediaKind = Literal[
+    "image", "audio", "video", "text", "histogram", "table", "plotly", "html", "file"
+]
 
 CHECKPOINT = "checkpoint"
 TRIAL_DIRECTORY = "trial_directory"

@@ -15,6 +15,8 @@ from ray_trackers.events.selection import CONFIG_PREFIX, Selection
 TO_CONFIG = ("trial_id", "experiment_tag", "node_ip", "experiment_id", "hostname", "pid", "date")
 DROPPED = ("done", "should_checkpoint")
 ITERATION = "training_iteration"
+#: The series that tells a retry's results from those before it.
+ATTEMPT = "attempt"
 
 
 @dataclass

@@ -25,7 +25,9 @@ class Selection:
 
 def as_patterns(option: str, value: str | Iterable[str] | None) -> list[str]:
     """Check the value of an option that takes patterns."""
-    patterns = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    patterns = (
+        list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    )
     if value is not None and not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError(f"{option} must be a list of strings, not {value!r}")
     return [pattern for pattern in patterns if pattern]

@@ -52,7 +52,9 @@ def main(descriptor: int, parent_pid: int) -> None:
     try:
         Supervisor(channel, setup, parent_pid).serve(received[1:])
     except Exception as error:
-        channel.send(messages.Warn(f"the supervisor failed: {type(error).__name__}: {explain(error)}"))
+        channel.send(
+            messages.Warn(f"the supervisor failed: {type(error).__name__}: {explain(error)}")
+        )
     finally:
         end_process_group()
 

@@ -61,7 +61,9 @@ def snapshot(
     skip: Callable[[Path], bool] | None = None,
 ) -> None:
     """Put a file, or a directory's files, into the directory `target`."""
-    root, files = (source, files_under(source, skip)) if source.is_dir() else (source.parent, [source])
+    root, files = (
+        (source, files_under(source, skip)) if source.is_dir() else (source.parent, [source])
+    )
     target.mkdir(parents=True, exist_ok=True)
     for file in files:
         copy = target / file.relative_to(root)

@@ -58,7 +58,9 @@ class CursorFile:
 
     @classmethod
     def all_of(cls, journal: Journal) -> list[CursorFile]:
-        return [cls(journal, p.stem) for p in sorted((journal.directory / DIRECTORY).glob("*.json"))]
+        return [
+            cls(journal, p.stem) for p in sorted((journal.directory / DIRECTORY).glob("*.json"))
+        ]
 
     def load(self) -> Cursor:
         """Return the saved cursor. A missing or unreadable one starts from the beginning."""

@@ -58,7 +58,9 @@ def drain(
                 on_tick()
             elif now - shown > _PROGRESS_SECONDS:
                 shown = now
-                say(f"delivering: {counted(session.runs_left, 'run')} to go, after {now - start:.0f} s")
+                say(
+                    f"delivering: {counted(session.runs_left, 'run')} to go, after {now - start:.0f} s"
+                )
         return (outcome := Outcome.DONE)
     finally:
         # A KeyboardInterrupt leaves it DETACHED too.
@@ -90,12 +92,12 @@ class Tally:
             self.error = self.error or standing.cursor.error
 
     def __str__(self) -> str:
-        parts = [f"{_amount(self.results, self.artifacts)} of {counted(self.runs, 'run')} delivered"]
+        parts = [f"{amount(self.results, self.artifacts)} of {counted(self.runs, 'run')} delivered"]
         if self.pending_runs:
-            amount = _amount(self.pending_results, self.pending_artifacts)
+            left = amount(self.pending_results, self.pending_artifacts)
             if not self.pending_results and not self.pending_artifacts:
-                amount = f"the final state of {counted(self.pending_runs, 'run')}"
-            parts.append(f"{amount} pending" + (f" ({self.error})" if self.error else ""))
+                left = f"the final state of {counted(self.pending_runs, 'run')}"
+            parts.append(f"{left} pending" + (f" ({self.error})" if self.error else ""))
         if self.dropped:
             parts.append(f"{self.dropped.total():,} dropped")
         return "; ".join(parts)
@@ -132,5 +134,7 @@ def report(session: Session, journals: list[Journal], root: Path, outcome: Outco
     return complete
 
 
-def _amount(results: int, artifacts: int) -> str:
-    return counted(results, "result") + (f" and {counted(artifacts, 'artifact')}" if artifacts else "")
+def amount(results: int, artifacts: int) -> str:
+    return counted(results, "result") + (
+        f" and {counted(artifacts, 'artifact')}" if artifacts else ""
+    )

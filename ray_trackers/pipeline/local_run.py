@@ -133,7 +133,9 @@ class LocalRun:
 
     def _is_open(self) -> bool:
         if os.getpid() != self._pid:
-            self._session.warn("a forked process cannot use its parent's Tracker; nothing is logged")
+            self._session.warn(
+                "a forked process cannot use its parent's Tracker; nothing is logged"
+            )
         elif self._closed:
             self._session.warn(f"the Tracker for {self._directory} is closed; nothing is logged")
         else:

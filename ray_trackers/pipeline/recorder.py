@@ -88,7 +88,9 @@ class Recorder:
                 for note in captured.meta.get("notes", ()):
                     self._session.warn(f"{key!r}: {note}")
                 try:
-                    result.media[key] = self._store(captured, f"{result.number}-{index}", key, defer)
+                    result.media[key] = self._store(
+                        captured, f"{result.number}-{index}", key, defer
+                    )
                 except Exception as error:
                     self.drop(key, explain(error))
             self.write(result)
@@ -239,7 +241,10 @@ class Recorder:
 
     def _store(self, captured: Captured, stem: str, key: str, defer: Defer | None) -> Media:
         media = Media(
-            kind=captured.kind, format=captured.format, meta=captured.meta, optional=captured.optional
+            kind=captured.kind,
+            format=captured.format,
+            meta=captured.meta,
+            optional=captured.optional,
         )
         if captured.payload is None:
             return media

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ray_trackers.events import records
 from ray_trackers.pipeline.cursor import Cursor, CursorFile
 from ray_trackers.pipeline.destinations import Destination
-from ray_trackers.pipeline.journal import Damage, Journal
+from ray_trackers.pipeline.journal import Damage, Journal, JournalError, find_journals
 
 
 @dataclass
@@ -78,6 +79,18 @@ def status_of(journal: Journal) -> RunStatus | None:
     named = _parse([file.load().destination for file in CursorFile.all_of(journal)]) | named
     run.standings = [standing_of(journal, named[id_], left_at.get(id_)) for id_ in sorted(named)]
     return run
+
+
+def survey(root: Path) -> tuple[list[RunStatus], list[str]]:
+    """Return the status of each run under `root`, and why any journal could not be read."""
+    runs, problems = [], []
+    for journal in find_journals(root):
+        try:
+            if (run := status_of(journal)) is not None:
+                runs.append(run)
+        except (JournalError, OSError) as error:
+            problems.append(str(error))
+    return runs, problems
 
 
 def _parse(entries: list[dict[str, object]]) -> dict[str, Destination]:

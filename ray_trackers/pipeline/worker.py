@@ -55,7 +55,9 @@ class _Worker:
         self._warned: set[str] = set()
         self._lanes: list[_Lane] = []
 
-    def run(self, sinks: list[tuple[Destination, bytes]], inbox: multiprocessing.Queue[Any]) -> None:
+    def run(
+        self, sinks: list[tuple[Destination, bytes]], inbox: multiprocessing.Queue[Any]
+    ) -> None:
         info = self.journal.info()
         if info is None:
             raise JournalError("its journal is gone")

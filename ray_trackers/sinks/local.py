@@ -70,4 +70,6 @@ class LocalSink(Sink):
                 print(info.key, file=claims, flush=True)
             claims.seek(0)
             owner = claims.readline().strip()
-        return home if owner == info.key else home.with_name(safe_file_name(f"{info.name}-{info.key}"))
+        return (
+            home if owner == info.key else home.with_name(safe_file_name(f"{info.name}-{info.key}"))
+        )

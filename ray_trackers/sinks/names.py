@@ -27,7 +27,11 @@ class Renamer:
     """`rename` with a memory, and a warning for each name that changes."""
 
     def __init__(
-        self, tracker: str, repair: Callable[[str], str], max_length: int, warn: Callable[[str], None]
+        self,
+        tracker: str,
+        repair: Callable[[str], str],
+        max_length: int,
+        warn: Callable[[str], None],
     ) -> None:
         self._tracker, self._repair, self._max_length = tracker, repair, max_length
         self._warn = warn

@@ -173,7 +173,9 @@ def _list(
     is_own = attachments.own_output_filter(source)
 
     def skip(entry: Path) -> bool:
-        return bool(skipped) and (is_own(entry) or (entry.parent == source and entry.name.startswith(skipped)))
+        return bool(skipped) and (
+            is_own(entry) or (entry.parent == source and entry.name.startswith(skipped))
+        )
 
     return {
         file.relative_to(source).as_posix(): (

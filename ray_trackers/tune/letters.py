@@ -81,7 +81,9 @@ class Reader:
                     step = recorder.next_step(scope) if step is None else step
                     recorder.result(kept, step, scope=scope, at=time)
             case Tagged(values):
-                recorder.tags({k: as_scalar(v) for k, v in values.items() if not selection.excluded(k)})
+                recorder.tags(
+                    {k: as_scalar(v) for k, v in values.items() if not selection.excluded(k)}
+                )
             case Configured(config):
                 recorder.config(clean_config(config, selection.for_config(), recorder.drop))
             case Dropped(key, cause):

@@ -110,5 +110,7 @@ class JsonlLoggerCallback(TrackerCallback):
 def _checked(options: dict[str, Any], sink: type) -> dict[str, Any]:
     for name in options:
         if name not in _SHARED:
-            raise TypeError(unknown("option", name, [*_SHARED, *inspect.signature(sink).parameters]))
+            raise TypeError(
+                unknown("option", name, [*_SHARED, *inspect.signature(sink).parameters])
+            )
     return options

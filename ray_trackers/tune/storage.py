@@ -41,7 +41,10 @@ def remote_files(filesystem: Any, directory: str) -> Iterator[tuple[str, Any]]:
 
 def download(filesystem: Any, source: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with filesystem.open_input_stream(source, compression=None) as theirs, target.open("wb") as ours:
+    with (
+        filesystem.open_input_stream(source, compression=None) as theirs,
+        target.open("wb") as ours,
+    ):
         shutil.copyfileobj(theirs, ours, 1 << 20)
 
 
@@ -66,7 +69,9 @@ class Storage:
 
 
 class SpooledStorage(Storage):
-    def __init__(self, filesystem: Any, remote: str, name: str, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, filesystem: Any, remote: str, name: str, warn: Callable[[str], None]
+    ) -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         spool = os.environ.get(SPOOL_VARIABLE) or os.path.join(cache, "ray_trackers", "spool")
         digest = hashlib.sha256(f"{filesystem.type_name}:{remote}:{name}".encode()).hexdigest()
@@ -84,7 +89,9 @@ class SpooledStorage(Storage):
         files = dict(remote_files(self._filesystem, remote))
         if FILE in files and not (journal.path.exists() and journal.size() >= files[FILE].size):
             # Sinks append to their files in the run's directory, so those must come back too.
-            for name, info in remote_files(self._filesystem, posixpath.dirname(posixpath.dirname(remote))):
+            for name, info in remote_files(
+                self._filesystem, posixpath.dirname(posixpath.dirname(remote))
+            ):
                 if journal.run_directory != self.root and _is_sink_output(name):
                     download(self._filesystem, info.path, journal.run_directory / name)
             for name in sorted(files, key=lambda name: name == FILE):  # The journal last.

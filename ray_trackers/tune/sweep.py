@@ -121,7 +121,9 @@ class Sweep:
         finally:
             self.abandon()
         if experiment is not None:
-            delivered = report(self._session, experiment.journals(), experiment.storage.root, outcome)
+            delivered = report(
+                self._session, experiment.journals(), experiment.storage.root, outcome
+            )
             patience = 1.0 if self._is_interrupted() else limits.STALL_SECONDS
             experiment.storage.finish(patience, delivered=delivered)
 

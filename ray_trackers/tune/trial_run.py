@@ -11,15 +11,13 @@ from typing import Any
 
 from ray_trackers.events import records
 from ray_trackers.events.cleaning import free_key
-from ray_trackers.events.routing import Router
+from ray_trackers.events.routing import ATTEMPT, Router
 from ray_trackers.pipeline.attachments import SnapshotBudget
 from ray_trackers.pipeline.background import Background
 from ray_trackers.pipeline.recorder import Recorder
 from ray_trackers.tune.checkpoints import Snapshots
 from ray_trackers.tune.letters import Reader
 from ray_trackers.tune.settings import Settings
-
-ATTEMPT = "attempt"
 
 
 class TrialRun:
@@ -80,7 +78,9 @@ class TrialRun:
         recorder.tags(routed.tags)
         values = routed.flat.values
         if self._settings.log_config:
-            numeric = [key for key, value in history.config.items() if isinstance(value, int | float)]
+            numeric = [
+                key for key, value in history.config.items() if isinstance(value, int | float)
+            ]
             values.update(self._router.charted_config(history.config, numeric))
         if history.changed:
             values.update(self._router.charted_config(history.config, history.changed))

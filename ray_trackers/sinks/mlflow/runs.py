@@ -94,7 +94,12 @@ def _find(client: MlflowClient, experiment: str, key: str) -> Any:
 
 
 def _create(
-    client: MlflowClient, sink: MLflowSink, experiment: str, key: str, name: str, tags: dict[str, str]
+    client: MlflowClient,
+    sink: MLflowSink,
+    experiment: str,
+    key: str,
+    name: str,
+    tags: dict[str, str],
 ) -> Any:
     info = sink.run.info
     origin = {tag: info.origin[fact] for fact, tag in _ORIGIN_TAGS.items() if fact in info.origin}

@@ -154,7 +154,9 @@ class RunWriter:
                 parent = file.parent.relative_to(directory)
                 try:
                     with classified_errors():
-                        self._client.log_artifact(self._id, str(file), "/".join(parent.parts) or None)
+                        self._client.log_artifact(
+                            self._id, str(file), "/".join(parent.parts) or None
+                        )
                 except BadValueError as error:
                     self._run.drop(f"a file in {parent.as_posix()!r}: {error}")
 

@@ -95,7 +95,9 @@ def _hparams(field: str, message: object) -> Summary.Value:
 
 
 def _event(time: float, step: int, values: list[Summary.Value]) -> bytes:
-    return _frame(Event(wall_time=time, step=step, summary=Summary(value=values))) if values else b""
+    return (
+        _frame(Event(wall_time=time, step=step, summary=Summary(value=values))) if values else b""
+    )
 
 
 def _frame(event: Event) -> bytes:

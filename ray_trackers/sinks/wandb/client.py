@@ -104,7 +104,10 @@ class Client:
         axis = self._name(result.axis)
         row.setdefault(axis, result.step)
         self._chart_against(axis, row)
-        row |= {"_timestamp": result.time, "_runtime": max(0.0, result.time - self._run.info.started)}
+        row |= {
+            "_timestamp": result.time,
+            "_runtime": max(0.0, result.time - self._run.info.started),
+        }
         self.wandb_run.log(row, step=step, commit=True)
 
     def update(self, config: dict[str, Any], summary: dict[str, Any]) -> None:
@@ -123,7 +126,9 @@ class Client:
         """Hand over an artifact. Without `copy`, its files must stay until it is committed."""
         metadata = {"step": record.step, "uri": record.uri}
         try:
-            artifact = wandb.Artifact(self._artifact_name(record.name), record.type, metadata=metadata)
+            artifact = wandb.Artifact(
+                self._artifact_name(record.name), record.type, metadata=metadata
+            )
             if record.path is not None:
                 policy = "mutable" if copy else "immutable"
                 artifact.add_dir(record.path, skip_cache=True, policy=policy)

@@ -105,7 +105,9 @@ class WandbSink(Sink):
         if self.mode not in _MODES:
             raise ValueError(unknown("W&B mode", self.mode, ["online", "offline", "disabled"]))
         self.init["mode"] = _MODES[self.mode]
-        self.base_url = (self.base_url or login.configured("base_url") or login.HOSTED_URL).rstrip("/")
+        self.base_url = (self.base_url or login.configured("base_url") or login.HOSTED_URL).rstrip(
+            "/"
+        )
         if self.mode == "online" and not self.key.value:
             self.key = Secret(login.find_key(self.key_file, self.base_url, warn))
         if not self.project and not os.environ.get("WANDB_PROJECT_NAME"):

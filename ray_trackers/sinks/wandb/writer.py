@@ -59,7 +59,9 @@ class _Writer(ABC):
                     summary |= record.values
                 case records.Failure():
                     summary["error"] = record.traceback[-4000:]
-                    name = "error.txt" if record.attempt == 1 else f"error-{int(record.attempt)}.txt"
+                    name = (
+                        "error.txt" if record.attempt == 1 else f"error-{int(record.attempt)}.txt"
+                    )
                     self._client.attach_text(name, record.traceback)
         self._client.update(config, summary)
         # The cursor follows rows alone, so these are kept, and sent again on each open.

@@ -1,0 +1,5 @@
+"""`python -m ray_trackers`."""
+
+from ray_trackers.cli import main
+
+main(prog_name="ray-trackers")

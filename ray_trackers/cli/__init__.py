@@ -1,0 +1,19 @@
+"""The `ray-trackers` command. Each part imports what it needs late, so `--help` is instant."""
+
+from __future__ import annotations
+
+import click
+
+from ray_trackers import __version__
+from ray_trackers.cli.compare import compare
+from ray_trackers.cli.demo import demo
+from ray_trackers.cli.status import status
+from ray_trackers.cli.sync import sync
+
+
+@click.group(
+    commands=[compare, demo, status, sync], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Experiment tracking that never slows, stops or loses your sweep."""

@@ -1,0 +1,122 @@
+"""Making a journal from the files of a trial that ran without us."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from ray_trackers.common.notices import say
+from ray_trackers.compare.journal_runs import IMPORTED
+from ray_trackers.compare.tune_files import read_trial_config, read_trial_results, result_file
+from ray_trackers.events.cleaning import as_text, free_key
+from ray_trackers.events.records import RunInfo, Status
+from ray_trackers.events.routing import ATTEMPT, Router
+from ray_trackers.events.selection import CONFIG_PREFIX, Selection
+from ray_trackers.pipeline.journal import Journal
+from ray_trackers.pipeline.ownership import writer_lock
+from ray_trackers.pipeline.recorder import Recorder
+from ray_trackers.pipeline.session import Session
+
+_FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)
+_ROUTER = Router(Selection())
+
+
+def import_trial(trial: Path, session: Session) -> bool:
+    """Journal the results that are new since the last import, and tell whether all were read."""
+    journal = Journal.of(trial, IMPORTED)
+    try:
+        journal.directory.mkdir(parents=True, exist_ok=True)
+        with writer_lock(journal).acquire(timeout=60.0):
+            _import(trial, journal, session)
+    except Timeout:
+        say(f"{trial}: another sync is importing it")
+    except OSError as error:
+        say(f"{trial}: {error.strerror}. Sync keeps a journal there, so sync a writable copy.")
+    except ValueError as error:
+        say(str(error))
+    else:
+        return True
+    return False
+
+
+def _import(trial: Path, journal: Journal, session: Session) -> None:
+    results = read_trial_results(trial, session.warn)
+    head = list(itertools.islice(results, 1))
+    recorder = Recorder(
+        journal, _describe(trial, head[0] if head else {}, session), session, fresh=False
+    )
+    unseen = itertools.islice(itertools.chain(head, results), recorder.history.results, None)
+    head = list(itertools.islice(unseen, 1))
+    if not head and recorder.history.status in ("finished", "failed"):
+        session.announce(journal, recorder.history.info, live=False, ended=True)
+        return
+    recorder.open(new_attempt=False)
+    status: Status = "interrupted"
+    try:
+        last = _record(itertools.chain(head, unseen), recorder)
+        status = _note_failure(trial, last, recorder)
+    finally:
+        recorder.end(status, at=recorder.history.last_time or recorder.history.info.started)
+
+
+def _describe(trial: Path, first: dict[str, Any], session: Session) -> RunInfo:
+    trial_id = as_text(first.get("trial_id") or "")
+    before, found, _ = trial.name.partition(trial_id) if trial_id else ("", "", "")
+    started = _number(first, "timestamp") or result_file(trial).stat().st_mtime
+    # From the results alone where they can tell, so that a copy of the trial is the same run.
+    identity = f"{trial.name}/{trial_id}/{first.get('timestamp') or trial}"
+    key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
+    config = _ROUTER.config(read_trial_config(trial), lambda *loss: session.warn(": ".join(loss)))
+    return RunInfo(
+        key=key,
+        id=trial_id if re.fullmatch(r"[\w-]+", trial_id) and trial_id != "default" else key[:8],
+        name=as_text(before + found or trial.name),
+        started=started - _number(first, "time_total_s"),
+        kind="trial",
+        group=as_text(trial.parent.name),
+        config=config,
+    )
+
+
+def _record(results: Iterable[dict[str, Any]], recorder: Recorder) -> dict[str, Any]:
+    history = recorder.history
+    result: dict[str, Any] = {}
+    for result in results:
+        charted = {k: v for k, v in result.items() if not k.startswith(CONFIG_PREFIX)}
+        routed = _ROUTER.route(charted, recorder.drop)
+        step = history.results + 1 if routed.step is None else routed.step
+        if step < history.steps.get((routed.axis, ""), step):
+            recorder.open()  # A retry, or PBT going back to a checkpoint.
+        if isinstance(result.get("config"), dict):
+            recorder.config(_ROUTER.config(result["config"], lambda key, cause: None))
+        if "date" in history.tags:
+            routed.tags.pop("date", None)
+        recorder.tags(routed.tags)
+        values = routed.flat.values
+        values |= _ROUTER.charted_config(history.config, history.changed)
+        values[free_key(ATTEMPT, values)] = history.attempt
+        at = _number(result, "timestamp") or history.info.started
+        recorder.result(routed.flat, step, routed.axis, at=at)
+    return result
+
+
+def _note_failure(trial: Path, last: dict[str, Any], recorder: Recorder) -> Status:
+    if not (trial / "error.txt").is_file() or (trial / "error.txt").is_symlink():
+        return "finished"
+    errors = (trial / "error.txt").read_text(encoding="utf-8", errors="replace")
+    recorder.failure(errors)
+    # Both dates are written as 2026-01-31_23-59-59, which sorts as text.
+    failed_at = max(_FAILURE.findall(errors), default=None)
+    recovered = last.get("done") is True or (failed_at and failed_at < str(last.get("date", "")))
+    return "finished" if recovered else "failed"
+
+
+def _number(result: dict[str, Any], key: str) -> float:
+    value = result.get(key)
+    return float(value) if isinstance(value, int | float) and 0 < value < 1e11 else 0.0

@@ -1,0 +1,58 @@
+"""Delivering what journals still owe to the destinations that they name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+
+from ray_trackers.common.notices import counted, say
+from ray_trackers.common.secrets import explain
+from ray_trackers.pipeline.finishing import Tally
+from ray_trackers.pipeline.session import Session
+from ray_trackers.pipeline.status import RunStatus, Standing, standing_of
+from ray_trackers.sync.watching import take_stock, watch
+
+_Owed = list[tuple[RunStatus, Standing]]
+
+
+def deliver_pending(root: Path) -> bool:
+    """Tell whether nothing is left. Raise `ValueError` if `root` holds no journal."""
+    runs, complete = take_stock(root)
+    if not runs and complete:
+        raise ValueError(f"{root}: there is no journal in it. For plain Tune results, add --to.")
+    # By options too: sweeps that share a tracker may differ in their tags or their parent run.
+    plan: dict[str, _Owed] = defaultdict(list)
+    for run in runs:
+        for standing in run.standings:
+            if standing.pending and run.status is not None:
+                plan[repr(standing.destination)].append((run, standing))
+    if running := [run for run in runs if run.status is None and run.standings]:
+        say(f"left to the process that is still writing them: {counted(len(running), 'run')}")
+        complete = False
+    for owed in plan.values():
+        say(f"sending {counted(len(owed), 'run')} to {owed[0][1].destination.description}")
+    for owed in plan.values():
+        complete &= _deliver(owed)
+    if complete and not plan:
+        say("nothing is pending")
+    return complete
+
+
+def _deliver(owed: _Owed) -> bool:
+    destination = owed[0][1].destination
+    try:
+        sink = destination.build()
+        sink.prepare(None)
+        session = Session([sink], destinations=[destination])
+    except Exception as error:  # The journal may be anyone's, and the sink a third party's.
+        say(f"{destination.description}: cannot be delivered to: {explain(error)}")
+        return False
+    for run, standing in owed:
+        session.announce(run.journal, run.info, live=False, ended=True, until=standing.until)
+    watch(session, len(owed))
+    total = Tally()
+    for run, standing in owed:
+        now = standing_of(run.journal, destination, standing.until)
+        total.add(now, is_sweep=run.info.kind == "sweep")
+    say(f"{destination.description}: {total}")
+    return not total.pending_runs

@@ -1,0 +1,75 @@
+"""Replaying runs into a destination that their journals do not name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ray_trackers.common.notices import counted, say
+from ray_trackers.common.secrets import redact_uri
+from ray_trackers.compare.journal_runs import IMPORTED
+from ray_trackers.compare.tune_files import find_tune_trials
+from ray_trackers.pipeline.cursor import CursorFile
+from ray_trackers.pipeline.destinations import Destination, prepare_sinks
+from ray_trackers.pipeline.finishing import tally
+from ray_trackers.pipeline.journal import HOME, Journal
+from ray_trackers.pipeline.session import Session
+from ray_trackers.pipeline.status import RunStatus
+from ray_trackers.sinks.base import Sink
+from ray_trackers.sinks.registry import sink_class
+from ray_trackers.sync.importing import import_trial
+from ray_trackers.sync.watching import take_stock, watch
+
+
+def replay(root: Path, targets: Sequence[str]) -> bool:
+    """Tell whether all arrived. Raise `ValueError` for a bad target, or if there are no runs."""
+    sinks = [prepare_sinks([_sink_for(target)])[0] for target in targets]
+    runs, complete = take_stock(root)
+    logged: dict[Path, list[RunStatus]] = defaultdict(list)
+    for run in runs:
+        if run.info.kind != "sweep" and run.journal.directory.name != IMPORTED:
+            logged[run.journal.run_directory].append(run)
+    plain = [trial for trial in find_tune_trials(root.absolute()) if not _has_own_journal(trial)]
+    if not logged and not plain:
+        raise ValueError(f"{root}: there are neither journals nor Tune results in it")
+    count = len(logged) + len(plain)
+    for sink in sinks:
+        say(f"sending {counted(count, 'run')} to {Destination.of(sink).description}")
+    for sink in sinks:
+        session = Session([sink])
+        [destination] = session.destinations
+        journals = []
+        for choices in logged.values():
+            run = _fullest(choices, destination)
+            session.announce(run.journal, run.info, live=False, ended=True)
+            journals.append(run.journal)
+        for trial in plain:
+            complete &= import_trial(trial, session)
+            journals.append(Journal.of(trial, IMPORTED))
+        watch(session, count)
+        total = tally(journals, destination, session)
+        say(f"{destination.description}: {total}")
+        complete &= not total.pending_runs and not session.unrecorded
+    return complete
+
+
+def _sink_for(target: str) -> Sink:
+    kind, _, place = target.partition(":")
+    try:
+        return sink_class(kind.strip()).from_target(place)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"--to {redact_uri(target)}: {error}") from None
+
+
+def _has_own_journal(trial: Path) -> bool:
+    return any(home.name != IMPORTED for home in (trial / HOME).glob("*"))
+
+
+def _fullest(choices: list[RunStatus], destination: Destination) -> RunStatus:
+    """Choose among the journals of several callbacks, so that a trial becomes one run."""
+
+    def merit(run: RunStatus) -> tuple[bool, int]:
+        return CursorFile(run.journal, destination.id).path.exists(), run.journal.size()
+
+    return max(choices, key=merit)

@@ -1,0 +1,47 @@
+"""The steps that both kinds of `sync` share."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ray_trackers.common.notices import printable, say
+from ray_trackers.pipeline.finishing import Outcome, drain
+from ray_trackers.pipeline.journal import JournalError, find_journals
+from ray_trackers.pipeline.ownership import end_if_abandoned
+from ray_trackers.pipeline.session import Session
+from ray_trackers.pipeline.status import RunStatus, survey
+
+
+def take_stock(root: Path) -> tuple[list[RunStatus], bool]:
+    """End the runs whose writer died, and return all runs and whether each could be read."""
+    for journal in find_journals(root):
+        with contextlib.suppress(JournalError, OSError):  # The survey meets the same error.
+            end_if_abandoned(journal)
+    runs, problems = survey(root)
+    for problem in problems:
+        say(problem)
+    for run in runs:
+        for damage in run.damage:
+            say(f"{run.journal.path}: {damage}")
+    return runs, not problems
+
+
+def watch(session: Session, runs: int) -> Outcome:
+    """Wait for a session, with a progress bar."""
+    label = TextColumn("{task.description}", markup=False)
+    columns = (label, BarColumn(), MofNCompleteColumn(), TextColumn("runs"), TimeElapsedColumn())
+    kinds = printable(", ".join(destination.kind for destination in session.destinations))
+    with Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task(kinds, total=runs)
+
+        def show() -> None:
+            bar.update(task, completed=runs - session.runs_left)
+
+        outcome = drain(session, math.inf, on_tick=show)
+        show()
+    return outcome
