@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
+import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 
-@contextlib.contextmanager
-def hidden(*packages: str) -> Iterator[None]:
-    """Make `packages` look uninstalled for the length of the block. Not for use with threads."""
-    absent = [name for name in packages if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+def import_lean(sdk: str, *, without: Iterable[str]) -> None:
+    """Import `sdk` while the packages in `without` look uninstalled. Not for use with threads.
+
+    If the SDK turns out to need one of them, it is imported again in full.
+    """
+    before = set(sys.modules)
+    hidden = [name for name in without if name not in before]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        yield
+        importlib.import_module(sdk)
+    except Exception:
+        for name in set(sys.modules) - before:
+            if name.partition(".")[0] == sdk.partition(".")[0]:
+                del sys.modules[name]
     finally:
-        for name in absent:
-            del sys.modules[name]
+        for name in hidden:
+            sys.modules.pop(name, None)
+    importlib.import_module(sdk)

@@ -189,7 +189,7 @@ class Cleaner:
 
 def as_scalar(value: Any) -> Scalar:
     """Return cleaned JSON as one scalar: lists and mappings as Python prints them."""
-    return str(value) if isinstance(value, list | dict) else value  # type: ignore[no-any-return]
+    return str(value) if isinstance(value, list | dict) else value
 
 
 def _describe(value: object) -> str:

@@ -47,7 +47,7 @@ class Destination:
 
 def check_sinks(sinks: Iterable[Sink]) -> list[Sink]:
     """Check a user's `sinks` argument."""
-    checked = [sinks] if isinstance(sinks, Sink) else list(sinks)
+    checked: list[Sink] = [sinks] if isinstance(sinks, Sink) else list(sinks)
     if not checked:
         raise ValueError("sinks is empty: name at least one, such as JsonlSink()")
     for sink in checked:

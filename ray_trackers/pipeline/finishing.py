@@ -59,7 +59,7 @@ def drain(
             elif now - shown > _PROGRESS_SECONDS:
                 shown = now
                 say(
-                    f"delivering: {counted(session.runs_left, 'run')} to go, after {now - start:.0f} s"
+                    f"after {now - start:.0f} s, {counted(session.runs_left, 'run')} to deliver"
                 )
         return (outcome := Outcome.DONE)
     finally:

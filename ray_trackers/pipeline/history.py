@@ -70,7 +70,7 @@ class History:
         """Return the records that end the run."""
         ending: list[Record] = [records.End(time=time, status=status)]
         if self.candidate:
-            ending.insert(
-                0, records.Artifact(**vars(self.candidate) | {"number": self.artifacts + 1})
-            )
+            chosen = records.Artifact(**vars(self.candidate))
+            chosen.number = self.artifacts + 1
+            ending.insert(0, chosen)
         return ending

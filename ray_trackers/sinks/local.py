@@ -41,7 +41,7 @@ class LocalSink(Sink):
         # Whatever is appended from now on is somebody else's, and must not be cut.
         self._sizes().clear()
 
-    def append(self, contents: Mapping[str, bytes]) -> None:
+    def append(self, contents: Mapping[str, bytes | bytearray]) -> None:
         """Append to the named files. Call it once in a `write`, as the last step."""
         sizes = self._sizes()
         if new := [name for name in contents if name not in sizes]:

@@ -22,7 +22,7 @@ def tune_objective() -> tuple[str, str] | None:
 
 
 def note_if_best(sweep: Recorder, run: TrialRun, metric: str, mode: str) -> None:
-    """Judge a trial by its best value if `metric` is a goal, and else, as Tune does, by its last."""
+    """Judge a trial by its best value if `metric` is a goal, else by its last, as Tune does."""
     history = run.recorder.history
     value = history.summary.get(BEST + metric, run.last_values.get(metric))
     if not is_better(value, sweep.history.summary.get(BEST + metric), mode):

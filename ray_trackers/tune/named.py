@@ -94,7 +94,7 @@ class MLflowLoggerCallback(TrackerCallback):
 
 
 class TensorBoardLoggerCallback(TrackerCallback):
-    """Writes TensorBoard event files. See `TensorBoardSink`, and `TrackerCallback` for `options`."""
+    """Writes event files. See `TensorBoardSink`, and `TrackerCallback` for `options`."""
 
     def __init__(self, directory: str | os.PathLike[str] | None = None, **options: Any) -> None:
         super().__init__([TensorBoardSink(directory)], **_checked(options, TensorBoardSink))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.common.imports import hidden
+from ray_trackers.common.imports import import_lean
 from ray_trackers.common.secrets import Secret
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Record, Status
@@ -16,8 +15,8 @@ from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.mlflow.address import Address, configured_uri, default_uri
 
 _TOKEN_VARIABLE = "MLFLOW_TRACKING_TOKEN"
-# `mlflow-skinny` runs without these, and loading them is half the cost of `import mlflow`.
-_OPTIONAL_PACKAGES = ("pandas", "polars", "pyarrow", "pyspark", "scipy", "fastapi", "IPython")
+# `mlflow-skinny` runs without these, and loading them is a third of the cost of `import mlflow`.
+_OPTIONAL_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "pyspark", "scipy", "IPython")
 
 
 class MLflowSink(Sink):
@@ -110,11 +109,11 @@ class MLflowSink(Sink):
         return self.token.value is not None  # MLflow takes a token from the environment alone.
 
     def warm_up(self) -> None:
-        with hidden(*_OPTIONAL_PACKAGES):
-            importlib.import_module("ray_trackers.sinks.mlflow.writer")
-            store = importlib.import_module("ray_trackers.sinks.mlflow.store")
-            if self.address:
-                store.warm_up(self.address.public)
+        import_lean("mlflow", without=_OPTIONAL_PACKAGES)
+        from ray_trackers.sinks.mlflow import store, writer  # noqa: F401
+
+        if self.address:
+            store.warm_up(self.address.public)
 
     def open(self) -> None:
         from ray_trackers.sinks.mlflow.writer import RunWriter

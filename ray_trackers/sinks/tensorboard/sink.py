@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 
-from ray_trackers.common.imports import hidden
+from ray_trackers.common.imports import import_lean
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.local import LocalSink
 from ray_trackers.sinks.names import safe_file_name
@@ -22,8 +22,8 @@ class TensorBoardSink(LocalSink):
     default_subdirectory = "tensorboard"
 
     def warm_up(self) -> None:
-        with hidden("torch", "matplotlib", "boto3", "google.cloud", "comet_ml"):
-            importlib.import_module("ray_trackers.sinks.tensorboard.events")
+        import_lean("tensorboardX", without=["torch", "matplotlib", "boto3", "comet_ml"])
+        importlib.import_module("ray_trackers.sinks.tensorboard.events")
 
     def open(self) -> None:
         from ray_trackers.sinks.tensorboard.events import EventEncoder

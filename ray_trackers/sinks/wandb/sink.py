@@ -90,7 +90,8 @@ class WandbSink(Sink):
     def describe(self) -> str:
         name = "/".join(filter(None, [self.init.get("entity"), self.project]))
         if self.mode != "online":
-            return f"wandb {name} ({self.mode}{' in ' + self.init['dir'] if 'dir' in self.init else ''})"
+            place = f" in {self.init['dir']}" if "dir" in self.init else ""
+            return f"wandb {name} ({self.mode}{place})"
         hosted = self.base_url in ("", login.HOSTED_URL)
         return f"wandb {name}" + ("" if hosted else f" at {self.base_url}")
 

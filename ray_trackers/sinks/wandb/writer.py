@@ -215,6 +215,8 @@ class OfflineWriter(_Writer):
 
     def _discard_unfinished(self) -> None:
         finished = self._state.get("finished_folders")
-        for folder in self._folders() if finished is not None else ():
+        if finished is None:
+            return
+        for folder in self._folders():
             if folder.name not in finished:
                 shutil.rmtree(folder)

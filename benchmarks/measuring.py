@@ -1,0 +1,92 @@
+"""Runs one sweep in a fresh process, and checks in the tracker's own store that all landed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.workload import EXPERIMENT, Workload
+from tests.support.mlflow_server import mlflow_server
+from tests.support.wandb_offline import read_offline_run
+
+_TIMEOUT_SECONDS = 3600
+_CREATE_STORE = "import sys, mlflow; mlflow.MlflowClient(sys.argv[1]).search_experiments()"
+
+
+class Bench:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._empty_store = scratch / "empty.db"
+        command = [sys.executable, "-c", _CREATE_STORE, f"sqlite:///{self._empty_store}"]
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+
+    def measure(self, who: str, workload: Workload, *, memory: bool = False) -> dict[str, float]:
+        """Return the figures of one sweep. `who` is "none", "ray" or "ours"."""
+        with self.store("server" in workload.trackers and who != "none") as (directory, uri):
+            arguments = [who, json.dumps(vars(workload)), str(directory), uri]
+            with (directory / "output.txt").open("w+") as output:
+                command = [sys.executable, "-m", "benchmarks.sweep", *arguments]
+                sweep = subprocess.Popen(command, stdout=output, stderr=output)
+                peak = _peak_pss_mb(sweep) if memory else None
+                if sweep.wait(_TIMEOUT_SECONDS) != 0:
+                    output.seek(0)
+                    raise RuntimeError(f"{workload} failed with {who}:\n{output.read()[-3000:]}")
+            figures = json.loads((directory / "figures.json").read_text())
+            if who != "none":
+                figures["missing"] = _missing_points(workload, directory)
+            if who == "ours" and figures["missing"]:
+                raise RuntimeError(f"{workload}: {figures['missing']} points did not land once")
+            return figures | ({"pss_mb": peak} if memory else {})
+
+    @contextlib.contextmanager
+    def store(self, served: bool) -> Iterator[tuple[Path, str]]:
+        """Yield a new directory with an empty MLflow store, and the URI to log to."""
+        with tempfile.TemporaryDirectory(dir=self._scratch) as name:
+            directory = Path(name)
+            uri = f"sqlite:///{shutil.copy(self._empty_store, directory / 'mlflow.db')}"
+            server = mlflow_server(uri, directory / "artifacts") if served else None
+            with server or contextlib.nullcontext(uri) as address:
+                yield directory, address
+
+
+def _peak_pss_mb(sweep: subprocess.Popen[bytes]) -> float:
+    """Sample in runs of their own, because reading PSS takes much of a core."""
+    peak = 0
+    while sweep.poll() is None:
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            driver = psutil.Process(sweep.pid)
+            for process in [driver, *driver.children(recursive=True)]:
+                with contextlib.suppress(psutil.Error):
+                    total += process.memory_full_info().pss
+        peak = max(peak, total)
+        time.sleep(0.1)
+    return peak / 1e6
+
+
+def mlflow_points(directory: Path) -> int:
+    with contextlib.closing(sqlite3.connect(directory / "mlflow.db", timeout=60)) as store:
+        return store.execute("SELECT count(*) FROM metrics WHERE key LIKE 'metric%'").fetchone()[0]
+
+
+def _missing_points(workload: Workload, directory: Path) -> int:
+    # A function with no checkpoint starts again after a pause, and reports its first result twice.
+    expected = workload.trials * (workload.results + workload.pauses) * workload.metrics
+    missing = 0
+    if "mlflow" in workload.trackers:
+        missing += abs(expected - mlflow_points(directory))
+    if "wandb" in workload.trackers:
+        runs = map(read_offline_run, directory.glob("wandb/offline-run-*/*.wandb"))
+        rows = (row for run in runs if run.project == EXPERIMENT for row in run.history)
+        missing += abs(expected - sum(key.startswith("metric") for row in rows for key in row))
+    return missing

@@ -1,0 +1,48 @@
+"""The shape of a benchmark's sweep, and the trial that runs in it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+EXPERIMENT = "benchmark"
+
+
+@dataclass(frozen=True)
+class Workload:
+    trials: int
+    results: int
+    metrics: int
+    #: "mlflow", "mlflow server", "wandb", or "mlflow and wandb".
+    trackers: str
+    #: The CPU time that a trial spends before each result, and the time that it sleeps.
+    work_seconds: float = 0.0
+    sleep_seconds: float = 0.0
+    config_values: int = 0
+    at_once: int = 2
+    pauses: bool = False
+    max_processes: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.trials} x {self.results} x {self.metrics}, {self.trackers}"
+
+    def config(self) -> dict[str, Any]:
+        """Return a config that is nested, and mixed in its types, as RLlib's is."""
+        samples = [0.1, 128, "name", None, True, [64, 64]]
+        config: dict[str, Any] = {}
+        for index in range(self.config_values):
+            config.setdefault(f"group{index % 12}", {})[f"option{index}"] = samples[index % 6]
+        return config
+
+
+def report_results(config: dict[str, Any]) -> None:
+    from ray import tune
+
+    workload = Workload(**config["workload"])
+    for step in range(workload.results):
+        until = time.thread_time() + workload.work_seconds
+        while time.thread_time() < until:
+            sum(range(10_000))
+        time.sleep(workload.sleep_seconds)
+        tune.report({f"metric{index}": step + index / 1000 for index in range(workload.metrics)})
