@@ -18,12 +18,24 @@ from ray_trackers.tune.settings import UploadPolicy
 _SHARED = [name for name in inspect.signature(TrackerCallback).parameters if name != "sinks"]
 
 
+def _sink_option(name: str) -> Any:
+    """Ray's classes keep their arguments as attributes, which subclasses read and set."""
+    return property(
+        lambda self: getattr(self._sinks[0], name),
+        lambda self, value: setattr(self._sinks[0], name, value),
+    )
+
+
 class WandbLoggerCallback(TrackerCallback):
     """Logs each trial to Weights & Biases.
 
     It takes the arguments of `WandbSink` and the options of `TrackerCallback`. Any other
     keyword argument reaches `wandb.init`.
     """
+
+    project = _sink_option("project")
+    group = _sink_option("group")
+    kwargs = _sink_option("init")
 
     def __init__(
         self,
@@ -66,6 +78,9 @@ class WandbLoggerCallback(TrackerCallback):
 
 class MLflowLoggerCallback(TrackerCallback):
     """Logs each trial to MLflow. See `MLflowSink`, and `TrackerCallback` for the `options`."""
+
+    experiment_name = _sink_option("experiment_name")
+    tags = _sink_option("tags")
 
     def __init__(
         self,

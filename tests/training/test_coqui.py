@@ -7,7 +7,7 @@ import pytest
 from ray_trackers.events.records import Artifact, Config, End, Loss, Result, Tags
 from ray_trackers.training import DashboardLogger
 from tests.training.journals import lines, records
-from tests.training.processes import ROOT, run_file
+from tests.support.processes import ROOT, run_file
 
 pytestmark = pytest.mark.torch
 

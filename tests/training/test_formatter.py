@@ -5,7 +5,7 @@ import sys
 from datetime import datetime
 
 from ray_trackers.training import LogFormatter
-from tests.training.processes import run_file
+from tests.support.processes import run_file
 
 LINE = re.compile(r"(\w+) (\S+ \S+) (\S+) rank (\d+) (\S+:\d+)\] (.*)", re.DOTALL)
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from ray_trackers.common.rank import current_rank
-from tests.training.processes import run_python
+from tests.support.processes import run_python
 
 SRUN = "SLURM_PROCID=5 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=8"
 

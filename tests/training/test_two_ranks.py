@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.training.processes import run_file
+from tests.support.processes import run_file
 
 pytestmark = pytest.mark.torch
 

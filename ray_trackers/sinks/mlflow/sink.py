@@ -59,7 +59,7 @@ class MLflowSink(Sink):
         self.experiment_name = as_text(experiment_name) if experiment_name else None
         self.experiment_id: str | None = None
         self.artifact_location: str | None = None
-        self.tags = {as_text(key): as_text(value) for key, value in (tags or {}).items()}
+        self.tags = dict(tags or {})
         self.token = Secret(tracking_token)
         self.log_params_on_trial_end = log_params_on_trial_end
         self.parent_run = parent_run or False
@@ -93,6 +93,7 @@ class MLflowSink(Sink):
         return f"mlflow {self.address or '(default)'}" + (f" ({experiment})" if experiment else "")
 
     def prepare(self, directory: Path | None) -> None:
+        self.tags = {as_text(key): as_text(value) for key, value in (self.tags or {}).items()}
         if self.address is None:
             uri = configured_uri()
             self.address = Address(uri or default_uri(directory))

@@ -1,0 +1,95 @@
+import logging
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from ray_trackers.common.isolation import isolated_environment
+from tests.support import trackers
+from tests.support.mlflow_server import mlflow_server
+from tests.support.processes import ROOT
+from tests.support.wandb_standin import WandbStandIn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Isolate before any test module imports Ray or a tracker, which read settings on import."""
+    home = Path(tempfile.mkdtemp(prefix="home-"))
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    isolated = isolated_environment(home) | {"PYTHONPATH": str(ROOT)}
+    os.environ.clear()
+    os.environ.update(isolated)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_directory(tmp_path_factory, monkeypatch):
+    """MLflow puts artifacts in the working directory."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture
+def warnings_shown(caplog):
+    caplog.set_level(logging.WARNING, "ray_trackers")
+    return lambda: [r.getMessage() for r in caplog.records if r.name == "ray_trackers"]
+
+
+@pytest.fixture(scope="session")
+def mlflow_store(tmp_path_factory):
+    import mlflow
+
+    root = tmp_path_factory.mktemp("mlflow")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root)
+        mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db").search_experiments()
+    return f"sqlite:///{root}/mlflow.db"
+
+
+@pytest.fixture(scope="session")
+def mlflow_url(mlflow_store, tmp_path_factory):
+    root = tmp_path_factory.mktemp("server")
+    shutil.copy(mlflow_store.removeprefix("sqlite:///"), root)
+    with mlflow_server(f"sqlite:///{root}/mlflow.db", root / "artifacts") as url:
+        yield url
+
+
+@pytest.fixture
+def mlflow_sqlite(mlflow_store):
+    return trackers.MLflow(mlflow_store)
+
+
+@pytest.fixture
+def mlflow_http(mlflow_url):
+    return trackers.MLflow(mlflow_url)
+
+
+@pytest.fixture
+def wandb_online():
+    with WandbStandIn(trackers.WANDB_KEY) as server:
+        yield trackers.WandbOnline(server)
+
+
+@pytest.fixture
+def wandb_offline(tmp_path):
+    return trackers.WandbOffline(tmp_path / "offline")
+
+
+@pytest.fixture
+def tensorboard(tmp_path):
+    return trackers.TensorBoard(tmp_path / "events")
+
+
+@pytest.fixture
+def jsonl(tmp_path):
+    return trackers.Jsonl(tmp_path / "lines")
+
+
+@pytest.fixture(
+    params=["jsonl", "tensorboard", "mlflow_sqlite", "mlflow_http", "wandb_offline", "wandb_online"]
+)
+def each_tracker(request):
+    return request.getfixturevalue(request.param)
