@@ -44,10 +44,20 @@ class Sampler(tune.Callback):
 
 
 class PauseEachOnce(FIFOScheduler):
-    """Pauses each trial after its first result, and resumes none until all have started."""
+    """Pauses each trial after its first result, and resumes none until all are paused."""
+
+    def __init__(self, trials: int) -> None:
+        super().__init__()
+        self._trials, self._paused = trials, set()
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
-        return self.PAUSE if result["training_iteration"] == 1 else self.CONTINUE
+        is_first = trial.trial_id not in self._paused
+        self._paused.add(trial.trial_id)
+        return self.PAUSE if is_first else self.CONTINUE
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        all_paused = len(self._paused) == self._trials
+        return super().choose_trial_to_run(tune_controller) if all_paused else None
 
 
 def timed(callback: Any, probe: Probe) -> Any:
@@ -96,7 +106,7 @@ def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
         config={"workload": vars(workload), **workload.config()},
         num_samples=workload.trials,
         resources_per_trial={"cpu": 2 / workload.at_once},
-        scheduler=PauseEachOnce() if workload.pauses else None,
+        scheduler=PauseEachOnce(workload.trials) if workload.pauses else None,
         storage_path=str(directory),
         reuse_actors=True,
         callbacks=[*callbacks, Sampler(probe)],

@@ -29,8 +29,8 @@ UPLOAD_TIMEOUT_SECONDS = 1800.0
 STALL_SECONDS = 25.0
 #: An upload reports no progress until it is done, so it is given time at this rate.
 SLOWEST_UPLOAD_BYTES_PER_SECOND = 1 << 20
-#: The wait after Ctrl-C. Two callbacks wait in turn, and Ray needs a moment as well.
-INTERRUPT_SECONDS = 3.5
+#: The wait after Ctrl-C. Ray needs a moment as well, and all must be over within 10 s.
+INTERRUPT_SECONDS = 5.0
 #: How long delivery goes on once the user's process has stopped waiting, or died.
 DRAIN_SECONDS = 45.0
 

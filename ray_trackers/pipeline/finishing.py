@@ -36,19 +36,21 @@ def drain(
     interrupted: Callable[[], bool] = lambda: False,
     on_tick: Callable[[], None] | None = None,
     background: Background | None = None,
+    since: float | None = None,
 ) -> Outcome:
-    """Wait for delivery for as long as it makes progress, then end the session."""
+    """Wait for delivery for as long as it makes progress, then end the session.
+
+    Time counts from `since`, if that is given.
+    """
     # In this order, because background work gives the session more to do.
     parts: list[Background | Session] = [background, session] if background else [session]
-    start = shown = time.monotonic()
-    leave_at = None
+    shown = time.monotonic()
+    start = shown if since is None else since
     outcome = Outcome.DETACHED
     try:
         while not all(part.wait(0.1) for part in parts):
             now = time.monotonic()
-            if leave_at is None and interrupted():
-                leave_at = now + limits.INTERRUPT_SECONDS
-            if leave_at is not None and now > leave_at:
+            if now - start > limits.INTERRUPT_SECONDS and interrupted():
                 return outcome
             if now - start > timeout:
                 return (outcome := Outcome.TIMED_OUT)

@@ -37,6 +37,7 @@ _unfinished: dict[Path, Sweep] = {}
 class Sweep:
     _experiment: Experiment | None = None
     _collector: Collector | None = None
+    _first_trial: object = None
 
     def __init__(self, sinks: list[Sink], settings: Settings, router: Router) -> None:
         self._settings, self._router = settings, router
@@ -55,7 +56,8 @@ class Sweep:
         #: Runs that Tune is done with, and whose last letters and snapshots are awaited.
         self._closing: dict[str, TrialRun] = {}
         self._next_pause_check = 0.0
-        self._pid, self._over = os.getpid(), False
+        self._pid = os.getpid()
+        self._ended_at: float | None = None
         atexit.register(self.abandon)
 
     def begin(self, trials: Sequence[Any]) -> None:
@@ -68,7 +70,7 @@ class Sweep:
             earlier.abandon()
         _unfinished[experiment.journal.directory] = self
         experiment.open()
-        self._experiment = experiment
+        self._experiment, self._first_trial = experiment, trials[0]
         if experiment.recorder.continued:
             ended = [trial for trial in trials if trial.status in ("TERMINATED", "ERROR")]
             self._background.submit(functools.partial(experiment.deliver_leftovers, ended))
@@ -111,12 +113,16 @@ class Sweep:
         """End every run, wait for delivery, and say what arrived."""
         experiment, outcome = self._experiment, Outcome.DETACHED
         try:
-            self._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
+            # Tune calls one callback after another. Started together, their waits do not add up.
+            for sweep in [self, *_unfinished.values()]:
+                if sweep._first_trial is self._first_trial:
+                    sweep._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
             outcome = drain(
                 self._session,
                 self._settings.upload_timeout,
                 self._is_interrupted,
                 background=self._background,
+                since=self._ended_at,
             )
         finally:
             self.abandon()
@@ -195,9 +201,9 @@ class Sweep:
             task()
 
     def _end_runs(self, timeout: float) -> None:
-        if self._over:
+        if self._ended_at is not None:
             return
-        self._over = True
+        self._ended_at = time.monotonic()
         cut_short = self._runs.keys() - self._ending.keys()
         for trial_id in list(self._runs):
             self._end(trial_id, self._ending.get(trial_id, "interrupted"))

@@ -1,0 +1,46 @@
+"""A Ray cluster for a package of tests. Only one runs at a time."""
+
+import contextlib
+import logging
+
+
+@contextlib.contextmanager
+def running_ray():
+    import ray
+
+    context = ray.init(num_cpus=4, include_dashboard=False, logging_level=logging.ERROR)
+    try:
+        yield context.address_info["gcs_address"]
+    finally:
+        ray.shutdown()
+
+
+def report(metrics, checkpoint=None):
+    """`tune.report` with a checkpoint that holds the text `checkpoint`."""
+    import tempfile
+    from pathlib import Path
+
+    session = trial_session()
+    if checkpoint is None:
+        session.report(metrics)
+        return
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "state.txt").write_text(str(checkpoint))
+        session.report(metrics, checkpoint=session.Checkpoint.from_directory(directory))
+
+
+def restored_step():
+    """Return the number in the checkpoint that the trial starts from, or 0."""
+    from pathlib import Path
+
+    if (checkpoint := trial_session().get_checkpoint()) is None:
+        return 0
+    with checkpoint.as_directory() as directory:
+        return int(Path(directory, "state.txt").read_text())
+
+
+def trial_session():
+    """Ray 2.43 moved these names from `ray.train` to `ray.tune`."""
+    from ray import train, tune
+
+    return tune if hasattr(tune, "get_context") else train

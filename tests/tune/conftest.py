@@ -1,0 +1,21 @@
+import pytest
+
+from tests.support.cluster import running_ray
+
+
+@pytest.fixture(scope="package", autouse=True)
+def cluster():
+    with running_ray() as address:
+        yield address
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    """`tune.run`, quietly and into `tmp_path / "sweep"`."""
+    from ray import tune
+
+    def sweep(trainable, *callbacks, **options):
+        defaults = {"name": "sweep", "storage_path": str(tmp_path), "reuse_actors": True}
+        return tune.run(trainable, callbacks=list(callbacks), verbose=0, **defaults | options)
+
+    return sweep

@@ -1,0 +1,95 @@
+import pytest
+
+from ray_trackers import MLflowLoggerCallback, TrackerCallback
+from ray_trackers.pipeline.status import survey
+from tests.support.cluster import report
+from tests.support.remote import remote_filesystem
+
+LOSSES = [3, 1, 2]
+
+
+def train(config):
+    for step, loss in enumerate(config.get("losses", LOSSES)):
+        report({"loss": loss}, checkpoint=step)
+
+
+def states(artifacts):
+    return [(artifact.files["state.txt"], sorted(artifact.aliases)) for artifact in artifacts]
+
+
+def checkpoint_files(tracker):
+    files = tracker.files(tracker.only_run())
+    return {name: data for name, data in files.items() if name.startswith("checkpoint_")}
+
+
+def test_all_land_although_num_to_keep_deletes_them(sweep, wandb_online, mlflow_http, tmp_path):
+    sinks = [wandb_online.sink(), mlflow_http.sink()]
+    callback = TrackerCallback(sinks, upload_checkpoints=True, goals={"loss": "min"})
+    losses = [*range(9, 0, -1), *range(2, 8)]
+    sweep(train, callback, config={"losses": losses}, checkpoint_config={"num_to_keep": 1})
+
+    run = wandb_online.only_run()
+    assert run.values("loss") == mlflow_http.only_run().values("loss") == losses
+    assert {(a.name, a.type) for a in run.raw.artifacts} == {(f"checkpoint_{run.name}", "model")}
+    assert states(run.raw.artifacts) == [
+        (b"%d" % step, ["best", "latest"] if step < 9 else ["latest"]) for step in range(15)
+    ]
+    assert checkpoint_files(mlflow_http) == {f"checkpoint_{n:06}/state.txt": b"%d" % n for n in range(15)}
+    tags = mlflow_http.only_run().tags
+    assert (tags["checkpoint.best"], tags["checkpoint.latest"]) == ("checkpoint_000008", "checkpoint_000014")
+    assert len(list(tmp_path.rglob("state.txt"))) == 1  # The snapshots are gone.
+
+
+@pytest.mark.parametrize(("policy", "step"), [("last", 2), ("best", 1)])
+def test_one_checkpoint(sweep, wandb_online, mlflow_http, tmp_path, policy, step):
+    sinks = [wandb_online.sink(), mlflow_http.sink()]
+    callback = TrackerCallback(sinks, upload_checkpoints=policy, goals={"loss": "min"})
+    sweep(train, callback, checkpoint_config={"num_to_keep": 1})
+
+    aliases = ["best", "latest"] if policy == "best" else ["latest"]
+    assert states(wandb_online.only_run().raw.artifacts) == [(b"%d" % step, aliases)]
+    assert checkpoint_files(mlflow_http) == {f"checkpoint_{step:06}/state.txt": b"%d" % step}
+    assert not list(tmp_path.rglob("snapshots/*"))
+
+
+def test_references(sweep, wandb_online, mlflow_http):
+    callback = TrackerCallback([wandb_online.sink(), mlflow_http.sink()], upload_checkpoints="reference")
+    uri = f"file://{sweep(train, callback).trials[0].checkpoint.path}"
+
+    artifacts = wandb_online.only_run().raw.artifacts
+    assert (len(artifacts), artifacts[-1].files) == (3, {"reference.txt": f"{uri}\n".encode()})
+    assert mlflow_http.only_run().tags["checkpoint.latest"] == uri
+
+
+def test_save_artifact_includes_checkpoints_but_no_journal(sweep, mlflow_http):
+    options = {"experiment_name": mlflow_http.experiment, "log_params_on_trial_end": True}
+    sweep(train, MLflowLoggerCallback(mlflow_http.uri, save_artifact=True, **options), config={"a": 1})
+
+    run = mlflow_http.only_run()
+    files = mlflow_http.files(run)
+    assert {"params.json", "result.json", "checkpoint_000002/state.txt"} <= files.keys()
+    assert not [name for name in files if "journal" in name]
+    assert run.config == {"a": "1"}
+
+
+def test_from_another_filesystem(sweep, wandb_online, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_TRACKERS_SPOOL_DIR", str(tmp_path / "spool"))
+    callback = TrackerCallback([wandb_online.sink()], upload_checkpoints=True)
+    storage = {"storage_path": "bucket", "storage_filesystem": remote_filesystem(tmp_path / "remote")}
+    sweep(train, callback, checkpoint_config={"num_to_keep": 1}, **storage)
+
+    assert [state for state, _ in states(wandb_online.only_run().raw.artifacts)] == [b"0", b"1", b"2"]
+    runs, _ = survey(tmp_path / "remote")
+    assert [(run.status, any(s.pending for s in run.standings)) for run in runs] == [("finished", False)] * 2
+    assert not list((tmp_path / "spool").iterdir())
+
+
+def test_a_checkpoint_past_the_budget_costs_nothing_else(sweep, wandb_online, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_TRACKERS_SNAPSHOT_GIB", "0")
+    wandb_online.server.latency = 0.2
+    sweep(train, TrackerCallback([wandb_online.sink()], upload_checkpoints=True))
+
+    run = wandb_online.only_run()
+    [standing] = survey(tmp_path)[0][1].standings
+    assert (run.status, run.values("loss"), len(run.raw.artifacts)) == ("finished", LOSSES, 1)
+    assert [("budget" in reason, count) for reason, count in standing.dropped.items()] == [(True, 2)]

@@ -1,0 +1,81 @@
+import os
+from pathlib import Path
+
+import numpy as np
+from ray import tune
+
+from ray_trackers import Image, Text, TrackerCallback, trial_tracker
+from ray_trackers.pipeline.status import survey
+from tests.support.cluster import report
+from tests.support.trackers import files_in
+
+WEIGHTS = np.random.default_rng(0).bytes(9 << 20)
+
+
+def test_batches_media_and_artifacts_reach_the_trials_own_run(sweep, mlflow_http, wandb_online):
+    def train(config):
+        run = trial_tracker()
+        Path("model/empty").parent.mkdir(exist_ok=True)
+        Path("model/empty").touch()
+        Path("model/weights").write_bytes(WEIGHTS)
+        run.log_artifact("model", type="model", aliases=["best"])
+        run.log({"picture": Image(np.zeros((4, 4, 3))), "sample": Text("hello")}, step=7)
+        run.set_tags({"phase": "warm"})
+        run.update_config({"parameters": 12})
+        report({"loss": 1})
+        for batch in range(300):  # The last thing the trial does, and with no flush.
+            run.scope("batch").log({"loss": config["n"] * 1000 + batch})
+
+    callbacks = [TrackerCallback([tracker.sink()]) for tracker in (mlflow_http, wandb_online)]
+    sweep(train, *callbacks, config={"n": tune.grid_search([0, 1, 2])}, resources_per_trial={"cpu": 2})
+
+    for tracker, weights in [(mlflow_http, "model/v0/weights"), (wandb_online, "model/weights")]:
+        assert len(tracker.runs()) == 3
+        for n, run in enumerate(tracker.runs()):
+            assert run.series["batch/loss"] == [(batch, n * 1000 + batch) for batch in range(300)]
+            assert (run.status, run.series["loss"]) == ("finished", [(1, 1)])
+            assert (run.tags["phase"], int(run.config["parameters"])) == ("warm", 12)
+            files = tracker.files(run)
+            assert (files[weights], files[weights.replace("weights", "empty")]) == (WEIGHTS, b"")
+            assert [name for name in files if "picture" in name and name.endswith(".png")]
+
+
+def test_a_class_logs_from_setup_and_each_callback_keeps_its_excludes(sweep, jsonl, tensorboard, tmp_path):
+    class Logs(tune.Trainable):
+        def setup(self, config):
+            trial_tracker().log({"early": 1, "private": 31337, "bad": Image("missing.png")})
+
+        def step(self):
+            trial_tracker().log_artifact("missing")
+            return {"done": True}
+
+    hiding = TrackerCallback([jsonl.sink()], excludes=["private"])
+    sweep(Logs, hiding, TrackerCallback([tensorboard.sink()]))
+
+    assert (jsonl.only_run().values("early"), tensorboard.only_run().values("private")) == ([1], [31337])
+    [journal] = tmp_path.glob("sweep/*/.ray_trackers/jsonl")
+    assert not [data for data in files_in(journal).values() if b"private" in data]
+    [standing] = survey(journal)[0][0].standings
+    assert sorted(reason.split(":")[0] for reason in standing.dropped) == ["'bad'", "'missing'"]
+
+
+def test_with_no_callback_it_does_nothing_and_says_so_once(sweep):
+    def train(config):
+        import logging.handlers
+
+        said = logging.handlers.BufferingHandler(10)
+        logging.getLogger("ray_trackers").addHandler(said)
+        for _ in range(3):
+            with trial_tracker() as run:
+                run.scope("batch").log({"loss": 1})
+                run.log_artifact(os.devnull)
+        return {"said": " | ".join(record.getMessage() for record in said.buffer)}
+
+    said = sweep(train).trials[0].last_result["said"]
+    assert said == "ray_trackers: this sweep has no ray_trackers callback, so trial_tracker() logs nothing"
+
+
+def test_outside_a_trial_it_does_nothing(warnings_shown):
+    trial_tracker().log({"loss": 1})
+    assert trial_tracker().flush()
+    assert ["outside a Tune trial" in text for text in warnings_shown()] == [True]
