@@ -45,13 +45,20 @@ def sweeps(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
         if result_target or quick:
             costs = [f"{each['result_ms']:.2f} ms" for each in (ray, ours)]
             ratio = ray["result_ms"] / ours["result_ms"]
-            yield "  mean time per result in the Tune loop", "", *costs, *_verdict(ratio, result_target)
+            yield (
+                "  mean time per result in the Tune loop",
+                "",
+                *costs,
+                *_verdict(ratio, result_target),
+            )
 
 
 def memory(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     for trackers in ("mlflow", "wandb"):
         workload = Workload(2, 20, 20, trackers) if quick else Workload(4, 100, 20, trackers)
-        none, ray, ours = (each["pss_mb"] for each in medians(bench, workload, repeats, memory=True))
+        none, ray, ours = (
+            each["pss_mb"] for each in medians(bench, workload, repeats, memory=True)
+        )
         limit = 300 if trackers == "mlflow" else (ray - none) / 4
         target = "" if quick else f"{limit:.0f} MB: {'met' if ours - none <= limit else 'missed'}"
         added = f"+{ray - none:.0f} MB", f"+{ours - none:.0f} MB"

@@ -12,6 +12,8 @@ BATCH_SECONDS = 1.0
 BATCH_RECORDS = 500
 BATCH_BYTES = 1 << 20
 
+#: A supervisor that was started with its callback waits this long for the sweep.
+HEAD_START_SECONDS = 30.0
 MAX_PROCESSES = 16
 #: A process that others are waiting for gets this long, so that opening its run pays off.
 TURN_SECONDS = 2.0

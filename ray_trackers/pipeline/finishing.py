@@ -60,9 +60,7 @@ def drain(
                 on_tick()
             elif now - shown > _PROGRESS_SECONDS:
                 shown = now
-                say(
-                    f"after {now - start:.0f} s, {counted(session.runs_left, 'run')} to deliver"
-                )
+                say(f"after {now - start:.0f} s, {counted(session.runs_left, 'run')} to deliver")
         return (outcome := Outcome.DONE)
     finally:
         # A KeyboardInterrupt leaves it DETACHED too.

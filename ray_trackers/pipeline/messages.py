@@ -9,9 +9,6 @@ from dataclasses import dataclass
 
 from ray_trackers.pipeline.destinations import Destination
 
-#: Tells the fork server which destinations to warm up for. It holds no secrets.
-PRELOAD_VARIABLE = "RAY_TRACKERS_PRELOAD"
-
 
 @dataclass(frozen=True)
 class Configure:
@@ -20,6 +17,7 @@ class Configure:
     #: Each destination with its pickled sink, secrets included.
     sinks: list[tuple[Destination, bytes]]
     max_processes: int
+    environment: dict[str, str]
 
 
 @dataclass(frozen=True)

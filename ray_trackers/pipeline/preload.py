@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
-import os
+import sys
 
 from ray_trackers.pipeline import worker  # noqa: F401
-from ray_trackers.pipeline.destinations import Destination
-from ray_trackers.pipeline.messages import PRELOAD_VARIABLE
+from ray_trackers.sinks.registry import sink_class
 
 gc.disable()  # An import makes little garbage, and looking for it takes a fifth of the time.
-for _fields in json.loads(os.environ.pop(PRELOAD_VARIABLE, "[]")):
+# The supervisor sends each sink's kind at once, and its options when it learns them.
+for _line in sys.stdin:
+    _kind, _options = json.loads(_line)
     # Only speed is at stake: the same error comes up, and is reported, when a run opens.
     with contextlib.suppress(Exception):
-        Destination.from_json(_fields).build().warm_up()
+        sink_class(_kind).from_options(_options).warm_up()
 gc.freeze()  # The collector would otherwise write to, and so copy, every shared page.
 gc.enable()

@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import os
-import signal
-import socket
-import subprocess
-import sys
 import threading
 import time
 from collections import deque
@@ -21,13 +15,10 @@ from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import explain, pickle_with_secrets
 from ray_trackers.events.records import RunInfo
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.channel import Channel
 from ray_trackers.pipeline.destinations import Destination
 from ray_trackers.pipeline.journal import Journal
+from ray_trackers.pipeline.launching import DEBUG_VARIABLE, Launch
 from ray_trackers.sinks.base import Sink
-
-#: Set it to see what logging processes print. That may include secrets.
-DEBUG_VARIABLE = "RAY_TRACKERS_DEBUG"
 
 
 class Session:
@@ -49,9 +40,8 @@ class Session:
         #: Results and artifacts that no journal could take, or count.
         self.unrecorded = 0
         self.active_until = time.monotonic()
-        self._setup = messages.Configure(
-            list(zip(self.destinations, map(_pickled, sinks), strict=True)), max_processes
-        )
+        self._sinks = list(zip(self.destinations, map(_pickled, sinks), strict=True))
+        self._max_processes = max_processes
         self._changed = threading.Condition()
         self._tickets = itertools.count(1)
         #: The last message about each run that may need more delivery.
@@ -62,8 +52,7 @@ class Session:
         self._touched: set[Journal] = set()
         self._crashes: deque[float] = deque(maxlen=limits.MAX_CRASHES)
         self.over = False
-        self._environment = _environment()
-        self._start_supervisor()
+        self._configure(Launch.now([sink.kind for sink in sinks]))
         self._thread = threading.Thread(target=self._listen, name="ray_trackers", daemon=True)
         self._thread.start()
 
@@ -118,7 +107,7 @@ class Session:
         """End the supervisor and its logging processes now."""
         with self._changed:
             if not self.over:
-                self._end_process_group()
+                self._launch.terminate()
             self.over = True
         self._thread.join(timeout=2.0)
 
@@ -142,27 +131,9 @@ class Session:
             if directory in self._ready:
                 self._send(self._ready[directory])
 
-    def _start_supervisor(self) -> None:
-        ours, theirs = socket.socketpair()
-        self._channel = Channel(ours)
-        output = None if os.environ.get(DEBUG_VARIABLE) else subprocess.DEVNULL
-        arguments = [str(theirs.fileno()), str(os.getpid())]
-        with theirs:
-            # Its own session keeps it clear of Ctrl-C, and of Ray's clean-up of a dead actor.
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "ray_trackers.pipeline", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=self._environment,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self._channel.send(self._setup)
-
-    def _end_process_group(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGTERM)
+    def _configure(self, launch: Launch) -> None:
+        self._launch, self._channel = launch, launch.channel
+        self._channel.send(messages.Configure(self._sinks, self._max_processes, launch.environment))
 
     def _listen(self) -> None:
         next_batch = time.monotonic()
@@ -207,9 +178,7 @@ class Session:
             self._channel.send(done)
 
     def _restart(self) -> bool:
-        self._channel.close()
-        self._end_process_group()
-        code = self._process.wait()
+        code = self._launch.reap()
         if self.over:
             return False
         now = time.monotonic()
@@ -219,7 +188,7 @@ class Session:
                 now - self._crashes[0] < limits.CRASH_WINDOW_SECONDS
             ):
                 raise ChildProcessError(f"it crashed {limits.MAX_CRASHES} times in a row")
-            self._start_supervisor()
+            self._configure(Launch(self._launch.kinds, self._launch.environment))
         except OSError as error:
             self.warn(
                 f"the supervisor is not started again: {explain(error)}. Results stay in the "
@@ -241,12 +210,3 @@ def _pickled(sink: Sink) -> bytes:
             f"{type(sink).__name__} cannot be sent to a logging process: {explain(error)}. "
             f"Create connections and locks in open(), not in __init__()."
         ) from error
-
-
-def _environment() -> dict[str, str]:
-    environment = dict(os.environ)
-    # The supervisor must find what this process finds: this package, sinks, hooks.
-    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    # numpy would otherwise start a thread for each core, in a process that forks.
-    environment["OPENBLAS_NUM_THREADS"] = environment["OMP_NUM_THREADS"] = "1"
-    return environment

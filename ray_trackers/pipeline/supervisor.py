@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import signal
 import time
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -37,7 +36,7 @@ class _Run:
 
 
 class _Child:
-    def __init__(self, run: _Run, sinks: list[Any]) -> None:
+    def __init__(self, run: _Run, setup: messages.Configure) -> None:
         context = multiprocessing.get_context("forkserver")
         self.run = run
         # A killed reader keeps its queue's lock, so each process gets a new queue.
@@ -47,7 +46,7 @@ class _Child:
         ready = replace(run.ready, fresh=run.ready.fresh and not run.launched)
         run.launched = True
         self.process = context.Process(
-            target=run_logging_process, args=(ready, sinks, self.inbox, theirs)
+            target=run_logging_process, args=(ready, setup, self.inbox, theirs)
         )
         with theirs:
             self.process.start()
@@ -148,7 +147,7 @@ class Supervisor:
             self._channel.send(messages.Done(directory, run.ready.ticket))
             return
         try:
-            self._children[directory] = _Child(run, sinks)
+            self._children[directory] = _Child(run, replace(self._setup, sinks=sinks))
         except (OSError, EOFError) as error:
             self._on_crash(run, repr(error))
 
@@ -225,9 +224,3 @@ class Supervisor:
         if text not in self._warned:
             self._warned.add(text)
             self._channel.send(messages.Warn(text))
-
-
-def end_process_group() -> None:
-    """End this supervisor with its fork server and its logging processes."""
-    # Not SIGKILL: multiprocessing's resource tracker outlives SIGTERM to remove semaphores.
-    os.killpg(0, signal.SIGTERM)

@@ -31,13 +31,14 @@ _POLL_SECONDS = 0.25
 
 def run_logging_process(
     first: messages.Ready,
-    sinks: list[tuple[Destination, bytes]],
+    setup: messages.Configure,
     inbox: multiprocessing.Queue[Any],
     reports: Connection,
 ) -> None:
+    os.environ.update(setup.environment)
     worker = _Worker(first, reports)
     try:
-        worker.run(sinks, inbox)
+        worker.run(setup.sinks, inbox)
     except (JournalError, OSError) as error:
         worker.warn(f"cannot deliver {first.directory}: {explain(error)}")
         worker.report(messages.Done(first.directory, first.ticket))

@@ -103,7 +103,10 @@ class Sink(ABC):
         return False
 
     def warm_up(self) -> None:  # noqa: B027
-        """Import what `open` needs, once, in the process that logging processes fork from."""
+        """Import what `open` needs, in the process that logging processes fork from.
+
+        It is called on a sink built with no options, and later on one built from `options()`.
+        """
 
     def open(self) -> None:  # noqa: B027
         """Create `self.run` in the destination, or find it again."""

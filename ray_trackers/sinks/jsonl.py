@@ -64,7 +64,12 @@ class JsonlSink(LocalSink):
 
     def _describe_run(self, status: Status | None) -> None:
         info = self.run.info
-        run: dict[str, Any] = {"id": info.id, "name": info.name, "group": info.group, "status": status or "running"}
+        run: dict[str, Any] = {
+            "id": info.id,
+            "name": info.name,
+            "group": info.group,
+            "status": status or "running",
+        }
         run |= {"started": _zoned(info.started), "config": info.config, **self._facts}
         write_atomically(self.home / self._run_file(), _json(run, indent=2) + b"\n")
 

@@ -13,6 +13,7 @@ from ray_trackers.common.secrets import explain
 from ray_trackers.events.routing import DROPPED, TO_CONFIG, Router
 from ray_trackers.events.selection import Selection
 from ray_trackers.pipeline.destinations import check_sinks, prepare_sinks
+from ray_trackers.pipeline.launching import Launch
 from ray_trackers.sinks.base import Sink
 from ray_trackers.tune.settings import UploadPolicy, check_settings
 from ray_trackers.tune.sweep import Sweep
@@ -66,6 +67,7 @@ class TrackerCallback(LoggerCallback):  # type: ignore[misc]
             upload_timeout,
             max_processes,
         )
+        Launch.early([sink.kind for sink in self._sinks])
 
     @staticmethod
     def from_yaml(path: str | os.PathLike[str]) -> TrackerCallback:

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.cluster import running_ray
 from tests.support.gate import Gate
-from tests.support.processes import environment, members, run_command, supervisors, wait_until
+from tests.support.processes import environment, processes_with, run_command, wait_until
 from tests.support.trackers import WANDB_KEY
 
 
@@ -26,7 +26,6 @@ class Scene:
     def __init__(self, home, cluster, mlflow, wandb, gates):
         self.home, self.trackers, self.gates = home, (mlflow, wandb), gates
         self.experiment = home / "storage" / "sweep"
-        self.supervisor_pids = []
         self.driver = None
         self.plan = {
             "home": str(home),
@@ -46,7 +45,7 @@ class Scene:
         with (self.home / "output.txt").open("a") as output:
             self.driver = subprocess.Popen(
                 [sys.executable, script, json.dumps(self.plan)],
-                env=environment(**self.variables),
+                env=environment(SCENE=str(self.home), **self.variables),
                 stdout=output,
                 stderr=output,
                 start_new_session=True,  # So that Ctrl-C can go to its group, as a terminal's does.
@@ -55,7 +54,6 @@ class Scene:
     def run_until_reported(self, count=5, **plan):
         self.start(**plan)
         self.wait_for_more(count)
-        self.supervisor_pids += [each.pid for each in supervisors(self.driver.pid)]
 
     def wait_for_more(self, count=5):
         before = {name: len(values) for name, values in self.reported().items()}
@@ -69,7 +67,9 @@ class Scene:
 
     def wait_until_delivering(self):
         for tracker in self.trackers:
-            wait_until(lambda t=tracker: sum(bool(r.values("value")) for r in t.runs()) == 2, interval=0.5)
+            wait_until(
+                lambda t=tracker: sum(bool(r.values("value")) for r in t.runs()) == 2, interval=0.5
+            )
 
     def finish(self, timeout=90):
         (self.home / "stop").touch()
@@ -91,13 +91,12 @@ class Scene:
         return by_trial
 
     def processes_left(self):
-        return [process for pid in self.supervisor_pids for process in members(pid)]
+        return processes_with("SCENE", str(self.home))
 
     def kill_everything(self):
         """Freeze all first, so that none can react to another's death."""
         for act in (psutil.Process.suspend, psutil.Process.kill):
-            drivers = [psutil.Process(self.driver.pid)] if self.driver.poll() is None else []
-            for process in drivers + self.processes_left():
+            for process in self.processes_left():
                 with contextlib.suppress(psutil.NoSuchProcess):
                     act(process)
         self.driver.wait(30)
@@ -110,7 +109,9 @@ class Scene:
         reported = self.reported()
         for tracker in trackers or self.trackers:
             runs = tracker.runs()
-            assert [(run.name, run.status) for run in runs] == [(n, status) for n in sorted(reported)]
+            assert [(run.name, run.status) for run in runs] == [
+                (n, status) for n in sorted(reported)
+            ]
             for run in runs:
                 landed, witnessed = run.values("unique"), set(reported[run.name])
                 assert [value for value in landed if value in witnessed] == reported[run.name]

@@ -45,9 +45,7 @@ def new_tuner(filesystem):
     run_config = trial_session().RunConfig(
         "sweep", PLAN["storage"], storage_filesystem=filesystem, callbacks=callbacks, verbose=0
     )
-    return tune.Tuner(
-        train, tune_config=tune.TuneConfig(num_samples=2), run_config=run_config
-    )
+    return tune.Tuner(train, tune_config=tune.TuneConfig(num_samples=2), run_config=run_config)
 
 
 if __name__ == "__main__":

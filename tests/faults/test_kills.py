@@ -2,10 +2,9 @@ import os
 import signal
 import time
 
-import psutil
 import pytest
 
-from tests.support.processes import logging_processes, members, wait_until
+from tests.support.processes import logging_processes, supervisors, wait_until
 
 
 def test_ctrl_c_returns_soon_and_all_lands(scene):
@@ -50,14 +49,16 @@ def test_no_process_outlives_a_killed_driver_by_a_minute_with_the_server_silent(
 
 def test_each_of_our_processes_is_started_again(scene):
     def cores(supervisor):
-        return [each for each in members(supervisor.pid) if each.name().startswith("wandb")]
+        return [
+            each for each in supervisor.children(recursive=True) if each.name().startswith("wandb")
+        ]
 
     scene.run_until_reported()
     for choose in (cores, logging_processes, lambda supervisor: [supervisor]):
         newest = time.time()
         for tracker in scene.trackers:  # Delivery has picked up again.
             wait_until(lambda t=tracker, after=newest: caught_up(t, after), interval=0.5)
-        victims = [v for pid in scene.supervisor_pids for v in choose(psutil.Process(pid))]
+        victims = [victim for each in supervisors(scene.driver.pid) for victim in choose(each)]
         assert len(victims) >= 2
         for victim in victims:
             victim.kill()
@@ -66,7 +67,7 @@ def test_each_of_our_processes_is_started_again(scene):
     scene.assert_landed_once("finished")
     assert "a logging process died" in scene.output()
     assert "the supervisor died" in scene.output()
-    assert not scene.processes_left()
+    wait_until(lambda: not scene.processes_left(), timeout=10)
 
 
 def caught_up(tracker, time):

@@ -52,7 +52,11 @@ def test_a_server_that_stays_away_ends_in_a_sync_command(scene, from_start, mode
 
 def states(scene):
     runs = json.loads(scene.command("status", scene.experiment, "--json").stdout)["runs"]
-    return sorted((run["name"], *(d[k] for k in ("kind", "state"))) for run in runs for d in run["destinations"])
+    return sorted(
+        (run["name"], *(d[k] for k in ("kind", "state")))
+        for run in runs
+        for d in run["destinations"]
+    )
 
 
 def test_a_deleted_run_stops_alone(scene):
@@ -70,7 +74,9 @@ def test_a_deleted_run_stops_alone(scene):
         kept = tracker.runs()[-1]
         assert (kept.status, kept.values("unique")) == ("finished", scene.reported()[second.name])
     expected = [(first.name, "stopped"), (second.name, "delivered")]
-    assert states(scene) == [(n, kind, state) for n, state in expected for kind in ("mlflow", "wandb")]
+    assert states(scene) == [
+        (n, kind, state) for n, state in expected for kind in ("mlflow", "wandb")
+    ]
 
 
 def test_a_revoked_key_stops_the_sink_until_sync_has_a_good_one(scene):

@@ -61,7 +61,9 @@ def test_errors_of_every_kind_cost_only_the_bad_value(each_tracker, tmp_path, wa
 
 
 def test_a_fatal_error_stops_the_sink_and_keeps_the_journal(each_tracker, tmp_path, warnings_shown):
-    with Tracker(tmp_path / "run", [troubled(each_tracker, tmp_path / "plan", {0: "fatal"})]) as run:
+    with Tracker(
+        tmp_path / "run", [troubled(each_tracker, tmp_path / "plan", {0: "fatal"})]
+    ) as run:
         run.log({"loss": 1})
     assert [text.endswith("stopped: fatal") for text in warnings_shown()] == [True]
     assert (standing(tmp_path).cursor.stopped, standing(tmp_path).pending_results) == (True, 1)

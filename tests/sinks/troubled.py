@@ -24,7 +24,9 @@ def troubled(tracker, plan_file, plan):
         if action == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         elif action:
-            raise {"transient": TransientError, "fatal": FatalError, "odd": KeyError}[action](action)
+            raise {"transient": TransientError, "fatal": FatalError, "odd": KeyError}[action](
+                action
+            )
 
     class Troubled(type(tracker.sink())):
         def write(self, batch):

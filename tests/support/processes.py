@@ -60,12 +60,12 @@ def logging_processes(supervisor):
     return [child for child in found if "forkserver" in _command(child)]
 
 
-def members(supervisor_pid):
-    """Return all that a supervisor started, also once it is gone: they share its session."""
+def processes_with(variable, value):
+    """Find a process's descendants by what they inherit, also once their parents are gone."""
     found = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            if os.getsid(process.pid) == supervisor_pid and process.status() != "zombie":
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(variable) == value and process.status() != "zombie":
                 found.append(process)
     return found
 

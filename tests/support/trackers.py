@@ -113,7 +113,9 @@ def _wandb_run(parts):
     for part in parts:
         run.summary |= part.summary
         for row in part.history:
-            axes = (axis for axis in ("step", "timesteps_total", "training_iteration") if axis in row)
+            axes = (
+                axis for axis in ("step", "timesteps_total", "training_iteration") if axis in row
+            )
             step = row[next(axes)]
             for key, value in row.items():
                 run.add(key, step, value, row["_timestamp"])
@@ -141,7 +143,9 @@ class TensorBoard(_Tracker):
                 run.add(key, point.step, point.value, point.wall_time)
                 run.summary[key] = point.value
         hparams = events.PluginTagToContent("hparams")
-        start = metadata.parse_session_start_info_plugin_data(hparams[metadata.SESSION_START_INFO_TAG])
+        start = metadata.parse_session_start_info_plugin_data(
+            hparams[metadata.SESSION_START_INFO_TAG]
+        )
         run.config = {key: getattr(v, v.WhichOneof("kind")) for key, v in start.hparams.items()}
         if ending := hparams.get(metadata.SESSION_END_INFO_TAG):
             status = metadata.parse_session_end_info_plugin_data(ending).status

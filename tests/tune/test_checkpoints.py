@@ -34,9 +34,14 @@ def test_all_land_although_num_to_keep_deletes_them(sweep, wandb_online, mlflow_
     assert states(run.raw.artifacts) == [
         (b"%d" % step, ["best", "latest"] if step < 9 else ["latest"]) for step in range(15)
     ]
-    assert checkpoint_files(mlflow_http) == {f"checkpoint_{n:06}/state.txt": b"%d" % n for n in range(15)}
+    assert checkpoint_files(mlflow_http) == {
+        f"checkpoint_{n:06}/state.txt": b"%d" % n for n in range(15)
+    }
     tags = mlflow_http.only_run().tags
-    assert (tags["checkpoint.best"], tags["checkpoint.latest"]) == ("checkpoint_000008", "checkpoint_000014")
+    assert (tags["checkpoint.best"], tags["checkpoint.latest"]) == (
+        "checkpoint_000008",
+        "checkpoint_000014",
+    )
     assert len(list(tmp_path.rglob("state.txt"))) == 1  # The snapshots are gone.
 
 
@@ -53,7 +58,9 @@ def test_one_checkpoint(sweep, wandb_online, mlflow_http, tmp_path, policy, step
 
 
 def test_references(sweep, wandb_online, mlflow_http):
-    callback = TrackerCallback([wandb_online.sink(), mlflow_http.sink()], upload_checkpoints="reference")
+    callback = TrackerCallback(
+        [wandb_online.sink(), mlflow_http.sink()], upload_checkpoints="reference"
+    )
     uri = f"file://{sweep(train, callback).trials[0].checkpoint.path}"
 
     artifacts = wandb_online.only_run().raw.artifacts
@@ -63,7 +70,9 @@ def test_references(sweep, wandb_online, mlflow_http):
 
 def test_save_artifact_includes_checkpoints_but_no_journal(sweep, mlflow_http):
     options = {"experiment_name": mlflow_http.experiment, "log_params_on_trial_end": True}
-    sweep(train, MLflowLoggerCallback(mlflow_http.uri, save_artifact=True, **options), config={"a": 1})
+    sweep(
+        train, MLflowLoggerCallback(mlflow_http.uri, save_artifact=True, **options), config={"a": 1}
+    )
 
     run = mlflow_http.only_run()
     files = mlflow_http.files(run)
@@ -75,16 +84,27 @@ def test_save_artifact_includes_checkpoints_but_no_journal(sweep, mlflow_http):
 def test_from_another_filesystem(sweep, wandb_online, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_TRACKERS_SPOOL_DIR", str(tmp_path / "spool"))
     callback = TrackerCallback([wandb_online.sink()], upload_checkpoints=True)
-    storage = {"storage_path": "bucket", "storage_filesystem": remote_filesystem(tmp_path / "remote")}
+    storage = {
+        "storage_path": "bucket",
+        "storage_filesystem": remote_filesystem(tmp_path / "remote"),
+    }
     sweep(train, callback, checkpoint_config={"num_to_keep": 1}, **storage)
 
-    assert [state for state, _ in states(wandb_online.only_run().raw.artifacts)] == [b"0", b"1", b"2"]
+    assert [state for state, _ in states(wandb_online.only_run().raw.artifacts)] == [
+        b"0",
+        b"1",
+        b"2",
+    ]
     runs, _ = survey(tmp_path / "remote")
-    assert [(run.status, any(s.pending for s in run.standings)) for run in runs] == [("finished", False)] * 2
+    assert [(run.status, any(s.pending for s in run.standings)) for run in runs] == [
+        ("finished", False)
+    ] * 2
     assert not list((tmp_path / "spool").iterdir())
 
 
-def test_a_checkpoint_past_the_budget_costs_nothing_else(sweep, wandb_online, tmp_path, monkeypatch):
+def test_a_checkpoint_past_the_budget_costs_nothing_else(
+    sweep, wandb_online, tmp_path, monkeypatch
+):
     monkeypatch.setenv("RAY_TRACKERS_SNAPSHOT_GIB", "0")
     wandb_online.server.latency = 0.2
     sweep(train, TrackerCallback([wandb_online.sink()], upload_checkpoints=True))
@@ -92,4 +112,6 @@ def test_a_checkpoint_past_the_budget_costs_nothing_else(sweep, wandb_online, tm
     run = wandb_online.only_run()
     [standing] = survey(tmp_path)[0][1].standings
     assert (run.status, run.values("loss"), len(run.raw.artifacts)) == ("finished", LOSSES, 1)
-    assert [("budget" in reason, count) for reason, count in standing.dropped.items()] == [(True, 2)]
+    assert [("budget" in reason, count) for reason, count in standing.dropped.items()] == [
+        (True, 2)
+    ]

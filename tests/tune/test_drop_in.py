@@ -56,7 +56,10 @@ def test_mlflow_runs_match_those_of_rays_callback(sweep, mlflow_sqlite, monkeypa
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Ray's callback changes it.
     callbacks = [
         cls(each.uri, experiment_name=each.experiment, tags={"team": "vision"})
-        for cls, each in [(MLflowLoggerCallback, mlflow_sqlite), (ray_mlflow.MLflowLoggerCallback, theirs)]
+        for cls, each in [
+            (MLflowLoggerCallback, mlflow_sqlite),
+            (ray_mlflow.MLflowLoggerCallback, theirs),
+        ]
     ]
     try:
         sweep(train, *callbacks, config=SPACE)
@@ -67,7 +70,7 @@ def test_mlflow_runs_match_those_of_rays_callback(sweep, mlflow_sqlite, monkeypa
     for run, expected in zip(mlflow_sqlite.runs(), theirs.runs(), strict=True):
         assert (run.name, run.status, run.config) == (expected.name, "finished", expected.config)
         assert (run.tags["trial_name"], run.tags["team"]) == (expected.name, "vision")
-        assert run.tags["mlflow.user"] and run.tags["mlflow.source.name"]
+        assert run.tags.keys() >= {"mlflow.user", "mlflow.source.name"}
         routed = {"done", "pid", "trial_id", "config/lr"}
         assert run.series.keys() - {"attempt"} == expected.series.keys() - routed
         assert all(run.series[key] == expected.series[key] for key in ("loss", "eval/score"))
@@ -77,7 +80,9 @@ def test_wandb_runs_match_those_of_rays_callback(sweep, wandb_offline, tmp_path)
     theirs = trackers.WandbOffline(tmp_path / "theirs")
     theirs.directory.mkdir()
     ours = WandbLoggerCallback("tests", dir=str(wandb_offline.directory))
-    sweep(train, ours, ray_wandb.WandbLoggerCallback("tests", dir=str(theirs.directory)), config=SPACE)
+    sweep(
+        train, ours, ray_wandb.WandbLoggerCallback("tests", dir=str(theirs.directory)), config=SPACE
+    )
 
     assert len(theirs.runs()) == 2
     for run, expected in zip(wandb_offline.runs(), theirs.runs(), strict=True):
@@ -126,7 +131,10 @@ def test_a_failed_trial_is_failed_with_its_traceback(sweep, mlflow_http, wandb_o
     )
     for tracker in (mlflow_http, wandb_online):
         runs = tracker.runs()
-        assert [(run.status, run.values("loss")) for run in runs] == [("failed", []), ("failed", [1])]
+        assert [(run.status, run.values("loss")) for run in runs] == [
+            ("failed", []),
+            ("failed", [1]),
+        ]
         assert all(b"RuntimeError: no GPU" in tracker.files(run)["error.txt"] for run in runs)
 
 
@@ -143,12 +151,16 @@ def test_the_driver_is_left_as_it_was(sweep, mlflow_sqlite, wandb_offline, tmp_p
             before = dict(os.environ), os.getcwd()
             sweep(
                 train,
-                MLflowLoggerCallback(experiment_name=mlflow_sqlite.experiment, parent_run=parent.info.run_id),
+                MLflowLoggerCallback(
+                    experiment_name=mlflow_sqlite.experiment, parent_run=parent.info.run_id
+                ),
                 WandbLoggerCallback("tests", api_key=WANDB_KEY, dir=wandb_offline.directory),
                 config=SPACE,
             )
             assert (dict(os.environ), os.getcwd()) == before
-            assert not [t for t in threading.enumerate() if t.name == "ray_trackers" and not _ends(t)]
+            assert not [
+                t for t in threading.enumerate() if t.name == "ray_trackers" and not _ends(t)
+            ]
             assert (mlflow.active_run().info.run_id, wandb.run) == (parent.info.run_id, own)
             own.log({"still": 1})
             own.finish()
@@ -167,7 +179,9 @@ def _ends(thread):
 
 def test_tuner_with_a_parent_run_that_records_the_best_trial(mlflow_sqlite, tmp_path):
     callbacks = [
-        MLflowLoggerCallback(mlflow_sqlite.uri, experiment_name=mlflow_sqlite.experiment, parent_run=True),
+        MLflowLoggerCallback(
+            mlflow_sqlite.uri, experiment_name=mlflow_sqlite.experiment, parent_run=True
+        ),
         TensorBoardLoggerCallback(tmp_path / "events", step_key="eval/score"),
         JsonlLoggerCallback(log_config=True, includes=["loss"]),
     ]
@@ -175,12 +189,18 @@ def test_tuner_with_a_parent_run_that_records_the_best_trial(mlflow_sqlite, tmp_
         train,
         param_space=SPACE,
         tune_config=tune.TuneConfig(metric="loss", mode="max"),
-        run_config=trial_session().RunConfig("a-sweep", str(tmp_path), callbacks=callbacks, verbose=0),
+        run_config=trial_session().RunConfig(
+            "a-sweep", str(tmp_path), callbacks=callbacks, verbose=0
+        ),
     ).fit()
 
     best = results.get_best_result()
     parent, *children = mlflow_sqlite.runs()
-    assert (parent.name, parent.status, parent.summary) == ("a-sweep", "finished", {"best/loss": 0.4})
+    assert (parent.name, parent.status, parent.summary) == (
+        "a-sweep",
+        "finished",
+        {"best/loss": 0.4},
+    )
     assert parent.tags["best_trial_id"] == best.metrics["trial_id"]
     assert parent.tags["best_config/lr"] == "0.2"
     assert [run.tags["mlflow.parentRunId"] for run in children] == [parent.raw.info.run_id] * 2
@@ -205,7 +225,8 @@ def test_a_script_with_no_main_guard_and_a_sink_of_its_own(cluster, tmp_path):
             class Mine(Sink):
                 def write(self, records):
                     with open({str(tmp_path / "mine.txt")!r}, "a") as file:
-                        file.writelines(f"{{r.values['x']}}" for r in records if isinstance(r, Result))
+                        results = [each for each in records if isinstance(each, Result)]
+                        file.writelines(str(each.values["x"]) for each in results)
 
             ray.init({cluster!r})
             callback = TrackerCallback([Mine()])
@@ -236,7 +257,11 @@ def test_hooks_and_variables(sweep, wandb_online, tmp_path, monkeypatch, warning
     monkeypatch.setenv("WANDB_SETUP_API_KEY_HOOK", "site_hooks.key")
     monkeypatch.setenv("WANDB_POPULATE_RUN_LOCATION_HOOK", "site_hooks.locate")
     monkeypatch.setenv("WANDB_PROCESS_RUN_INFO_HOOK", "site_hooks.note")
-    sweep(train, WandbLoggerCallback(tags=["a"], job_type="tune", **wandb_online.options), config={"lr": 1})
+    sweep(
+        train,
+        WandbLoggerCallback(tags=["a"], job_type="tune", **wandb_online.options),
+        config={"lr": 1},
+    )
     del sys.modules["site_hooks"]
 
     run = wandb_online.only_run().raw

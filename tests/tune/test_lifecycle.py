@@ -94,7 +94,9 @@ def test_schedulers_that_pause_keep_one_run_for_each_trial(sweep, both, schedule
     assert bool(changed) == (scheduler is not hyperband)
     for tracker in both:
         runs = tracker.runs()
-        assert [(float(run.config["rate"]), run.status) for run in runs] == [(r, "finished") for r in rates]
+        assert [(float(run.config["rate"]), run.status) for run in runs] == [
+            (r, "finished") for r in rates
+        ]
         for run in runs:
             seen = witness.results[run.name]
             assert run.series["score"] == [point[:2] for point in seen]
@@ -123,7 +125,14 @@ def test_a_paused_trial_holds_no_process(sweep, jsonl):
 
     options = {"stop": {"training_iteration": 3}, "resources_per_trial": {"cpu": 4}}
     config = {"rate": tune.grid_search([1, 2])}
-    sweep(Climber, callback_for([jsonl]), Counter(), config=config, scheduler=PausesTheFirst(), **options)
+    sweep(
+        Climber,
+        callback_for([jsonl]),
+        Counter(),
+        config=config,
+        scheduler=PausesTheFirst(),
+        **options,
+    )
     assert counts == [True]
     assert [run.values("score") for run in jsonl.runs()] == [[1, 2, 3], [2, 4, 6]]
 
@@ -162,7 +171,9 @@ def test_a_result_is_visible_within_five_seconds(sweep, both, tmp_path):
         def on_trial_result(self, result, **info):
             start = time.monotonic()
             for tracker in both:
-                wait_until(lambda t=tracker: any(result["score"] in r.values("score") for r in t.runs()))
+                wait_until(
+                    lambda t=tracker: any(result["score"] in r.values("score") for r in t.runs())
+                )
             delays.append(time.monotonic() - start)
 
     sweep(waits, callback_for(both), Looker())

@@ -27,7 +27,9 @@ def test_batches_media_and_artifacts_reach_the_trials_own_run(sweep, mlflow_http
             run.scope("batch").log({"loss": config["n"] * 1000 + batch})
 
     callbacks = [TrackerCallback([tracker.sink()]) for tracker in (mlflow_http, wandb_online)]
-    sweep(train, *callbacks, config={"n": tune.grid_search([0, 1, 2])}, resources_per_trial={"cpu": 2})
+    sweep(
+        train, *callbacks, config={"n": tune.grid_search([0, 1, 2])}, resources_per_trial={"cpu": 2}
+    )
 
     for tracker, weights in [(mlflow_http, "model/v0/weights"), (wandb_online, "model/weights")]:
         assert len(tracker.runs()) == 3
@@ -40,7 +42,9 @@ def test_batches_media_and_artifacts_reach_the_trials_own_run(sweep, mlflow_http
             assert [name for name in files if "picture" in name and name.endswith(".png")]
 
 
-def test_a_class_logs_from_setup_and_each_callback_keeps_its_excludes(sweep, jsonl, tensorboard, tmp_path):
+def test_a_class_logs_from_setup_and_each_callback_keeps_its_excludes(
+    sweep, jsonl, tensorboard, tmp_path
+):
     class Logs(tune.Trainable):
         def setup(self, config):
             trial_tracker().log({"early": 1, "private": 31337, "bad": Image("missing.png")})
@@ -52,7 +56,10 @@ def test_a_class_logs_from_setup_and_each_callback_keeps_its_excludes(sweep, jso
     hiding = TrackerCallback([jsonl.sink()], excludes=["private"])
     sweep(Logs, hiding, TrackerCallback([tensorboard.sink()]))
 
-    assert (jsonl.only_run().values("early"), tensorboard.only_run().values("private")) == ([1], [31337])
+    assert (jsonl.only_run().values("early"), tensorboard.only_run().values("private")) == (
+        [1],
+        [31337],
+    )
     [journal] = tmp_path.glob("sweep/*/.ray_trackers/jsonl")
     assert not [data for data in files_in(journal).values() if b"private" in data]
     [standing] = survey(journal)[0][0].standings
@@ -72,7 +79,10 @@ def test_with_no_callback_it_does_nothing_and_says_so_once(sweep):
         return {"said": " | ".join(record.getMessage() for record in said.buffer)}
 
     said = sweep(train).trials[0].last_result["said"]
-    assert said == "ray_trackers: this sweep has no ray_trackers callback, so trial_tracker() logs nothing"
+    assert (
+        said
+        == "ray_trackers: this sweep has no ray_trackers callback, so trial_tracker() logs nothing"
+    )
 
 
 def test_outside_a_trial_it_does_nothing(warnings_shown):

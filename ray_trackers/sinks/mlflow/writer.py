@@ -39,7 +39,9 @@ class RunWriter:
         self._new_tags: dict[str, str] = {}
         tags = {self._name(key): self._cut(key, text, _MAX_TAG) for key, text in sink.tags.items()}
         with _refusal_is_fatal():
-            self._client = connect(sink.address.whole, sink.registry.whole if sink.registry else None)
+            self._client = connect(
+                sink.address.whole, sink.registry.whole if sink.registry else None
+            )
             found = find_or_create_run(self._client, sink, tags)
         if found.info.lifecycle_stage != "active":
             raise FatalError(f"the run {sink.run.info.name!r} was deleted")

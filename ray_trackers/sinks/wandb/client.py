@@ -58,6 +58,8 @@ class Client:
         for variable in ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_RESUME"):
             os.environ.pop(variable, None)
         os.environ |= {"WANDB_BASE_URL": sink.base_url, "WANDB_MODE": sink.mode}
+        # The SDK runs git before it reads our settings.
+        os.environ["WANDB_DISABLE_GIT"] = str(sink.settings.get("disable_git", True)).lower()
         if sink.key.value:
             os.environ[login.KEY_VARIABLE] = sink.key.value  # Older SDKs save any other to .netrc.
         arguments = {

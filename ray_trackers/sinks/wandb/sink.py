@@ -129,6 +129,7 @@ class WandbSink(Sink):
 
     def warm_up(self) -> None:
         importlib.import_module("ray_trackers.sinks.wandb.writer")
+        importlib.import_module("yaml")  # `wandb.init` would, at a quarter of its cost.
 
     def open(self) -> None:
         from ray_trackers.sinks.wandb.writer import OfflineWriter, OnlineWriter
