@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.watchers import Watch
 from benchmarks.workload import EXPERIMENT, Workload
 from tests.support.mlflow_server import mlflow_server
 from tests.support.wandb_offline import read_offline_run
@@ -30,14 +31,14 @@ class Bench:
         command = [sys.executable, "-c", _CREATE_STORE, f"sqlite:///{self._empty_store}"]
         subprocess.run(command, cwd=scratch, check=True, capture_output=True)
 
-    def measure(self, who: str, workload: Workload, *, memory: bool = False) -> dict[str, float]:
+    def measure(self, who: str, workload: Workload, watch: Watch | None = None) -> dict[str, float]:
         """Return the figures of one sweep. `who` is "none", "ray" or "ours"."""
         with self.store("server" in workload.trackers and who != "none") as (directory, uri):
             arguments = [who, json.dumps(vars(workload)), str(directory), uri]
             with (directory / "output.txt").open("w+") as output:
                 command = [sys.executable, "-m", "benchmarks.sweep", *arguments]
                 sweep = subprocess.Popen(command, stdout=output, stderr=output)
-                peak = _peak_pss_mb(sweep) if memory else None
+                watched = watch(sweep, directory) if watch else {}
                 if sweep.wait(_TIMEOUT_SECONDS) != 0:
                     output.seek(0)
                     raise RuntimeError(f"{workload} failed with {who}:\n{output.read()[-3000:]}")
@@ -46,7 +47,7 @@ class Bench:
                 figures["missing"] = _missing_points(workload, directory)
             if who == "ours" and figures["missing"]:
                 raise RuntimeError(f"{workload}: {figures['missing']} points did not land once")
-            return figures | ({"pss_mb": peak} if memory else {})
+            return figures | watched
 
     @contextlib.contextmanager
     def store(self, served: bool) -> Iterator[tuple[Path, str]]:
@@ -57,21 +58,6 @@ class Bench:
             server = mlflow_server(uri, directory / "artifacts") if served else None
             with server or contextlib.nullcontext(uri) as address:
                 yield directory, address
-
-
-def _peak_pss_mb(sweep: subprocess.Popen[bytes]) -> float:
-    """Sample in runs of their own, because reading PSS takes much of a core."""
-    peak = 0
-    while sweep.poll() is None:
-        total = 0
-        with contextlib.suppress(psutil.Error):
-            driver = psutil.Process(sweep.pid)
-            for process in [driver, *driver.children(recursive=True)]:
-                with contextlib.suppress(psutil.Error):
-                    total += process.memory_full_info().pss
-        peak = max(peak, total)
-        time.sleep(0.1)
-    return peak / 1e6
 
 
 def mlflow_points(directory: Path) -> int:

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterator
 
 from benchmarks.measuring import Bench
+from benchmarks.watchers import Watch, peak_memory
 from benchmarks.workload import Workload
 
 HEADER = ("Sweep (trials x results x metrics)", "No tracker", "Ray's", "Ours", "Ratio", "Target")
@@ -25,10 +26,10 @@ Row = tuple[str, ...]
 
 
 def medians(
-    bench: Bench, workload: Workload, repeats: int, who: tuple[str, ...] = _WHO, **options: bool
+    bench: Bench, workload: Workload, repeats: int, watch: Watch | None = None
 ) -> list[dict[str, float]]:
     """Take turns, so that a slow spell of the machine falls on all alike."""
-    rounds = [[bench.measure(each, workload, **options) for each in who] for _ in range(repeats)]
+    rounds = [[bench.measure(each, workload, watch) for each in _WHO] for _ in range(repeats)]
     return [
         {key: statistics.median(run[key] for run in runs) for key in runs[0]}
         for runs in zip(*rounds, strict=True)
@@ -57,7 +58,7 @@ def memory(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     for trackers in ("mlflow", "wandb"):
         workload = Workload(2, 20, 20, trackers) if quick else Workload(4, 100, 20, trackers)
         none, ray, ours = (
-            each["pss_mb"] for each in medians(bench, workload, repeats, memory=True)
+            each["pss_mb"] for each in medians(bench, workload, repeats, peak_memory)
         )
         limit = 300 if trackers == "mlflow" else (ray - none) / 4
         target = "" if quick else f"{limit:.0f} MB: {'met' if ours - none <= limit else 'missed'}"

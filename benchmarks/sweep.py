@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import sys
 import time
 from dataclasses import dataclass, field
@@ -98,6 +99,7 @@ def callback_builder(who: str, workload: Workload, directory: Path, uri: str) ->
 
 def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
     build, probe = callback_builder(who, workload, directory, uri), Probe()
+    os.environ["TUNE_RESULT_BUFFER_LENGTH"] = str(workload.buffer)
     ray.init(num_cpus=2, include_dashboard=False, logging_level=logging.ERROR)
     start = time.perf_counter()
     callbacks = [timed(callback, probe) for callback in build()]
@@ -115,7 +117,6 @@ def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
     figures = {"seconds": time.perf_counter() - start, **probe.peaks}
     if times := probe.result_seconds:
         figures["result_ms"] = 1000 * sum(times) / len(times)
-        figures["median_result_ms"] = 1000 * sorted(times)[len(times) // 2]
     ray.shutdown()
     (directory / "figures.json").write_text(json.dumps(figures))
 

@@ -22,6 +22,8 @@ class Workload:
     config_values: int = 0
     at_once: int = 2
     pauses: bool = False
+    #: Tune fetches this many results from a trial at a time.
+    buffer: int = 1
     max_processes: int | None = None
 
     def __str__(self) -> str:
