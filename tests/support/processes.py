@@ -18,14 +18,14 @@ def environment(**variables):
     return {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", **variables}
 
 
-def run_file(*arguments, cwd=None, exit_code=0, **variables):
+def run_file(*arguments, cwd=None, exit_code=0, timeout=TIMEOUT_SECONDS, **variables):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
         env=environment(**variables),
         capture_output=True,
         text=True,
-        timeout=TIMEOUT_SECONDS,
+        timeout=timeout,
     )
     assert done.returncode == exit_code, done.stderr
     return done

@@ -130,9 +130,9 @@ class TensorBoard(_Tracker):
         return cls(self.directory)
 
     def runs(self):
-        return [self._read(folder) for folder in sorted(self.directory.glob("*"))]
+        return [self.read(folder) for folder in sorted(self.directory.glob("*"))]
 
-    def _read(self, folder):
+    def read(self, folder):
         from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
         from tensorboard.plugins.hparams import api_pb2, metadata
 

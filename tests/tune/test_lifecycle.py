@@ -195,3 +195,18 @@ def test_few_processes_serve_many_running_trials(sweep, jsonl, tmp_path):
     sweep(waits_for_all, callback_for([jsonl], max_processes=1), Counter(), num_samples=4)
     assert [run.values("score") for run in jsonl.runs()] == [[0, 1]] * 4
     assert sorted(peaks)[int(0.9 * len(peaks))] <= 1  # One may still be exiting as the next starts.
+
+
+def test_storage_that_takes_no_journal_costs_one_warning(sweep, both, warnings_shown, capfd):
+    class Blocker(tune.Callback):
+        """Root may write anywhere, but nobody can make a directory where a file is."""
+
+        def on_trial_start(self, trial, **info):
+            os.makedirs(trial.path, exist_ok=True)
+            open(os.path.join(trial.path, ".ray_trackers"), "w").close()
+
+    options = {"config": {"rate": 1}, "stop": {"training_iteration": 3}, "num_samples": 2}
+    trials = sweep(Climber, Blocker(), callback_for(both), **options).trials
+    assert [trial.last_result["score"] for trial in trials] == [3, 3]
+    assert ["could not be written" in warning for warning in warnings_shown()] == [True]
+    assert capfd.readouterr().err.count("6 lost") == 2

@@ -1,0 +1,49 @@
+import ast
+import re
+
+import pytest
+
+from tests.support.processes import ROOT, run_python
+
+#: Each may import those before it, and no others.
+LAYERS = ["common", "events", "sinks", "pipeline", "tracker", "tune", "training", "compare"]
+LAYERS += ["sync", "demo", "cli", "__main__", "__init__"]
+PACKAGE = ROOT / "ray_trackers"
+
+
+def imports():
+    for file in PACKAGE.rglob("*.py"):
+        layer = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((layer, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((layer, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_imports_point_one_way():
+    ours = {(layer, name.split(".")[1]) for layer, name in imports() if "ray_trackers." in name}
+    wrong = {(a, b) for a, b in ours if b in LAYERS and LAYERS.index(b) > LAYERS.index(a)}
+    assert wrong == set()
+
+
+def test_ray_is_imported_by_tune_alone_and_through_public_modules():
+    of_ray = {(layer, name) for layer, name in imports() if re.match(r"ray\b", name)}
+    assert {layer for layer, _ in of_ray} == {"tune", "demo"}
+    assert not [name for _, name in of_ray if "._" in name]
+
+
+@pytest.mark.parametrize(
+    ("script", "absent"),
+    [
+        ("import ray_trackers.cli", ["ray", "mlflow", "wandb", "numpy", "rich"]),
+        ("from ray_trackers import Tracker", ["ray", "mlflow", "wandb", "numpy"]),
+        (
+            "import ray_trackers as t; t.WandbLoggerCallback('p'); t.MLflowLoggerCallback()",
+            ["mlflow", "wandb"],
+        ),
+    ],
+)
+def test_heavy_libraries_load_only_where_they_are_used(script, absent):
+    loaded = run_python(f"{script}; import sys; print(*sys.modules)").stdout.split()
+    assert [name for name in absent if name in loaded] == []

@@ -1,0 +1,50 @@
+"""Each starts a Ray cluster of its own."""
+
+import shutil
+import sqlite3
+
+import pytest
+
+from tests.support import trackers
+from tests.support.processes import ROOT, run_command, run_file
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def store(tmp_path, mlflow_store):
+    shutil.copy(mlflow_store.removeprefix("sqlite:///"), tmp_path / "mlflow.db")
+    return trackers.MLflow(f"sqlite:///{tmp_path}/mlflow.db")
+
+
+def test_switch_from_ray_and_compare_its_trials(tmp_path, store):
+    assert "Best config: {'x': 2}" in run_file(EXAMPLES / "switch_from_ray.py", cwd=tmp_path).stdout
+    store.experiment = "parabola"
+    assert [run.summary["loss"] for run in store.runs()] == [1.1, 0.1]
+    worse, better = sorted(tmp_path.glob("sweeps/*/objective_*"))
+    assert trackers.WandbOffline(better).only_run().summary["loss"] == 0.1
+    report = run_command("compare", better, worse, "--fail-if-worse", "loss:min:5%", exit_code=1)
+    assert "+1000" in report.stdout.replace(",", "")
+
+
+def test_inside_a_trial(tmp_path, store):
+    run_file(EXAMPLES / "inside_a_trial.py", cwd=tmp_path)
+    store.experiment = "gradients"
+    parent, *runs = sorted(store.runs(), key=lambda run: "trial_name" in run.tags)
+    assert parent.tags["best_config/lr"] == "0.1"
+    assert [(len(run.series["batch/loss"]), len(run.series["loss"])) for run in runs] == [(60, 3)] * 2
+    ours = [path for path in tmp_path.rglob("*") if {".ray_trackers", "tensorboard"} & {*path.parts}]
+    ours += [tmp_path / "mlflow.db", *tmp_path.rglob("run.json"), *tmp_path.rglob("metrics*.jsonl")]
+    assert not [path for path in ours if path.is_file() and b"never logged" in path.read_bytes()]
+
+
+def test_sqlite_sink_in_a_script_and_through_an_entry_point(tmp_path):
+    run_file(EXAMPLES / "sqlite_sink.py", cwd=tmp_path)
+    (package := tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
+    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[ray_trackers.sinks]\nsqlite = sqlite_sink:SqliteSink")
+    path = f"{ROOT}:{EXAMPLES}:{package.parent}"
+    run_command("sync", "runs", "--to", "sqlite:copy.db", cwd=tmp_path, PYTHONPATH=path)
+    for name in ("points.db", "copy.db"):
+        points = sqlite3.connect(tmp_path / name).execute("SELECT step, value FROM points")
+        assert points.fetchall() == [(step, 0.5**step) for step in range(5)]
