@@ -22,8 +22,6 @@ class Gate(socketserver.ThreadingTCPServer):
         self.target = ("127.0.0.1", urlsplit(target_url).port)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.mode = "open"
-        #: All that clients sent.
-        self.heard = bytearray()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *error):
@@ -45,8 +43,6 @@ class _Relay(socketserver.BaseRequestHandler):
                         client.sendall(_UNAUTHORIZED)
                         time.sleep(0.2)
                         return
-                    if source is client:
-                        gate.heard += data
                     (server if source is client else client).sendall(data)
 
     def _keep_silent(self):
