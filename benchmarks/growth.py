@@ -67,7 +67,9 @@ def outage(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
                 gate.mode, start, peak = "open", time.perf_counter(), 0
                 while not tracker.flush(timeout=0.2):
                     [supervisor] = supervisors(os.getpid())
-                    peak = max([peak, *(p.memory_info().rss for p in logging_processes(supervisor))])
+                    peak = max(
+                        [peak, *(p.memory_info().rss for p in logging_processes(supervisor))]
+                    )
                 seconds = time.perf_counter() - start
             if mlflow_points(directory) != 5 * results:
                 raise RuntimeError(f"a backlog of {results} results did not land once")

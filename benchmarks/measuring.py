@@ -9,11 +9,8 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
-
-import psutil
 
 from benchmarks.watchers import Watch
 from benchmarks.workload import EXPERIMENT, Workload

@@ -1,4 +1,4 @@
-"""What is measured from outside, while a sweep runs. Looking takes time, so these runs are apart."""
+"""What is measured from outside a sweep. Looking takes time, so it is done in separate runs."""
 
 from __future__ import annotations
 

@@ -42,7 +42,11 @@ def test_yaml_with_variables_and_names_that_look_like_numbers(load):
     (mlflow, wandb, jsonl), settings = described(load(YAML))
     assert (mlflow["tracking_uri"], mlflow["experiment_name"]) == ("http://host", "1.10")
     assert (wandb["project"], wandb["tags"]) == ("é-default", ["no", "2024"])
-    assert (jsonl, settings.max_processes, settings.excludes) == ({"directory": None}, 3, ["db/password"])
+    assert (jsonl, settings.max_processes, settings.excludes) == (
+        {"directory": None},
+        3,
+        ["db/password"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,7 +119,9 @@ def test_callbacks_that_the_first_release_pickled_still_open():
     stored = Path(__file__).with_name("fixtures") / "callbacks-v1.pkl"
     wandb, mlflow, tensorboard, jsonl = pickle.loads(stored.read_bytes())
     assert described(wandb) == described(
-        WandbLoggerCallback("p", excludes=["x"], upload_checkpoints=True, tags=["t"], mode="offline")
+        WandbLoggerCallback(
+            "p", excludes=["x"], upload_checkpoints=True, tags=["t"], mode="offline"
+        )
     )
     assert described(mlflow) == described(
         MLflowLoggerCallback("http://127.0.0.1:9", parent_run=True, goals={"loss": "min"})

@@ -110,6 +110,9 @@ class _File:
         return list({key.value: (key, value) for key, value in node.value}.values())
 
     def _value(self, node: yaml.Node, name: str) -> Any:
+        if node.tag not in yaml.SafeLoader.yaml_constructors:
+            with self._at(node):
+                raise ValueError(f"the tag {node.tag!r} is not supported")
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, name) for item in node.value]
         if isinstance(node, yaml.MappingNode):

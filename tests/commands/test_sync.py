@@ -19,7 +19,9 @@ def plain_trial(directory, trial_id, losses):
     with (directory / "result.json").open("w") as file:
         for step, loss in enumerate(losses, 1):
             result = {"eval": {"loss": loss}, "training_iteration": step, "trial_id": trial_id}
-            print(json.dumps(result | {"timestamp": START + step, "config": {"lr": 0.1}}), file=file)
+            print(
+                json.dumps(result | {"timestamp": START + step, "config": {"lr": 0.1}}), file=file
+            )
 
 
 def test_plain_tune_results_go_to_every_sink_once(

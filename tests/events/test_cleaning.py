@@ -132,7 +132,10 @@ def test_renaming_never_merges_two_names(names):
 
 def test_patterns_are_names_prefixes_or_globs_at_any_depth():
     result = {"loss": 1, "lossy": 2, "eval": {"loss": 3, "acc": 4}, "timers": {"a": 5}, "x[0]": 6}
-    assert list(flatten(result, excludes=["loss", "timer*", "x[0]"])[0].values) == ["lossy", "eval/acc"]
+    assert list(flatten(result, excludes=["loss", "timer*", "x[0]"])[0].values) == [
+        "lossy",
+        "eval/acc",
+    ]
     assert list(flatten(result, includes=["eval"], excludes=["acc"])[0].values) == ["eval/loss"]
 
 

@@ -62,7 +62,11 @@ def test_damage_is_reported_by_line_and_the_rest_is_delivered(journal):
     assert "line 4 is damaged" in run_command("sync", journal.run_directory).stderr
     assert "line 4 is damaged" in run_command("status", journal.run_directory).stdout
     run = Jsonl.read(journal.run_directory)
-    assert (run.values("loss"), run.values("eval/loss"), run.status) == (["NaN"], [0.25], "finished")
+    assert (run.values("loss"), run.values("eval/loss"), run.status) == (
+        ["NaN"],
+        [0.25],
+        "finished",
+    )
 
 
 def test_a_newer_version_is_refused_and_left_alone(journal):

@@ -30,7 +30,10 @@ def test_the_order_in_which_a_wandb_key_is_found(found_key, tmp_path, monkeypatc
     monkeypatch.setenv("WANDB_API_KEY", "variable")
     assert found_key() == "variable"
     (tmp_path / "key").write_text("file")
-    assert (found_key(api_key_file=tmp_path / "key"), found_key(api_key="given")) == ("file", "given")
+    assert (found_key(api_key_file=tmp_path / "key"), found_key(api_key="given")) == (
+        "file",
+        "given",
+    )
     with pytest.raises(ValueError, match="only one"):
         found_key(api_key_file=tmp_path / "key", api_key="given")
 

@@ -22,7 +22,10 @@ def main(command):
         os.execvp(command[1], command[1:])
     for unshare in (["unshare", "--net"], ["unshare", "--net", "--map-root-user"]):
         inside = [*unshare, sys.executable, "-m", __spec__.name, "--inside"]
-        if shutil.which("unshare") and not subprocess.run([*inside, "true"], capture_output=True).returncode:
+        if (
+            shutil.which("unshare")
+            and not subprocess.run([*inside, "true"], capture_output=True).returncode
+        ):
             os.execvp("unshare", [*inside, *command])
     print("No network namespace here: isolated by settings alone.", file=sys.stderr, flush=True)
     os.execvp(command[0], command)

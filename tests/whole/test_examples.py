@@ -32,8 +32,12 @@ def test_inside_a_trial(tmp_path, store):
     store.experiment = "gradients"
     parent, *runs = sorted(store.runs(), key=lambda run: "trial_name" in run.tags)
     assert parent.tags["best_config/lr"] == "0.1"
-    assert [(len(run.series["batch/loss"]), len(run.series["loss"])) for run in runs] == [(60, 3)] * 2
-    ours = [path for path in tmp_path.rglob("*") if {".ray_trackers", "tensorboard"} & {*path.parts}]
+    assert [(len(run.series["batch/loss"]), len(run.series["loss"])) for run in runs] == [
+        (60, 3)
+    ] * 2
+    ours = [
+        path for path in tmp_path.rglob("*") if {".ray_trackers", "tensorboard"} & {*path.parts}
+    ]
     ours += [tmp_path / "mlflow.db", *tmp_path.rglob("run.json"), *tmp_path.rglob("metrics*.jsonl")]
     assert not [path for path in ours if path.is_file() and b"never logged" in path.read_bytes()]
 
@@ -42,7 +46,9 @@ def test_sqlite_sink_in_a_script_and_through_an_entry_point(tmp_path):
     run_file(EXAMPLES / "sqlite_sink.py", cwd=tmp_path)
     (package := tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
     (package / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
-    (package / "entry_points.txt").write_text("[ray_trackers.sinks]\nsqlite = sqlite_sink:SqliteSink")
+    (package / "entry_points.txt").write_text(
+        "[ray_trackers.sinks]\nsqlite = sqlite_sink:SqliteSink"
+    )
     path = f"{ROOT}:{EXAMPLES}:{package.parent}"
     run_command("sync", "runs", "--to", "sqlite:copy.db", cwd=tmp_path, PYTHONPATH=path)
     for name in ("points.db", "copy.db"):
