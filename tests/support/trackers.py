@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+import pytest
+
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
 
 WANDB_KEY = "5ec7e7" + "k" * 34
@@ -56,7 +58,9 @@ class MLflow(_Tracker):
         return sorted(map(self._read, found), key=lambda run: run.name)
 
     def files(self, run):
-        with tempfile.TemporaryDirectory() as target:
+        # MLflow 2 looks for artifacts on the default server, whichever the client has.
+        with tempfile.TemporaryDirectory() as target, pytest.MonkeyPatch.context() as patch:
+            patch.setenv("MLFLOW_TRACKING_URI", self.uri)
             return files_in(self.client.download_artifacts(run.raw.info.run_id, "", target))
 
     def _read(self, found):

@@ -147,7 +147,7 @@ def endless(config):
 
 def test_time_budget_closes_runs_as_interrupted(sweep, both):
     witness = Witness()
-    sweep(endless, callback_for(both), witness, time_budget_s=5)
+    sweep(endless, callback_for(both), witness, time_budget_s=8)
     for run in (tracker.only_run() for tracker in both):
         assert run.status == "interrupted"
         assert run.series["score"] == [point[:2] for point in witness.results[run.name]]

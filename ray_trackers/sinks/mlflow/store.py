@@ -6,9 +6,11 @@ import contextlib
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+import mlflow
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
@@ -20,6 +22,7 @@ from ray_trackers.sinks.mlflow.address import sqlite_path
 _SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 _REFUSED_LOGIN = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
 _HTTP_STATUS = re.compile(r"failed with error code (\d{3})|\b(\d{3}) Client Error")
+_default_server = threading.Lock()
 
 
 def connect(uri: str, registry_uri: str | None = None) -> MlflowClient:
@@ -37,7 +40,7 @@ def warm_up(uri: str) -> None:
     """Do once, before forking, the work that a first connection takes."""
     if not uri.startswith(_SQL_SCHEMES):
         return
-    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+    from mlflow.store.tracking import sqlalchemy_store  # noqa: F401
     from sqlalchemy import event
     from sqlalchemy.engine import Engine
 
@@ -55,6 +58,15 @@ def warm_up(uri: str) -> None:
         event.remove(Engine, "engine_connect", note)
         for engine in engines:
             engine.dispose()  # A SQLite connection must not cross a fork.
+
+
+@contextlib.contextmanager
+def uploading_to(uri: str) -> Iterator[None]:
+    """MLflow 2 sends artifacts to the process's default server, whichever the client has."""
+    with _default_server, classified_errors():
+        if uri.startswith("http") and mlflow.get_tracking_uri() != uri:
+            mlflow.set_tracking_uri(uri)
+        yield
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import Record, Scalar, Status
 from ray_trackers.sinks.base import BadValueError, FatalError
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
-from ray_trackers.sinks.mlflow.store import classified_errors, connect
+from ray_trackers.sinks.mlflow.store import classified_errors, connect, uploading_to
 from ray_trackers.sinks.names import Renamer, repair_path, safe_path
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class RunWriter:
 
     def __init__(self, sink: MLflowSink) -> None:
         assert sink.address is not None
-        self._sink, self._run = sink, sink.run
+        self._sink, self._run, self._uri = sink, sink.run, sink.address.whole
         self._name = Renamer("MLflow", _repair_key, _MAX_KEY, sink.run.warn)
         self._entities: list[Any] = []
         self._new_tags: dict[str, str] = {}
@@ -137,7 +137,7 @@ class RunWriter:
     def _add_artifact(self, artifact: records.Artifact) -> None:
         folder = safe_path(artifact.folder) if artifact.folder else None
         if artifact.path is not None:
-            with classified_errors():
+            with uploading_to(self._uri):
                 self._client.log_artifacts(self._id, artifact.path, folder)
         else:
             reference = self._staging() / (folder or "") / "reference.txt"
@@ -149,13 +149,13 @@ class RunWriter:
 
     def _upload(self, directory: Path, folder: str | None) -> None:
         try:
-            with classified_errors():
+            with uploading_to(self._uri):
                 self._client.log_artifacts(self._id, str(directory), folder)
         except BadValueError:  # Such as a proxy's size limit. Find the files that it concerns.
             for file in sorted(path for path in directory.rglob("*") if path.is_file()):
                 parent = file.parent.relative_to(directory)
                 try:
-                    with classified_errors():
+                    with uploading_to(self._uri):
                         self._client.log_artifact(
                             self._id, str(file), "/".join(parent.parts) or None
                         )

@@ -192,6 +192,7 @@ def kill_core() -> None:
             core.kill()
     with contextlib.suppress(Exception, SystemExit):
         wandb.teardown()
+    wandb.run = None  # Older SDKs would hand the dead run back.
 
 
 def _cores() -> list[psutil.Process]:
