@@ -87,11 +87,11 @@ def test_tensorboard(run):
     assert samples.sound_of(events.Audio("audio")[0].encoded_audio_string) == (8000, PCM)
 
 
-def test_mlflow(run, tmp_path):
+def test_mlflow(run):
     client = mlflow.MlflowClient(run.uri)
     [found] = client.search_runs([client.get_experiment_by_name("media").experiment_id])
     assert (found.data.metrics["loss"], found.data.tags["mlflow.loggedImages"]) == (0.5, "True")
-    root = Path(client.download_artifacts(found.info.run_id, "", str(tmp_path)))
+    root = Path(found.info.artifact_uri.removeprefix("file://"))
     files = {str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()}
     named = ["audio/6.wav", "video/6.gif", "text/6.txt", "table/6.csv", "plot/6.html"]
     assert files.issuperset(named)

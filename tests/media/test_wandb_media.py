@@ -32,6 +32,7 @@ def log(store, tmp_path, monkeypatch):
             kwargs = image_kwargs or {}, video_kwargs or {}
             run.log({key: to_wandb(store(value), *kwargs) for key, value in values.items()})
             files = Path(run.dir)
+        wandb.teardown()  # The core writes the end of the file only now.
         [row] = read_offline_run(files.parent).history
         return row, lambda entry: (files / entry["path"]).read_bytes()
 

@@ -1,5 +1,6 @@
 """W&B's own types, read through their private attributes. A failure here names what moved."""
 
+import inspect
 import io
 import json
 import pickle
@@ -52,7 +53,8 @@ def test_a_file_keeps_its_bytes(store, tmp_path, build, name, kind):
     (tmp_path / name).write_bytes(b"content")
     media = store(build(str(tmp_path / name), caption="c"))
     assert (media.kind, to_file(media)) == (kind, (name[2:], b"content"))
-    assert media.meta["caption"] == "c"
+    takes_caption = "caption" in inspect.signature(build).parameters  # Not an older Object3D.
+    assert media.meta.get("caption") == ("c" if takes_caption else None)
 
 
 def test_a_histogram_keeps_its_bins(store):
