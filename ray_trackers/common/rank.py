@@ -32,7 +32,7 @@ def _torch() -> int | None:
 def _ray_train() -> int | None:
     # Only Ray's torch backends set RANK. XGBoost, TensorFlow and JAX workers have to ask.
     train = sys.modules.get("ray.train")
-    if train is None or not _started_by_ray():
+    if train is None or not started_by_ray():
         return None
     try:
         # Outside a training function Train v2 raises, and v1 warns and claims a world of one.
@@ -65,13 +65,13 @@ def _lightning() -> int | None:
 
 
 def _slurm() -> int | None:
-    if _started_by_ray():
+    if started_by_ray():
         return None  # The variables are inherited, and number the node's raylet.
     tasks = _whole_number("SLURM_STEP_NUM_TASKS") or _whole_number("SLURM_NTASKS")
     return None if tasks == 1 else _whole_number("SLURM_PROCID")
 
 
-def _started_by_ray() -> bool:
+def started_by_ray() -> bool:
     return "RAY_RAYLET_PID" in os.environ
 
 

@@ -16,6 +16,7 @@ from multiprocessing.connection import wait
 from typing import Any, TextIO
 
 from ray_trackers.common import limits
+from ray_trackers.common.rank import started_by_ray
 from ray_trackers.pipeline.channel import Channel
 
 
@@ -25,6 +26,8 @@ def main(descriptor: int, parent_pid: int, kinds: list[str]) -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     os.set_inheritable(descriptor, False)
+    if started_by_ray():
+        parent_pid = _step_behind_a_stand_in(descriptor, parent_pid)
     channel = Channel(socket.socket(fileno=descriptor))
     to_preload = _start_fork_server(kinds)
 
@@ -56,6 +59,17 @@ def main(descriptor: int, parent_pid: int, kinds: list[str]) -> None:
         channel.send(Warn(f"the supervisor failed: {type(error).__name__}: {explain(error)}"))
     finally:
         _end_process_group()
+
+
+def _step_behind_a_stand_in(descriptor: int, parent_pid: int) -> int:
+    """Fork, and return the parent's pid: `ray.kill` also kills an actor's direct children."""
+    stand_in = os.getpid()
+    if child := os.fork():
+        os.close(descriptor)
+        while os.getppid() == parent_pid and os.waitpid(child, os.WNOHANG) == (0, 0):
+            time.sleep(0.5)
+        os._exit(1)
+    return stand_in
 
 
 def _start_fork_server(kinds: list[str]) -> TextIO:

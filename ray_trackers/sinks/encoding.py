@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import importlib
 import io
 import json
 import wave
@@ -163,6 +165,9 @@ def gif(frames: Array, fps: object) -> bytes:
 
 
 def plotly_figure(value: Stored) -> Any:
+    # plotly uses pandas if it is in `sys.modules`, also while another sink is still importing it.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("pandas")
     try:
         import plotly.graph_objects
     except ImportError:

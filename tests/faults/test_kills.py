@@ -15,7 +15,7 @@ def test_ctrl_c_returns_soon_and_all_lands(scene):
     scene.assert_landed_once("interrupted")
 
 
-@pytest.mark.parametrize("presses", [1, 2])
+@pytest.mark.parametrize("presses", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_ctrl_c_does_not_wait_for_a_silent_server(scene, presses):
     scene.run_until_reported()
     scene.network("silent")

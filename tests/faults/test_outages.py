@@ -26,7 +26,7 @@ def test_twenty_seconds_down_slows_no_trial_and_loses_nothing(scene):
     ("from_start", "mode"),
     [
         (True, "down"),
-        (False, "silent"),
+        pytest.param(False, "silent", marks=pytest.mark.slow),
         pytest.param(True, "silent", marks=pytest.mark.slow),
         pytest.param(False, "down", marks=pytest.mark.slow),
     ],

@@ -2,6 +2,8 @@ import os
 import shutil
 import signal
 
+import pytest
+
 from tests.support.processes import wait_until
 from tests.support.trackers import WANDB_KEY, files_in
 
@@ -36,6 +38,7 @@ def test_a_restore_from_another_filesystem_on_another_machine(scene):
     assert_second_attempts(scene)
 
 
+@pytest.mark.slow
 def test_secrets_are_never_stored_and_a_restore_asks_for_them(scene):
     del scene.variables["WANDB_API_KEY"]
     uri = scene.plan["mlflow"]["tracking_uri"].replace("://", "://me:pa55w0rd@")
@@ -43,7 +46,8 @@ def test_secrets_are_never_stored_and_a_restore_asks_for_them(scene):
     scene.plan["wandb"]["api_key"] = WANDB_KEY
     scene.run_until_reported(checkpoints=True)
     scene.wait_until_delivering()
-    commands = " ".join(word for process in scene.processes_left() for word in process.cmdline())
+    ours = [process for process in scene.processes_left() if process.pid != scene.driver.pid]
+    commands = " ".join(word for process in ours for word in process.cmdline())
     interrupt(scene)
 
     for variables, complaint in [

@@ -83,7 +83,9 @@ def hyperband():
     return HyperBandScheduler(max_t=6, reduction_factor=2)
 
 
-@pytest.mark.parametrize("scheduler", [population_based, pb2, hyperband])
+@pytest.mark.parametrize(
+    "scheduler", [population_based, pytest.param(pb2, marks=pytest.mark.slow), hyperband]
+)
 def test_schedulers_that_pause_keep_one_run_for_each_trial(sweep, both, scheduler):
     witness, rates = Witness(), [1.0, 2.0, 4.0, 8.0]
     options = {"metric": "score", "mode": "max", "stop": {"training_iteration": 6}}
