@@ -7,7 +7,7 @@ from ray_trackers import Tracker
 from ray_trackers.pipeline.status import survey
 from ray_trackers.sinks import JsonlSink, MLflowSink, Sink
 from tests.support import trackers
-from tests.support.processes import run_python, wait_until
+from tests.support.processes import commit_all, run_file, run_python, wait_until
 from tests.support.trackers import Jsonl
 
 
@@ -79,6 +79,29 @@ def test_mlflow_with_no_uri_uses_sqlite_in_the_directory(tmp_path):
     store = trackers.MLflow(f"sqlite:///{tmp_path}/run/mlflow.db")
     store.experiment = "run"
     assert store.only_run().values("loss") == [1]
+
+
+def test_mlflow_runs_name_their_source_and_end_with_their_best_value(tmp_path, mlflow_http):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import ray_trackers.sinks\n"
+        "sinks = [ray_trackers.sinks.MLflowSink()]\n"
+        "with ray_trackers.Tracker('run', sinks, goals={'loss': 'min'}) as run:\n"
+        "    for step, loss in [(7, 4), (9, 3), (2, 2), (2, 1), (3, 5)]:\n"
+        "        run.log({'loss': loss}, step)\n"
+    )
+    commit = commit_all(tmp_path)
+    where = {
+        "MLFLOW_TRACKING_URI": mlflow_http.uri,
+        "MLFLOW_EXPERIMENT_NAME": mlflow_http.experiment,
+    }
+    run_file(script, LOGNAME="tests", **where)
+
+    run = mlflow_http.only_run()
+    origin = [run.tags[f"mlflow.{tag}"] for tag in ("user", "source.name", "source.git.commit")]
+    assert origin == ["tests", str(script), commit]
+    assert (run.summary["best/loss"], run.summary["best_step/loss"]) == (1, 2)
+    assert run.series["best/loss"][:2] == [(7, 4), (9, 3)]
 
 
 def test_a_full_disk_costs_one_warning_and_is_counted(tmp_path):

@@ -36,5 +36,8 @@ def demo(directory: Path) -> None:
     command = [sys.executable, "-m", "ray_trackers.demo", str(directory.absolute())]
     signal.signal(signal.SIGINT, lambda *_: None)  # The sweep gets it too, and winds up.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        code = subprocess.call(command, env=isolated_environment(Path(home)))
+        # Ray's newer console output names a TensorBoard directory that is not the demo's.
+        environment = isolated_environment(Path(home)) | {"RAY_AIR_NEW_OUTPUT": "0"}
+        # MLflow keeps artifacts in the working directory.
+        code = subprocess.call(command, env=environment, cwd=directory)
     sys.exit(code)

@@ -56,6 +56,8 @@ def as_number(value: object) -> bool | int | float | None:
 
 def as_text(value: object) -> str:
     """Return a readable string that is the same in every process, and valid UTF-8."""
+    if type(value) is str and value.isascii() and "://" not in value:  # Nearly every key.
+        return value
     try:
         text = str.__str__(_describe(value))
     except Exception:

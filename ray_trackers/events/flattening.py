@@ -96,7 +96,7 @@ class _Walk:
                 self._drop(key, str(error))
 
     def _value(self, value: object, key: str, parents: tuple[int, ...]) -> None:
-        if type(value) is float:
+        if type(value) is float or (type(value) is int and value.bit_length() < 64):
             if self._included(key):
                 self.leaves.append((key, value))
             return

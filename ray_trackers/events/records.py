@@ -94,8 +94,8 @@ class Tags(Record):
 class Summary(Record):
     """Figures for the whole run, such as best values. The last value of each counts."""
 
-    #: Counts the run's summaries from 1.
-    number: int
+    #: The step that it was reached at, or the last summary's if that is higher.
+    step: int
     values: dict[str, Scalar]
 
 

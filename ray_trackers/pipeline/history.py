@@ -16,7 +16,6 @@ class History:
         self.info = info
         self.results = 0
         self.artifacts = 0
-        self.summaries = 0
         self.attempt = 0
         self.status: Status | None = None
         #: The last step of each axis and scope.
@@ -27,6 +26,7 @@ class History:
         self.changed: dict[str, None] = {}
         self.tags: dict[str, Scalar] = {}
         self.summary: dict[str, Scalar] = {}
+        self.last_summary: records.Summary | None = None
         self.versions: Counter[str] = Counter()
         self.candidate: records.Candidate | None = None
         #: The end of the last whole line, when the journal was read.
@@ -52,7 +52,7 @@ class History:
             case records.Tags():
                 self.tags.update(record.values)
             case records.Summary():
-                self.summaries = max(self.summaries, record.number)
+                self.last_summary = record
                 self.summary.update(record.values)
             case records.Artifact():
                 self.artifacts = max(self.artifacts, record.number)

@@ -95,14 +95,19 @@ class Recorder:
                     self.drop(key, explain(error))
             self.write(result)
             if history.info.goals:
-                self.summary(self._improvements(result), now)
+                self.summary(self._improvements(result), step)
             return result
 
-    def summary(self, values: dict[str, Scalar], at: float | None = None) -> None:
+    def summary(self, values: dict[str, Scalar], step: int = 0) -> None:
+        if not values:
+            return
         with self._lock:
-            if values:
-                number = self.history.summaries + 1
-                self.write(records.Summary(time=at or time.time(), number=number, values=values))
+            summary = records.Summary(time=time.time(), step=step, values=values)
+            # MLflow shows the value with the highest step, and then the latest millisecond.
+            if last := self.history.last_summary:
+                summary.step = max(step, last.step)
+                summary.time = max(summary.time, last.time + 0.0011)
+            self.write(summary)
 
     def config(self, config: Mapping[str, Any]) -> None:
         """Journal how a clean, nested config differs from the one known."""

@@ -106,7 +106,7 @@ class Snapshots:
         value = result.values.get(key)
         if not is_better(value, history.summary.get(BEST_CHECKPOINT + key), mode):
             return False
-        self._recorder.summary({BEST_CHECKPOINT + key: value})
+        self._recorder.summary({BEST_CHECKPOINT + key: value}, result.step)
         return True
 
     def _linked(self, artifact: records.Artifact, source: Path, target: Path) -> bool:

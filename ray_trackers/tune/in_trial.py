@@ -6,7 +6,6 @@ import inspect
 import os
 import threading
 import warnings
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -47,19 +46,19 @@ def trial_tracker() -> Tracker:
                 return next(iter(_newest.values()))
             _warn("trial_tracker() was called outside a Tune trial, so it logs nothing")
             return _TrialTracker()
-        trial_id, experiments = trial
+        trial_id, place = trial
         if (os.getpid(), trial_id) not in _newest:
             for earlier in _newest.values():
                 if earlier.sender:
                     earlier.sender.retire()
             _newest.clear()
-            _newest[os.getpid(), trial_id] = _TrialTracker(_connect(trial_id, experiments))
+            _newest[os.getpid(), trial_id] = _TrialTracker(_connect(trial_id, place))
         return _newest[os.getpid(), trial_id]
 
 
-def _connect(trial_id: str, experiments: set[str]) -> Sender | None:
+def _connect(trial_id: str, place: str) -> Sender | None:
     try:
-        if mailboxes := find_mailboxes(experiments):
+        if mailboxes := find_mailboxes(place):
             return Sender(trial_id, mailboxes, _warn)
         _warn("this sweep has no ray_trackers callback, so trial_tracker() logs nothing")
     except Exception as error:
@@ -67,8 +66,8 @@ def _connect(trial_id: str, experiments: set[str]) -> Sender | None:
     return None
 
 
-def _current_trial() -> tuple[str, set[str]] | None:
-    """Return the trial's id, and the names that its experiment may have."""
+def _current_trial() -> tuple[str, str] | None:
+    """Return the trial's id, and its experiment's name or a path that holds it."""
     if not ray.is_initialized():
         return None
     # A class has no context, and no other public way to its instance from a helper function.
@@ -77,10 +76,10 @@ def _current_trial() -> tuple[str, set[str]] | None:
         code = frame.f_code
         owner = frame.f_locals.get("self") if code.co_varnames[:1] == ("self",) else None
         if isinstance(owner, tune.Trainable) and owner.logdir:
-            return owner.trial_id, set(Path(owner.logdir).parts)
+            return owner.trial_id, owner.logdir
         frame = frame.f_back
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Outside a trial each call warns, and returns None.
         context: Any = (tune if hasattr(tune, "get_context") else ray.train).get_context()
         trial_id = context.get_trial_id()
-        return (trial_id, {context.get_experiment_name()}) if trial_id else None
+        return (trial_id, context.get_experiment_name()) if trial_id else None

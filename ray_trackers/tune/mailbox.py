@@ -41,12 +41,12 @@ def start_mailbox(experiment: str, excludes: list[str]) -> Any:
     return ray.remote(Mailbox).options(**options).remote()
 
 
-def find_mailboxes(possible_experiments: set[str]) -> list[Any]:
-    """Return one mailbox for each callback that is attached to the experiment."""
+def find_mailboxes(place: str) -> list[Any]:
+    """Return each callback's mailbox, given the experiment's name or a path that holds it."""
     mailboxes = []
     for name in ray.util.list_named_actors():
         experiment = name.removeprefix(_PREFIX).rpartition("/")[0]
-        if name.startswith(_PREFIX) and experiment in possible_experiments:
+        if name.startswith(_PREFIX) and f"/{experiment}/" in f"/{place}/":
             try:
                 mailboxes.append(ray.get_actor(name))
             except ValueError:

@@ -40,6 +40,14 @@ def run_command(*arguments, exit_code=0, **options):
     return run_file("-m", "ray_trackers", *arguments, exit_code=exit_code, **options)
 
 
+def commit_all(directory):
+    """Make a git repository of `directory`, and return its commit."""
+    git = ["git", "-C", directory, "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
+    for command in (["init"], ["add", "."], ["commit", "-m", "All"], ["rev-parse", "HEAD"]):
+        output = subprocess.check_output([*git, *command], text=True, timeout=TIMEOUT_SECONDS)
+    return output.strip()
+
+
 def wait_until(condition, timeout=60, interval=0.1):
     """Return the condition's first true value."""
     deadline = time.monotonic() + timeout

@@ -1,14 +1,14 @@
 """The demo, from a package that was built and installed outside the checkout."""
 
+import os
 import re
 import shutil
-import subprocess
 import time
 
 import pytest
 
 from tests.support import trackers
-from tests.support.processes import ROOT, run_file
+from tests.support.processes import ROOT, commit_all, run_file
 
 SOURCES = ["setup.cfg", "setup.py", "pyproject.toml", "README.md"]
 
@@ -20,9 +20,7 @@ def wheel(source):
 
 
 def git_url(source):
-    identity = ["-c", "user.name=tests", "-c", "user.email=tests@localhost"]
-    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
-        subprocess.run(["git", *command], cwd=source, check=True, capture_output=True, timeout=60)
+    commit_all(source)
     return f"git+file://{source}"
 
 
@@ -41,6 +39,7 @@ def test_demo(tmp_path, package):
     done = run_file(site / "bin" / "ray-trackers", "demo", "--dir", results, PYTHONPATH=str(site))
     assert time.monotonic() - start < 60
     assert len(re.findall(r"results and 8 artifacts of 8 runs delivered\n", done.stderr)) == 4
+    assert not os.listdir()
     assert float(re.search(r"accuracy ([\d.]+)%", done.stdout)[1]) > 90
 
     mlflow = trackers.MLflow(f"sqlite:///{results}/mlflow.db")

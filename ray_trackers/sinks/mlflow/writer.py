@@ -80,8 +80,7 @@ class RunWriter:
                 for key, media in record.media.items():
                     self._add_media(key, media, record)
             case records.Summary():
-                # MLflow shows the value with the highest step, and `number` never goes back.
-                self._add_values(record.values, record.time, record.number, parse=False)
+                self._add_values(record.values, record.time, record.step, parse=False)
             case records.Tags():
                 self._add_tags(record.values)
             case records.Config() if self._sink.log_params_on_trial_end:
