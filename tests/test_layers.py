@@ -1,5 +1,7 @@
 import ast
+import configparser
 import re
+import sys
 
 import pytest
 
@@ -31,6 +33,15 @@ def test_ray_is_imported_by_tune_alone_and_through_public_modules():
     of_ray = {(layer, name) for layer, name in imports() if re.match(r"ray\b", name)}
     assert {layer for layer, _ in of_ray} == {"tune", "demo"}
     assert not [name for _, name in of_ray if "._" in name]
+
+
+def test_every_library_that_is_imported_is_declared():
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    declared = re.findall(r"^\w+", setup["options"]["install_requires"], re.MULTILINE)
+    packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names
+    libraries = {{"PIL": "pillow", "yaml": "pyyaml"}.get(name, name) for name in packages}
+    # These two are imported only when the user hands over one of their objects.
+    assert libraries - set(declared) == {"ray_trackers", "plotly", "torch"}
 
 
 @pytest.mark.parametrize(
