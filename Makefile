@@ -3,8 +3,8 @@ TOX = .venv-tox/bin/tox
 
 .PHONY: demo test test-slow test-all benchmark
 
-demo: .venv/installed
-	.venv/bin/ray-trackers demo
+demo: .venv-demo/installed
+	.venv-demo/bin/ray-trackers demo
 
 test: $(TOX)
 	$(TOX) run
@@ -16,12 +16,13 @@ test-all: $(TOX)
 	$(TOX) run -e lint,default,slow,oldest,py310,py311,py312,py313
 
 # For example: make benchmark ARGS=--quick
-benchmark: .venv/installed
-	.venv/bin/python -m tests.support.loopback .venv/bin/python -m benchmarks $(ARGS)
+benchmark: .venv-demo/installed
+	.venv-demo/bin/python -m tests.support.loopback .venv-demo/bin/python -m benchmarks $(ARGS)
 
-.venv/installed: setup.cfg
-	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable '.[demo]'
+# Not .venv: tox writes a file of that name.
+.venv-demo/installed: setup.cfg
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable '.[demo]'
 	touch $@
 
 $(TOX):
