@@ -125,6 +125,25 @@ def test_a_full_disk_costs_one_warning_and_is_counted(tmp_path):
     assert Jsonl.read(tmp_path).series["loss"] == [(0, 0), (6, 6)]
 
 
+def test_a_disk_that_stays_full_is_owned_up_to_at_the_end(tmp_path):
+    script = """
+        import os, resource
+        from ray_trackers import Tracker
+        from ray_trackers.sinks import JsonlSink
+
+        with Tracker(".", [JsonlSink()]) as run:
+            run.log({"loss": 0})
+            run.flush()
+            room = os.path.getsize(".ray_trackers/tracker/journal.jsonl")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, -1))
+            run.log({"loss": 1})
+            run.log({"loss": 2})
+    """
+    said = run_python(script, cwd=tmp_path).stderr
+    assert "1 result of 1 run delivered" in said
+    assert "2 lost, as the journal could not be written" in said
+
+
 def test_a_crash_loop_is_capped_and_reported(tmp_path, warnings_shown):
     class Crashes(Sink):
         def write(self, records):

@@ -123,13 +123,13 @@ def report(session: Session, journals: list[Journal], root: Path, outcome: Outco
     complete = not any(total.pending_runs for total in tallies)
     if not complete:
         why = {
-            Outcome.DONE: "Nothing is lost.",
-            Outcome.STALLED: f"No progress for {limits.STALL_SECONDS:.0f} s, but nothing is lost.",
-            Outcome.TIMED_OUT: "upload_timeout has passed, but nothing is lost.",
+            Outcome.DONE: "The rest is on disk.",
+            Outcome.STALLED: f"No progress for {limits.STALL_SECONDS:.0f} s. The rest is on disk.",
+            Outcome.TIMED_OUT: "upload_timeout has passed. The rest is on disk.",
             Outcome.DETACHED: f"Delivery goes on for up to {limits.DRAIN_SECONDS:.0f} s more.",
         }[outcome]
         say(f"{why} To deliver what is pending: ray-trackers sync {path}")
-    elif any(total.dropped for total in tallies):
+    if any(total.dropped for total in tallies):
         say(f"To see what was dropped, and why: ray-trackers status {path}")
     return complete
 
