@@ -7,8 +7,9 @@ MAX_KEY_CHARACTERS = 1_000
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_MEDIA_BYTES = 1 << 30
 
-#: How often logging processes hear of new results: long enough for batches to pay off.
-BATCH_SECONDS = 1.0
+#: How often logging processes hear of new results: long enough for batches to pay off, and
+#: short enough that, with W&B's own second, a result shows within five.
+BATCH_SECONDS = 2.0
 BATCH_RECORDS = 500
 BATCH_BYTES = 1 << 20
 

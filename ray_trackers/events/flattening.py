@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.capture import Captured, capture
 from ray_trackers.events.cleaning import (
@@ -33,6 +34,8 @@ def flatten_result(
     result: Mapping[Any, Any], selection: Selection, drop: Drop, prefix: str = ""
 ) -> Flat:
     """Flatten and clean `result`. What cannot be kept is passed to `drop`; nothing raises."""
+    if not (prefix or selection.includes or selection.excludes) and _is_plain(result):
+        return Flat(dict(result))
     walk = _Walk(selection, drop)
     walk.mapping(result, prefix, (id(result),))
     leaves: dict[str, Any] = {}
@@ -60,6 +63,21 @@ def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any
         else:
             flat[free_key(prefix + name, flat)] = value
     return flat
+
+
+def _is_plain(result: Mapping[Any, Any]) -> bool:
+    """Tell whether a result is flat and clean as it is. Most are, and the walk costs more."""
+    if type(result) is not dict or len(result) > limits.MAX_VALUES:
+        return False
+    for key, value in result.items():
+        kind = type(value)
+        if not (kind is float or value is None or (kind is int and value.bit_length() < 64)):
+            return False
+        if type(key) is not str or len(key) > limits.MAX_KEY_CHARACTERS:
+            return False
+        if not key.isascii() or "://" in key:
+            return False
+    return True
 
 
 class _Walk:

@@ -17,6 +17,8 @@ from ray_trackers.tune.letters import Letter
 from ray_trackers.tune.mailbox import start_mailbox
 
 _POLL_SECONDS = 0.5
+#: Until a trial first uses the mailbox, which in most sweeps is never.
+_UNUSED_POLL_SECONDS = 1.5
 #: A trial's last letters may still be on their way when Tune hears that it has ended.
 _GRACE_SECONDS = 0.3
 _TIMEOUT_SECONDS = 5.0
@@ -70,7 +72,8 @@ class Collector:
             with self._changed:
                 self._run_tasks(asked_at)
                 if not was_busy:
-                    self._changed.wait(0.05 if self._waiting else _POLL_SECONDS)
+                    pause = _POLL_SECONDS if self._senders else _UNUSED_POLL_SECONDS
+                    self._changed.wait(0.05 if self._waiting else pause)
 
     def _collect(self) -> bool:
         try:

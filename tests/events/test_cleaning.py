@@ -65,6 +65,16 @@ def trees(leaves):
     return st.dictionaries(keys, nested)
 
 
+@given(
+    st.dictionaries(
+        keys | st.sampled_from(["loss", "a://user:password@host", "k" * 1001]),
+        st.none() | st.floats(allow_nan=False) | st.integers() | st.just(10**400),
+    )
+)
+def test_the_shortcut_for_flat_results_changes_nothing(result):
+    assert flatten(result) == flatten(result, excludes=["forces the walk"])
+
+
 @given(trees(plain_leaves | odd_leaves.map(lambda build: build())))
 def test_anything_becomes_json_and_the_same_json_each_time(tree):
     def cleaned():
