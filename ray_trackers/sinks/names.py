@@ -19,8 +19,12 @@ def rename(name: str, repair: Callable[[str], str], max_length: int) -> str:
     repaired = repair(name)
     if name and repaired == name and len(name) <= max_length and not _LOOKS_RENAMED.search(name):
         return name
-    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:_DIGEST_LENGTH]
-    return f"{repaired[: max_length - _DIGEST_LENGTH - 2]}--{digest}"
+    return f"{repaired[: max_length - _DIGEST_LENGTH - 2]}--{digest(name)}"
+
+
+def digest(name: str) -> str:
+    """Return a few characters that keep names apart once they are repaired or cut."""
+    return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:_DIGEST_LENGTH]
 
 
 class Renamer:

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from ray_trackers import Audio, Histogram, Image, Table, Text, Video
+from ray_trackers import Audio, Histogram, Image, Table, Text, Tracker, Video
 from ray_trackers.sinks.base import BadValueError
 from ray_trackers.sinks.mlflow.media import stage
 from tests.media import samples
 from tests.media.samples import FRAMES, MARKUP, PCM, PIXELS, SIGNAL
+
+SINCE_3_11 = str.maketrans("%#", "+~")
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def test_an_image_is_named_as_mlflow_names_its_own(staged, tmp_path, monkeypatch
     run = client.create_run(client.create_experiment("e", str(tmp_path / "own"))).info.run_id
     client.log_image(run, PIXELS, key="eval/x", step=7, timestamp=1700000000250, synchronous=True)
     own = {
-        re.sub(r"\w{8}(-\w{4}){3}-\w{12}", "n0000", file.path).replace("#", "~")
+        re.sub(r"\w{8}(-\w{4}){3}-\w{12}", "n0000", file.path).translate(SINCE_3_11)
         for file in client.list_artifacts(run, "images")
     }
 
@@ -42,13 +44,16 @@ def test_an_image_is_named_as_mlflow_names_its_own(staged, tmp_path, monkeypatch
     assert [samples.pixels_of(content).shape for content in files.values()] == [PIXELS.shape] * 2
 
 
-@pytest.mark.parametrize(
-    ("release", "separator"), [("2.19.0", "%"), ("3.10.1", "%"), ("3.11.0rc0", "+")]
-)
-def test_each_release_gets_the_separator_that_its_ui_reads(staged, monkeypatch, release, separator):
-    monkeypatch.setattr(mlflow, "__version__", release)
-    name = separator.join(["images/eval~x", "step", "7", "timestamp", "1700000000250", "n0000.png"])
-    assert_array_equal(samples.pixels_of(staged(PIXELS)[1][name]), PIXELS)
+def test_images_come_back_from_an_artifact_server(mlflow_http, tmp_path):
+    with Tracker(tmp_path / "run", [mlflow_http.sink()]) as tracker:
+        for step in (7, 10, 23):  # After a "%", the last two would read as a line end and "#".
+            tracker.log({"eval/x": Image(PIXELS)}, step)
+
+    files = mlflow_http.files(mlflow_http.only_run())
+    pattern = re.compile(r"images/eval~x\+step\+(\d+)\+timestamp\+\d{13}\+n0000\.png")
+    pictures = {int(found[1]): files[name] for name in files if (found := pattern.fullmatch(name))}
+    assert sorted(pictures) == [7, 10, 23]
+    assert_array_equal([samples.pixels_of(each) for each in pictures.values()], [PIXELS] * 3)
 
 
 def test_a_replay_adds_nothing(staged):

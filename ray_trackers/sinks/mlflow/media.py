@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 from pathlib import Path
 
-import mlflow
 from PIL import Image, ImageDraw
 
 from ray_trackers.events.media.histograms import Bins
@@ -14,13 +11,12 @@ from ray_trackers.events.media.stored import Stored
 from ray_trackers.events.records import Media
 from ray_trackers.sinks import encoding
 from ray_trackers.sinks.base import BadValueError
+from ray_trackers.sinks.names import digest
 
 _IMAGES = "images"
 _THUMBNAIL_SIZE = (256, 256)
 #: What a file name of 255 bytes has left for the key, beside a step, a time and the rest.
 _MAX_KEY_BYTES = 160
-#: The first release whose UI reads image names parted by "+". Earlier ones read only "%".
-_PLUS_SINCE = (3, 11)
 
 
 def stage(media: Media, key: str, step: int, time: float, into: Path) -> dict[str, str]:
@@ -66,19 +62,19 @@ def _directory(key: str) -> str:
 def _stepped_image(
     picture: Image.Image, key: str, step: int, time: float, number: int
 ) -> dict[str, bytes]:
-    """Name an image and its thumbnail so that the installed release's UI finds them."""
-    release = tuple(map(int, re.findall(r"\d+", mlflow.__version__)[:2]))
-    separator = "+" if release >= _PLUS_SINCE else "%"
-    # Earlier releases spell "/" as "#", but their server refuses a path that holds one.
+    """Name an image and its thumbnail as MLflow 3.11 does.
+
+    Earlier releases write "%" for "+" and "#" for "~", and their artifact server garbles both.
+    Their UI reads these names too.
+    """
     label = _shortened(key).replace("/", "~")
-    # MLflow has a random id last. After "%", one that starts with a hex digit gets URL-decoded.
-    fields = [label, "step", str(step), "timestamp", str(int(time * 1000)), f"n{number:04}"]
-    stem = f"{_IMAGES}/{separator.join(fields)}"
+    # Where MLflow has a random id, a number makes a replay overwrite.
+    stem = f"{_IMAGES}/{label}+step+{step}+timestamp+{int(time * 1000)}+n{number:04}"
     thumbnail = picture.copy()
     thumbnail.thumbnail(_THUMBNAIL_SIZE)
     return {
         f"{stem}.png": encoding.image_bytes(picture, "png"),
-        f"{stem}{separator}compressed.webp": encoding.image_bytes(thumbnail, "webp"),
+        f"{stem}+compressed.webp": encoding.image_bytes(thumbnail, "webp"),
     }
 
 
@@ -86,8 +82,8 @@ def _shortened(name: str) -> str:
     encoded = name.encode()
     if len(encoded) <= _MAX_KEY_BYTES:
         return name
-    digest = hashlib.sha256(encoded).hexdigest()[:8]
-    return f"{encoded[: _MAX_KEY_BYTES - len(digest) - 1].decode(errors='ignore')}-{digest}"
+    ending = f"-{digest(name)}"
+    return encoded[: _MAX_KEY_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
 def _bar_chart(bins: Bins) -> Image.Image:

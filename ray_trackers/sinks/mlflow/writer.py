@@ -15,6 +15,7 @@ from ray_trackers.events import records
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import Record, Scalar, Status
 from ray_trackers.sinks.base import BadValueError, FatalError
+from ray_trackers.sinks.mlflow.file_names import fit_for
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
 from ray_trackers.sinks.mlflow.store import classified_errors, connect, uploading_to
 from ray_trackers.sinks.names import Renamer, repair_path, safe_path
@@ -47,6 +48,7 @@ class RunWriter:
             raise FatalError(f"the run {sink.run.info.name!r} was deleted")
         self._id = sink.run.state["run_id"] = found.info.run_id
         sink.run.save_state()
+        self._artifact_uri = found.info.artifact_uri
         self._running = found.info.status == "RUNNING"
         self._params, self._tags = set(found.data.params), dict(found.data.tags)
         if not sink.log_params_on_trial_end:
@@ -136,8 +138,11 @@ class RunWriter:
     def _add_artifact(self, artifact: records.Artifact) -> None:
         folder = safe_path(artifact.folder) if artifact.folder else None
         if artifact.path is not None:
-            with uploading_to(self._uri):
-                self._client.log_artifacts(self._id, artifact.path, folder)
+            with (
+                fit_for(self._artifact_uri, artifact.path, self._run.warn) as directory,
+                uploading_to(self._uri),
+            ):
+                self._client.log_artifacts(self._id, directory, folder)
         else:
             reference = self._staging() / (folder or "") / "reference.txt"
             reference.parent.mkdir(parents=True, exist_ok=True)
