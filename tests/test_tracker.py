@@ -4,11 +4,13 @@ import signal
 import pytest
 
 from ray_trackers import Tracker
+from ray_trackers.events.records import Result, Summary
 from ray_trackers.pipeline.status import survey
 from ray_trackers.sinks import JsonlSink, MLflowSink, Sink
 from tests.support import trackers
 from tests.support.processes import commit_all, run_file, run_python, wait_until
 from tests.support.trackers import Jsonl
+from tests.training.journals import records
 
 
 def test_by_default_scopes_go_to_jsonl_and_tensorboard(tmp_path):
@@ -41,6 +43,13 @@ def test_artifacts_are_versioned_as_they_were_and_never_hold_the_journal(tmp_pat
     expected = {"model/v0/model.pt": b"old", "model/v1/model.pt": b"new", "all/v0/model.pt": b"new"}
     assert mlflow_http.files(landed) == expected
     assert (landed.tags["model.old"], landed.tags["model.latest"]) == ("model/v0", "model/v1")
+
+
+def test_a_best_value_is_dated_as_its_result(tmp_path):
+    with Tracker(tmp_path, [JsonlSink()], goals={"loss": "min"}) as run:
+        run.log({"loss": 3})
+    [result], [summary] = records(tmp_path, Result), records(tmp_path, Summary)
+    assert (summary.values["best/loss"], summary.time) == (3, result.time)
 
 
 def test_an_exception_marks_the_run_failed(tmp_path):

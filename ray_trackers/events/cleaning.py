@@ -13,7 +13,7 @@ import os
 import re
 import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import redact
@@ -54,9 +54,14 @@ def as_number(value: object) -> bool | int | float | None:
         return None
 
 
+def is_plain_text(value: object) -> TypeGuard[str]:
+    """Tell whether `value` is a string that needs neither escaping nor redacting."""
+    return type(value) is str and value.isascii() and "://" not in value
+
+
 def as_text(value: object) -> str:
     """Return a readable string that is the same in every process, and valid UTF-8."""
-    if type(value) is str and value.isascii() and "://" not in value:  # Nearly every key.
+    if is_plain_text(value):  # Nearly every key.
         return value
     try:
         text = str.__str__(_describe(value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
@@ -17,6 +17,7 @@ from ray_trackers.events.cleaning import (
     as_scalar,
     as_text,
     free_key,
+    is_plain_text,
 )
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import Selection
@@ -70,14 +71,15 @@ def _is_plain(result: Mapping[Any, Any]) -> bool:
     if type(result) is not dict or len(result) > limits.MAX_VALUES:
         return False
     for key, value in result.items():
-        kind = type(value)
-        if not (kind is float or value is None or (kind is int and value.bit_length() < 64)):
+        if not (_is_plain_number(value) or value is None):
             return False
-        if type(key) is not str or len(key) > limits.MAX_KEY_CHARACTERS:
-            return False
-        if not key.isascii() or "://" in key:
+        if not is_plain_text(key) or len(key) > limits.MAX_KEY_CHARACTERS:
             return False
     return True
+
+
+def _is_plain_number(value: object) -> TypeGuard[float]:
+    return type(value) is float or (type(value) is int and value.bit_length() < 64)
 
 
 class _Walk:
@@ -114,7 +116,7 @@ class _Walk:
                 self._drop(key, str(error))
 
     def _value(self, value: object, key: str, parents: tuple[int, ...]) -> None:
-        if type(value) is float or (type(value) is int and value.bit_length() < 64):
+        if _is_plain_number(value):
             if self._included(key):
                 self.leaves.append((key, value))
             return

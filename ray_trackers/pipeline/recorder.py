@@ -29,6 +29,8 @@ from ray_trackers.pipeline.session import Session
 
 BEST = "best/"
 BEST_STEP = "best_step/"
+#: Enough to reach the next millisecond, which is all that MLflow keeps of a time.
+_NUDGE_SECONDS = 0.0011
 
 #: Runs a function later, in another thread.
 Defer = Callable[[Callable[[], None]], None]
@@ -79,7 +81,7 @@ class Recorder:
             now = max(time.time() if at is None else at, history.last_time)
             # MLflow takes two points with one step, value and millisecond for a replay.
             if step <= history.steps.get((axis, scope), step - 1):
-                now = max(now, history.last_time + 0.0011)
+                now = max(now, history.last_time + _NUDGE_SECONDS)
             result = records.Result(
                 time=now, number=history.results, step=step, axis=axis, scope=scope
             )
@@ -95,18 +97,19 @@ class Recorder:
                     self.drop(key, explain(error))
             self.write(result)
             if history.info.goals:
-                self.summary(self._improvements(result), step)
+                self.summary(self._improvements(result), step, at=now)
             return result
 
-    def summary(self, values: dict[str, Scalar], step: int = 0) -> None:
+    def summary(self, values: dict[str, Scalar], step: int = 0, *, at: float | None = None) -> None:
         if not values:
             return
         with self._lock:
-            summary = records.Summary(time=time.time(), step=step, values=values)
+            now = time.time() if at is None else at
+            summary = records.Summary(time=now, step=step, values=values)
             # MLflow shows the value with the highest step, and then the latest millisecond.
             if last := self.history.last_summary:
                 summary.step = max(step, last.step)
-                summary.time = max(summary.time, last.time + 0.0011)
+                summary.time = max(summary.time, last.time + _NUDGE_SECONDS)
             self.write(summary)
 
     def config(self, config: Mapping[str, Any]) -> None:
