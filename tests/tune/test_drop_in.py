@@ -167,6 +167,7 @@ def test_the_driver_is_left_as_it_was(sweep, mlflow_sqlite, wandb_offline, tmp_p
     finally:
         wandb.teardown()
         mlflow.set_tracking_uri(None)
+        os.environ.pop("MLFLOW_TRACKING_URI", None)  # MLflow 2 leaves it set.
     _, *children = mlflow_sqlite.runs()
     assert [run.tags["mlflow.parentRunId"] for run in children] == [parent.info.run_id] * 2
     assert [run.status for run in wandb_offline.runs()] == ["finished"] * 2

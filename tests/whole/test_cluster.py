@@ -15,8 +15,8 @@ def two_nodes():
     head = {"num_cpus": 0, "resources": {"head": 1}, "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
+        ray.init(cluster.address)  # First, or an older Ray may put the driver on either node.
         cluster.add_node(num_cpus=2)
-        ray.init(cluster.address)
         yield
     finally:
         ray.shutdown()
