@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.processes import logging_processes, supervisors, wait_until
 
+pytestmark = pytest.mark.system
+
 
 def test_ctrl_c_returns_soon_and_all_lands(scene):
     scene.run_until_reported()

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.system
+
 
 def test_twenty_seconds_down_slows_no_trial_and_loses_nothing(scene):
     scene.run_until_reported()

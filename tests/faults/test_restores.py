@@ -7,6 +7,8 @@ import pytest
 from tests.support.processes import wait_until
 from tests.support.trackers import WANDB_KEY, files_in
 
+pytestmark = pytest.mark.system
+
 
 def interrupt(scene):
     os.killpg(scene.driver.pid, signal.SIGINT)

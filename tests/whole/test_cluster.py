@@ -9,6 +9,8 @@ from ray_trackers import TrackerCallback, trial_tracker
 from tests.support.cluster import report
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module", autouse=True)
 def two_nodes():

@@ -17,6 +17,7 @@ def store(tmp_path, mlflow_store):
     return trackers.MLflow(f"sqlite:///{tmp_path}/mlflow.db")
 
 
+@pytest.mark.system
 def test_switch_from_ray_and_compare_its_trials(tmp_path, store):
     assert "Best config: {'x': 2}" in run_file(EXAMPLES / "switch_from_ray.py", cwd=tmp_path).stdout
     store.experiment = "parabola"
@@ -27,6 +28,7 @@ def test_switch_from_ray_and_compare_its_trials(tmp_path, store):
     assert "+1000" in report.stdout.replace(",", "")
 
 
+@pytest.mark.system
 def test_inside_a_trial(tmp_path, store):
     run_file(EXAMPLES / "inside_a_trial.py", cwd=tmp_path)
     store.experiment = "gradients"
