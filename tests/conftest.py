@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def pytest_configure(config):
     isolated = isolated_environment(home) | {"PYTHONPATH": str(ROOT)}
     os.environ.clear()
     os.environ.update(isolated)
+    # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
