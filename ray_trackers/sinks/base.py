@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ray_trackers.events.records import Record, RunInfo, Status
+
+#: One request's worth of a record's files: a name that a replay gives it too, and what sends it.
+Upload = tuple[str, Callable[[], object]]
 
 
 class TransientError(OSError):
@@ -47,6 +50,10 @@ class Run:
     drop: Callable[[str], None]
     #: Shows a warning in the user's process, once for each text.
     warn: Callable[[str], None]
+    #: Says that the destination accepted a request, during a call that takes many.
+    progress: Callable[[], None] = lambda: None
+    #: For `Sink.upload_later`: hands a record to the files' lane, and tells if that took it.
+    defer: Callable[[Record], bool] = lambda record: False
 
 
 class Sink(ABC):
@@ -114,6 +121,21 @@ class Sink(ABC):
     @abstractmethod
     def write(self, records: Sequence[Record]) -> None:
         """Deliver records, in order. Pass over the types that the destination has no use for."""
+
+    def upload_later(self, record: Record) -> None:
+        """Call it in `write`, to have `uploads` send a record's files while the results go on."""
+        if not self.run.defer(record):
+            for _, send in self.uploads(record):
+                send()
+
+    def uploads(self, record: Record) -> Iterable[Upload]:
+        """Yield a name and a function for each request that it takes to send a record's files.
+
+        They run in a second thread, beside `write` but never during `close`, and must leave
+        `run.state` alone. A name whose function has returned is not sent again. An error costs
+        this record alone: it is tried again later, or with `BadValueError` that part is dropped.
+        """
+        raise NotImplementedError("a sink that calls upload_later must implement uploads")
 
     def confirmed(self) -> int | None:
         """Return the `number` of the last result known to be held, for a sink that buffers.
