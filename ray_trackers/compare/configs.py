@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ray_trackers.common.secrets import HIDDEN, redact
+from ray_trackers.common.secrets import HIDDEN, redact_value
 from ray_trackers.compare.results import ConfigDiff, Side
 
 # Tune saves an object as its repr, whose address is new in every process.
@@ -59,7 +59,7 @@ def _shown(name: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_shown(name, item) for item in value]
     if isinstance(value, str):
-        return HIDDEN if _SECRET.search(name) else redact(value)
+        return HIDDEN if _SECRET.search(name) else redact_value(value)
     return value
 
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeGuard
 
 from ray_trackers.common import limits
-from ray_trackers.common.secrets import redact
+from ray_trackers.common.secrets import redact_value
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import Selection
 
@@ -69,7 +69,7 @@ def as_text(value: object) -> str:
         text = f"<{type(value).__name__}>"
     if not text.isascii():
         text = text.encode("utf-8", "backslashreplace").decode()
-    return redact(text)
+    return redact_value(text)
 
 
 def as_mapping(value: object) -> Mapping[Any, Any] | None:

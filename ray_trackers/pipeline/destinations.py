@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.common.secrets import redact
+from ray_trackers.common.uris import as_identity
 from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.registry import sink_class
 
@@ -25,10 +25,10 @@ class Destination:
     @classmethod
     def of(cls, sink: Sink) -> Destination:
         try:
-            options = json.loads(redact(json.dumps(sink.options(), indent=0)))
+            options = json.loads(as_identity(json.dumps(sink.options(), indent=0)))
         except (TypeError, ValueError) as error:
             raise TypeError(f"{type(sink).__name__}.options() must be JSON: {error}") from None
-        return cls(sink.kind, redact(sink.describe()), options)
+        return cls(sink.kind, as_identity(sink.describe()), options)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Destination:
@@ -64,7 +64,7 @@ def prepare_sinks(sinks: Iterable[Sink], directory: Path | None = None) -> list[
     for sink in prepared:
         others = [other for other in prepared if other is not sink and other.kind == sink.kind]
         if any(other.describe() == sink.describe() for other in others):
-            raise ValueError(f"two sinks have one destination: {redact(sink.describe())}")
+            raise ValueError(f"two sinks have one destination: {as_identity(sink.describe())}")
         if others and sink.is_exclusive():
             raise ValueError(
                 f"two {sink.kind} sinks cannot share a logging process, which holds one "
