@@ -25,3 +25,9 @@ def import_lean(sdk: str, *, without: Iterable[str]) -> None:
         for name in hidden:
             sys.modules.pop(name, None)
     importlib.import_module(sdk)
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """Test for a foreign class. If its module is not loaded, no instance can exist."""
+    cls = getattr(sys.modules.get(module), name, None)
+    return isinstance(cls, type) and isinstance(value, cls)

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import argparse
-import dataclasses
-import datetime
-import enum
-import functools
-import inspect
+import itertools
 import math
-import os
-import re
-import types
-from collections.abc import Callable, Mapping
-from typing import Any, TypeGuard
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from ray_trackers.common import limits
-from ray_trackers.common.secrets import redact_value
+from ray_trackers.events.printing import MAX_INT_BITS, TooLongError, is_plain_text, printed
+from ray_trackers.events.printing import as_text as as_text
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import Selection
-
-_ADDRESS = re.compile(r"(?: object)? at 0x[0-9a-fA-F]+")
-_MAX_INT_BITS = 1023  # Anything longer overflows the floats that trackers store.
+from ray_trackers.events.structures import fields_of, is_named_tuple, items_of
 
 #: Told the key of a value that was left out, and why.
 Drop = Callable[[str, str], None]
@@ -48,39 +39,10 @@ def as_number(value: object) -> bool | int | float | None:
             return value
         if hasattr(value, "__index__"):
             whole = int(value.__index__())
-            return whole if whole.bit_length() <= _MAX_INT_BITS else None
+            return whole if whole.bit_length() <= MAX_INT_BITS else None
         return float(value) if hasattr(value, "__float__") else None
     except Exception:
         return None
-
-
-def is_plain_text(value: object) -> TypeGuard[str]:
-    """Tell whether `value` is a string that needs neither escaping nor redacting."""
-    return type(value) is str and value.isascii() and "://" not in value
-
-
-def as_text(value: object) -> str:
-    """Return a readable string that is the same in every process, and valid UTF-8."""
-    if is_plain_text(value):  # Nearly every key.
-        return value
-    try:
-        text = str.__str__(_describe(value))
-    except Exception:
-        text = f"<{type(value).__name__}>"
-    if not text.isascii():
-        text = text.encode("utf-8", "backslashreplace").decode()
-    return redact_value(text)
-
-
-def as_mapping(value: object) -> Mapping[Any, Any] | None:
-    """Return the fields of a mapping, a dataclass or a namespace, or None."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        return vars(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
-    return None
 
 
 def free_key(key: str, taken: Mapping[str, object]) -> str:
@@ -93,33 +55,71 @@ def free_key(key: str, taken: Mapping[str, object]) -> str:
 
 
 class Cleaner:
-    """Cleans one result or config, leaving out what is excluded or past a limit."""
+    """Cleans one result or config, leaving out what is excluded or past a limit.
 
-    def __init__(self, selection: Selection, drop: Drop) -> None:
-        self._excluded = selection.excluded
-        self._drop = drop
+    With `open_objects`, a dataclass or its like becomes a mapping. Without, it becomes text.
+    """
+
+    def __init__(self, selection: Selection, drop: Drop, *, open_objects: bool = False) -> None:
+        self._selection, self._drop, self._open_objects = selection, drop, open_objects
         self._parents: set[int] = set()
         self.remaining = limits.MAX_VALUES
 
-    def tree(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
-        """Return `mapping` as nested JSON."""
-        self._parents.add(id(mapping))
-        return self._mapping(mapping, "", 0)
+    def tree(self, root: object, fields: Mapping[Any, Any]) -> dict[str, Any]:
+        """Return the `fields` of `root` as nested JSON."""
+        self._parents.add(id(root))
+        tree: dict[str, Any] = {}
+        for name, value in self.entries(fields, "", 1):
+            before = self.remaining
+            try:
+                self.spend(1)
+                cleaned = self.value(value, name, 1)
+            except TooManyValuesError as error:
+                self.remaining = before
+                self._drop(name, str(error))
+                continue
+            if cleaned is not ...:
+                tree[free_key(name, tree)] = cleaned
+        return tree
+
+    def entries(
+        self, mapping: Mapping[Any, Any], prefix: str, depth: int
+    ) -> Iterator[tuple[str, Any]]:
+        """Yield the names and values to keep. Below the top, they are paid for at once."""
+        if depth > 1:
+            self.spend(len(mapping))
+        # A copy, as another thread may change the mapping; but not of more than could be kept.
+        items = list(itertools.islice(mapping.items(), 2 * limits.MAX_VALUES))
+        for index, (raw_name, value) in enumerate(items):
+            name = self._name(raw_name)
+            if not self.admits(prefix + name, depth):
+                continue
+            if depth == 1 and self.remaining <= 0:
+                after = len(mapping) - index - 1
+                self._drop(prefix + name, f"{TooManyValuesError()}, as do {after:,} after it")
+                return
+            yield name, value
+        if len(items) == 2 * limits.MAX_VALUES < len(mapping):
+            self._drop(f"{prefix}...", f"only the first {len(items):,} keys are looked at")
 
     def value(self, value: object, key: str, depth: int) -> Any:
         """Return `value` as JSON, or `...` if it was dropped."""
         if value is None or type(value) in (float, bool):
             return value
         try:
-            cleaned = self._clean(value, key, depth)
+            return self._clean(value, key, depth)
         except TooManyValuesError:
             raise
         except Exception:
-            cleaned = as_text(value)
-        if isinstance(cleaned, str) and len(cleaned) > limits.MAX_TEXT_CHARACTERS:
-            self._drop(key, f"it is longer than {limits.MAX_TEXT_CHARACTERS:,} characters")
+            return self.text(value, key)
+
+    def text(self, value: object, key: str) -> Any:
+        """Return `value` as text, or `...` if it was dropped."""
+        try:
+            return printed(value, self._selection)
+        except TooLongError as error:
+            self._drop(key, str(error))
             return ...
-        return cleaned
 
     def spend(self, count: int) -> None:
         self.remaining -= count
@@ -127,7 +127,7 @@ class Cleaner:
             raise TooManyValuesError
 
     def admits(self, key: str, depth: int) -> bool:
-        if self._excluded(key):
+        if self._selection.excluded(key):
             return False
         if len(key) > limits.MAX_KEY_CHARACTERS:
             self._drop(
@@ -139,9 +139,17 @@ class Cleaner:
             return True
         return False
 
+    def _name(self, name: object) -> str:
+        if is_plain_text(name):  # Nearly every key.
+            return name
+        try:
+            return printed(name, self._selection)
+        except TooLongError:
+            return f"<{type(name).__name__}>".ljust(limits.MAX_KEY_CHARACTERS + 1, ".")
+
     def _clean(self, value: object, key: str, depth: int) -> Any:
         if isinstance(value, str):
-            return value if len(value) > limits.MAX_TEXT_CHARACTERS else as_text(value)
+            return self.text(value, key)
         if not isinstance(value, list | tuple) and (number := as_number(value)) is not None:
             return number
         if id(value) in self._parents:
@@ -153,17 +161,20 @@ class Cleaner:
             self._parents.discard(id(value))
 
     def _container(self, value: Any, key: str, depth: int) -> Any:
-        if (fields := as_mapping(value)) is not None:
-            tree = self._mapping(fields, f"{key}/", depth)
-            if fields is value:
+        if (fields := fields_of(value, self._selection.mentioned_in)) is not None:
+            tree = self._mapping(fields, f"{key}/", depth + 1)
+            if isinstance(value, Mapping) or (self._open_objects and fields):
                 return tree
             # Built from cleaned fields, since the object's own repr would show excluded ones.
-            return f"{type(value).__name__}({', '.join(f'{k}={v!r}' for k, v in tree.items())})"
-        if hasattr(value, "tolist") and getattr(value, "shape", None):
+            shown = ", ".join(f"{name}={part!r}" for name, part in tree.items())
+            return self.text(f"{type(value).__name__}({shown})", key)
+        if (resolved := items_of(value, self._selection.mentioned_in)) is not None:
+            value = resolved
+        elif hasattr(value, "tolist") and getattr(value, "shape", None):
             self.spend(math.prod(value.shape) // 2)  # Fail before `tolist` copies a huge array.
             value = value.tolist()
-        if not isinstance(value, list | tuple | set | frozenset):
-            return as_text(value)
+        if not isinstance(value, list | tuple | set | frozenset) or is_named_tuple(value):
+            return self.text(value, key)
         if not self.admits(key, depth + 1):
             return ...
         self.spend(len(value))
@@ -172,24 +183,9 @@ class Cleaner:
         return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
 
     def _mapping(self, mapping: Mapping[Any, Any], prefix: str, depth: int) -> dict[str, Any]:
-        if depth:
-            self.spend(len(mapping))
         tree: dict[str, Any] = {}
-        for raw_name, value in list(mapping.items()):
-            name = as_text(raw_name)
-            if not self.admits(prefix + name, depth + 1):
-                continue
-            before = self.remaining
-            try:
-                self.spend(0 if depth else 1)
-                cleaned = self.value(value, prefix + name, depth + 1)
-            except TooManyValuesError as error:
-                if depth:
-                    raise
-                self.remaining = before
-                self._drop(name, str(error))
-                continue
-            if cleaned is not ...:
+        for name, value in self.entries(mapping, prefix, depth):
+            if (cleaned := self.value(value, prefix + name, depth)) is not ...:
                 tree[free_key(name, tree)] = cleaned
         return tree
 
@@ -197,24 +193,3 @@ class Cleaner:
 def as_scalar(value: Any) -> Scalar:
     """Return cleaned JSON as one scalar: lists and mappings as Python prints them."""
     return str(value) if isinstance(value, list | dict) else value
-
-
-def _describe(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
-        return f"<integer of {value.bit_length()} bits>"
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, enum.Enum):
-        return f"{type(value).__name__}.{value.name}"
-    if isinstance(value, functools.partial):
-        return f"partial({_describe(value.func)})"
-    if inspect.isroutine(value) or inspect.isclass(value):
-        return f"{value.__module__}.{value.__qualname__}"
-    if type(value).__module__ == "_thread":  # A lock's repr tells who holds it just now.
-        return f"<{type(value).__name__}>"
-    has_own_str = type(value).__str__ is not object.__str__
-    return _ADDRESS.sub("", (str(value) if has_own_str else "") or repr(value))

@@ -15,12 +15,12 @@ from ray_trackers.events.cleaning import (
     TooManyValuesError,
     as_number,
     as_scalar,
-    as_text,
     free_key,
-    is_plain_text,
 )
+from ray_trackers.events.printing import is_plain_text
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import Selection
+from ray_trackers.events.structures import fields_of
 
 
 @dataclass
@@ -87,25 +87,17 @@ class _Walk:
         self.leaves: list[tuple[str, Scalar | Captured]] = []
         self._cleaner = Cleaner(selection, drop)
         self._included = selection.included
+        self._mentions = selection.mentioned_in
         self._drop = drop
 
     def mapping(self, mapping: Mapping[Any, Any], prefix: str, parents: tuple[int, ...]) -> None:
         cleaner, depth = self._cleaner, len(parents)
-        if depth > 1:
-            cleaner.spend(len(mapping))
-        items = list(mapping.items())
-        for index, (name, value) in enumerate(items):
-            key = prefix + as_text(name)
-            if not cleaner.admits(key, depth):
-                continue
+        fields = fields_of(mapping, self._mentions) or {}
+        for name, value in cleaner.entries(fields, prefix, depth):
+            key = prefix + name
             if depth > 1:
                 self._value(value, key, parents)
                 continue
-            if cleaner.remaining <= 0:
-                self._drop(
-                    key, f"{TooManyValuesError()}, as do {len(items) - index - 1:,} after it"
-                )
-                return
             kept, before = len(self.leaves), cleaner.remaining
             try:
                 cleaner.spend(1)
@@ -134,7 +126,8 @@ class _Walk:
         except TooManyValuesError:
             raise
         except Exception:
-            self._value(as_text(value), key, parents)
+            if self._included(key) and (text := self._cleaner.text(value, key)) is not ...:
+                self.leaves.append((key, text))
 
     def _leaf(self, value: object, key: str, depth: int) -> Any:
         if value is not None and not isinstance(value, str):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ray_trackers.events.cleaning import Cleaner, Drop, as_mapping
+from ray_trackers.events.cleaning import Cleaner, Drop
 from ray_trackers.events.selection import Selection
+from ray_trackers.events.structures import fields_of
 
 _MAX_STEP = 2**63 - 1  # What MLflow and TensorBoard can store.
 
@@ -35,10 +36,13 @@ def as_step(value: object) -> int | None:
 
 def clean_config(config: object, selection: Selection, drop: Drop) -> dict[str, Any]:
     """Return a config as nested JSON. `selection` comes from `Selection.for_config`."""
-    fields = as_mapping(config)
+    fields = fields_of(config, selection.mentioned_in)
     for method in ("to_dict", "model_dump"):
         if fields is None and callable(getattr(config, method, None)):
-            fields = as_mapping(getattr(config, method)())
+            fields = fields_of(getattr(config, method)(), selection.mentioned_in)
     if fields is None:
-        raise TypeError(f"config must be a mapping or a dataclass, not {type(config).__name__}")
-    return Cleaner(selection, lambda key, cause: drop(f"config/{key}", cause)).tree(fields)
+        raise TypeError(
+            f"config must be a mapping, a dataclass or the like, not {type(config).__name__}"
+        )
+    cleaner = Cleaner(selection, lambda key, cause: drop(f"config/{key}", cause), open_objects=True)
+    return cleaner.tree(config, fields)

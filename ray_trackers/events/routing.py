@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ray_trackers.common.secrets import HIDDEN
 from ray_trackers.events.cleaning import Drop, as_number, as_text
-from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
+from ray_trackers.events.flattening import Flat, flatten_result
 from ray_trackers.events.options import as_step, clean_config
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import CONFIG_PREFIX, Selection
+from ray_trackers.events.structures import fields_of
 
 TO_CONFIG = ("trial_id", "experiment_tag", "node_ip", "experiment_id", "hostname", "pid", "date")
 DROPPED = ("done", "should_checkpoint")
@@ -52,7 +54,8 @@ class Router:
         return Routed(flat, tags, ITERATION, None)
 
     def config(self, config: Mapping[str, Any], drop: Drop) -> dict[str, Any]:
-        kept = {key: value for key, value in config.items() if key != "callbacks"}
+        fields = fields_of(config, self.config_selection.mentioned_in) or {}
+        kept = {key: value for key, value in fields.items() if key != "callbacks"}
         return clean_config(kept, self.config_selection, drop)
 
     def charted_config(self, flat_config: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
@@ -65,19 +68,16 @@ class Router:
         }
 
     def hides_any(self, searched: Mapping[str, Any]) -> bool:
-        """Tell whether an excluded value is searched over: Tune spells those out in names."""
-        return any(map(self.config_selection.excluded, flatten_config(_with_text_keys(searched))))
+        """Tell whether a hidden value is searched over: Tune spells those out in names."""
+        shown, whole = (
+            repr(clean_config(searched, selection, lambda key, cause: None))
+            for selection in (self.config_selection, Selection())
+        )
+        return shown != whole or HIDDEN in shown
 
 
 def _tag(value: object) -> Scalar:
     return value if type(value) is int else as_text(value)
-
-
-def _with_text_keys(tree: Mapping[Any, Any], depth: int = 8) -> dict[str, Any]:
-    return {
-        as_text(key): _with_text_keys(value, depth - 1) if depth and type(value) is dict else None
-        for key, value in tree.items()
-    }
 
 
 def _look_up(result: Mapping[str, Any], key: str) -> object:

@@ -17,6 +17,11 @@ class Selection:
         self.includes, self.excludes = list(includes), list(excludes)
         self.excluded = _matcher(self.excludes)
         self.included = _matcher(self.includes or ["*"])
+        self._excluded_names = _names_pattern(self.excludes)
+
+    def mentioned_in(self, text: str) -> bool:
+        """Tell whether an excluded name is among the words of `text`, wherever it belongs."""
+        return bool(self.excludes) and self._excluded_names.search(text) is not None
 
     def for_config(self) -> Selection:
         """Return the selection for config keys, which may be named with or without `config/`."""
@@ -31,6 +36,18 @@ def as_patterns(option: str, value: str | Iterable[str] | None) -> list[str]:
     if value is not None and not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError(f"{option} must be a list of strings, not {value!r}")
     return [pattern for pattern in patterns if pattern]
+
+
+def _names_pattern(patterns: list[str]) -> re.Pattern[str]:
+    """Match the last name in each pattern as a word, so `_password` and `db_password` too."""
+    choices = []
+    for pattern in patterns:
+        name = re.sub(r"(/\*+)+$", "", pattern.strip("/")).rpartition("/")[2]
+        first, *rest = re.split(r"[*?]+|\[.*?\]", name)
+        start = r"(?<![^\W_])" if first else ""
+        end = r"(?![^\W_])" if (rest or [first])[-1] else ""
+        choices.append(start + r"\S{0,40}".join(map(re.escape, filter(None, [first, *rest]))) + end)
+    return re.compile("|".join(choices), re.IGNORECASE)
 
 
 def _matcher(patterns: list[str]) -> Callable[[str], bool]:

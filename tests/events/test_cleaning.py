@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ray_trackers import Video
 from ray_trackers.common import limits
 from ray_trackers.events.flattening import flatten_result
 from ray_trackers.events.options import clean_config
@@ -173,19 +174,49 @@ def doubling(levels):
     return tree
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda: deep(100_000),
-        lambda: doubling(30),
-        lambda: dict.fromkeys(range(limits.MAX_VALUES + 1), 1),
-        lambda: {"k" * (limits.MAX_KEY_CHARACTERS + 1): 1},
-        lambda: "x" * (limits.MAX_TEXT_CHARACTERS + 1),
-    ],
-    ids=["deep", "exponential", "wide", "long key", "long text"],
-)
+PAST_A_LIMIT = {
+    "deep": lambda: deep(100_000),
+    "exponential": lambda: doubling(30),
+    "wide": lambda: dict.fromkeys(range(limits.MAX_VALUES + 1), 1),
+    "long key": lambda: {"k" * (limits.MAX_KEY_CHARACTERS + 1): 1},
+    "huge key": lambda: {b"\0" * 100_000_000: 1},
+    "long text": lambda: "x" * (limits.MAX_TEXT_CHARACTERS + 1),
+    "huge text": lambda: "é://" * 25_000_000,
+    "bytes": lambda: bytes(100_000_000),
+    "bytearray": lambda: bytearray(100_000_000),
+    "long repr": lambda: ValueError("a://b " * 10_000_000),
+    "many strings": lambda: ["x"] * 5_000_000,
+    "many rows": lambda: [["x"] * 40_000] * 40_000,
+    "image": lambda: np.broadcast_to(np.float32(0), (40_000, 40_000, 3)),
+    "batch": lambda: np.broadcast_to(np.uint8(0), (4_000, 1_000, 1_000, 3)),
+    "numbers": lambda: np.broadcast_to(0.0, (1 << 31,)),
+}
+
+
+@pytest.mark.parametrize("build", PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
 def test_a_value_past_a_limit_is_dropped_quickly_by_name(build):
     result, start = {"bad": build(), "loss": 1}, time.process_time()
     flat, dropped = flatten(result)
-    assert time.process_time() - start < 2
+    assert time.process_time() - start < 1
     assert (flat.values, [key[:3] for key in dropped]) == ({"loss": 1}, ["bad"])
+
+    causes, start = [], time.process_time()
+    config = clean_config(result, Selection(), lambda key, cause: causes.append(key[:10]))
+    assert time.process_time() - start < 1
+    assert (config["loss"], causes) == (1, ["config/bad"])
+
+
+def test_too_many_keys_at_the_top_are_refused_together():
+    wide, causes = dict.fromkeys(map(str, range(200_000)), 1), []
+    start = time.process_time()
+    config = clean_config(wide, Selection(), lambda key, cause: causes.append(cause))
+    assert time.process_time() - start < 1
+    assert len(config) == limits.MAX_VALUES
+    assert causes == ["it goes past the limit of 50,000 values, as do 149,999 after it"]
+
+
+def test_a_file_past_the_limit_is_not_read(tmp_path):
+    with (tmp_path / "long.mp4").open("wb") as file:
+        file.truncate(1 << 40)
+    _, dropped = flatten({"clip": Video(tmp_path / "long.mp4")})
+    assert dropped == {"clip": "bad Video: it is larger than 1 GiB"}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ray_trackers.common.imports import is_a
 from ray_trackers.events.capture import Captured
 from ray_trackers.events.media.bundles import capture_batch
 from ray_trackers.events.media.figures import capture_figure
@@ -15,7 +16,7 @@ from ray_trackers.events.media.inputs import (
     captioned,
     capture_array,
     capture_file,
-    is_a,
+    check_size,
     is_array,
     is_tensor,
     positive_number,
@@ -75,11 +76,14 @@ def _pixels(data: Any) -> Array:
         return np.atleast_3d(real_array(data))
     if isinstance(data, list | tuple) and data and (is_pil_image(data[0]) or is_array(data[0])):
         frames = [_pixels(frame) for frame in data]
+        check_size(sum(frame.nbytes for frame in frames))
         if len(shapes := {frame.shape for frame in frames}) > 1:
             raise ValueError(f"the frames differ in shape: {sorted(shapes)}")
         # Three grey images are not the three channels of one.
         return np.stack(frames)[..., None] if frames[0].ndim == 2 else np.stack(frames)
-    return real_array(data)
+    pixels = real_array(data)
+    check_size(pixels.nbytes)
+    return pixels
 
 
 def _layout(pixels: Array, prefer_first: bool) -> dict[str, bool]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ray_trackers.common import limits
+from ray_trackers.common.imports import is_a
 from ray_trackers.events.capture import Captured
 from ray_trackers.events.records import MediaKind
 
@@ -19,12 +20,6 @@ Array = NDArray[Any]
 
 #: numpy's codes for booleans, integers and floats.
 REAL_KINDS = "biuf"
-
-
-def is_a(value: object, module: str, name: str) -> bool:
-    """Test for a foreign class. If its module is not loaded, no instance can exist."""
-    cls = getattr(sys.modules.get(module), name, None)
-    return isinstance(cls, type) and isinstance(value, cls)
 
 
 def is_tensor(value: object) -> bool:
@@ -68,8 +63,15 @@ def real_array(value: object) -> Array:
     return array
 
 
+def check_size(size_bytes: int) -> None:
+    """Refuse media that is too large, before any of it is copied."""
+    if size_bytes > limits.MAX_MEDIA_BYTES:
+        raise ValueError(f"it is larger than {limits.MAX_MEDIA_BYTES >> 30} GiB")
+
+
 def capture_array(kind: MediaKind, array: Array, meta: dict[str, Any]) -> Captured:
     """Copy an array as it is. Scaling and compression are left to the logging process."""
+    check_size(array.nbytes)
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         meta = {**meta, "notes": [f"NaN or infinite values in the {kind} cannot be shown"]}
     buffer = io.BytesIO()
@@ -87,6 +89,7 @@ def capture_file(
     if extension not in formats:
         raise ValueError(f"{kind} files must be one of {', '.join(formats)}, not {file.name!r}")
     try:
+        check_size(file.stat().st_size)
         content = file.read_bytes()
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from error

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ray_trackers.common import limits
 from ray_trackers.events.capture import Captured, capture
 from ray_trackers.events.media.bundles import capture_list
 from ray_trackers.events.media.figures import capture_figure
@@ -54,6 +55,8 @@ def _from_sequence(items: Sequence[Any]) -> Captured | None:
         array = as_numpy(items)
         # numpy holds integers beyond 64 bits as objects.
         return capture_numbers(array.astype(float) if array.dtype.kind == "O" else array)
+    if _is_too_many(items):
+        return None  # Cleaning refuses it, and says why.
 
     parts, problems, others = [], [], []
     for item in items:
@@ -71,6 +74,11 @@ def _from_sequence(items: Sequence[Any]) -> Captured | None:
     if problems:
         raise ValueError(problems[0])
     return None
+
+
+def _is_too_many(items: Sequence[Any]) -> bool:
+    nested = (len(item) for item in items if isinstance(item, list | tuple | dict))
+    return len(items) > limits.MAX_VALUES or sum(nested) > limits.MAX_VALUES
 
 
 def _is_number(item: Any) -> bool:

@@ -11,10 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ray_trackers.common.imports import is_a
 from ray_trackers.events.capture import Captured
 from ray_trackers.events.media.bundles import bundle
 from ray_trackers.events.media.histograms import capture_bins, from_counts
-from ray_trackers.events.media.inputs import as_numpy, captioned, is_a
+from ray_trackers.events.media.inputs import as_numpy, captioned
 from ray_trackers.events.media.tables import capture_table
 from ray_trackers.events.records import MediaKind
 
