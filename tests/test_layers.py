@@ -8,8 +8,8 @@ import pytest
 from tests.support.processes import ROOT, run_python
 
 #: Each may import those before it, and no others.
-LAYERS = ["common", "events", "sinks", "pipeline", "tracker", "tune", "training", "compare"]
-LAYERS += ["sync", "demo", "cli", "__main__", "__init__"]
+LAYERS = ["common", "events", "sinks", "pipeline", "tracker", "tune", "training", "readers"]
+LAYERS += ["compare", "sync", "demo", "cli", "__main__", "__init__"]
 PACKAGE = ROOT / "ray_trackers"
 
 
@@ -27,6 +27,10 @@ def test_imports_point_one_way():
     ours = {(layer, name.split(".")[1]) for layer, name in imports() if "ray_trackers." in name}
     wrong = {(a, b) for a, b in ours if b in LAYERS and LAYERS.index(b) > LAYERS.index(a)}
     assert wrong == set()
+
+
+def test_sync_does_not_import_compare():
+    assert not [name for layer, name in imports() if layer == "sync" and ".compare." in name]
 
 
 def test_ray_is_imported_by_tune_alone_and_through_public_modules():

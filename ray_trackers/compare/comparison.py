@@ -7,16 +7,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ray_trackers.compare.configs import diff_configs
-from ray_trackers.compare.directions import Direction, guess_direction
-from ray_trackers.compare.errors import CompareError, Notes, Warn, suggest
+from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.gates import Gate
+from ray_trackers.compare.model.directions import guess_direction
+from ray_trackers.compare.model.findings import At, MetricDiff, ResourceDiff
+from ray_trackers.compare.model.units import metric_unit
 from ray_trackers.compare.resources import diff_profiles
-from ray_trackers.compare.results import At, Comparison, MetricDiff, ResourceDiff
-from ray_trackers.compare.runs import Run
-from ray_trackers.compare.series import Point, Series
+from ray_trackers.compare.results import Comparison
 from ray_trackers.compare.sides import load_side, summarise
-from ray_trackers.compare.units import metric_unit
 from ray_trackers.events.selection import Selection, as_patterns
+from ray_trackers.readers.errors import Notes, Warn, suggest
+from ray_trackers.readers.runs import Direction, Run
+from ray_trackers.readers.series import Point, Series
 
 
 def compare(

@@ -7,15 +7,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ray_trackers.compare.directions import Direction
-from ray_trackers.compare.errors import CompareError, suggest
-from ray_trackers.compare.results import Check, MetricDiff, ResourceDiff
-from ray_trackers.compare.units import (
+from ray_trackers.compare.errors import CompareError
+from ray_trackers.compare.model.findings import Check, MetricDiff, ResourceDiff
+from ray_trackers.compare.model.units import (
     digits_to_tell_apart,
     format_difference,
     format_percent,
     format_value,
 )
+from ray_trackers.readers.errors import suggest
+from ray_trackers.readers.runs import Direction
 
 _RULE = re.compile(
     r"(?P<metric>.+?)\s*:\s*(?P<direction>min|max)"

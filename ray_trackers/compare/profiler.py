@@ -13,7 +13,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ray_trackers.compare.resources import RUN_FILE, SYSTEM
+from ray_trackers.compare.model.findings import SYSTEM
+from ray_trackers.compare.resources import RUN_FILE
 
 if TYPE_CHECKING:
     from ray_trackers.compare.monitor import Monitor

@@ -8,15 +8,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ray_trackers.compare.directions import Direction, words
-from ray_trackers.compare.errors import CompareError, Warn, listed, suggest
-from ray_trackers.compare.folders import subfolders
-from ray_trackers.compare.json_files import read_json_object
-from ray_trackers.compare.results import ResourceDiff
-from ray_trackers.compare.runs import as_number, leaves
-from ray_trackers.compare.units import resource_unit
+from ray_trackers.compare.errors import CompareError
+from ray_trackers.compare.model.directions import words
+from ray_trackers.compare.model.findings import SYSTEM, ResourceDiff
+from ray_trackers.compare.model.units import resource_unit
+from ray_trackers.readers.errors import Warn, listed, suggest
+from ray_trackers.readers.folders import subfolders
+from ray_trackers.readers.json_files import read_json_object
+from ray_trackers.readers.runs import Direction, as_number, leaves
 
-SYSTEM = "system_resource_usage"
 SOURCES = (SYSTEM, "torch_ops_resource_usage")
 RUN_FILE = re.compile(r"run_([0-9]+)\.json")
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ray_trackers.compare.directions import Direction
-from ray_trackers.compare.errors import CompareError, Warn
+from ray_trackers.compare.errors import CompareError
+from ray_trackers.compare.model.findings import At, RunSummary
 from ray_trackers.compare.resources import SOURCES, Profiles, has_profiles, read_profiles
-from ray_trackers.compare.results import At, RunSummary
-from ray_trackers.compare.runs import Run
-from ray_trackers.compare.sources import EXPECTED, find_runs
 from ray_trackers.compare.sweeps import best_trial
+from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.runs import Direction, Run
+from ray_trackers.readers.sources import EXPECTED, find_runs
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ def load_side(
         return _with_profiles(
             path, readers[0](warn) if readers else Run(path, "profile"), None, warn
         )
+    except ReadError as error:
+        raise CompareError(str(error)) from error
     except OSError as error:
         raise CompareError(
             f"{error.filename or path}: cannot be read ({error.strerror})"

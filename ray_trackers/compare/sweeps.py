@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ray_trackers.compare.directions import Direction, guess_direction
-from ray_trackers.compare.errors import CompareError, Notes, Warn, listed, suggest
-from ray_trackers.compare.results import At
-from ray_trackers.compare.runs import Run
-from ray_trackers.compare.sources import Reader
+from ray_trackers.compare.errors import CompareError
+from ray_trackers.compare.model.directions import guess_direction
+from ray_trackers.compare.model.findings import At
+from ray_trackers.readers.errors import Notes, Warn, listed, suggest
+from ray_trackers.readers.runs import Direction, Run
+from ray_trackers.readers.sources import Reader
 
 
 class _Trial(NamedTuple):

@@ -12,8 +12,6 @@ from typing import Any
 from filelock import Timeout
 
 from ray_trackers.common.notices import say
-from ray_trackers.compare.journal_runs import IMPORTED
-from ray_trackers.compare.tune_files import read_trial_config, read_trial_results, result_file
 from ray_trackers.events.cleaning import as_text, free_key
 from ray_trackers.events.records import RunInfo, Status
 from ray_trackers.events.routing import ATTEMPT, Router
@@ -22,6 +20,8 @@ from ray_trackers.pipeline.journal import Journal
 from ray_trackers.pipeline.ownership import writer_lock
 from ray_trackers.pipeline.recorder import Recorder
 from ray_trackers.pipeline.session import Session
+from ray_trackers.readers.journal_runs import IMPORTED
+from ray_trackers.readers.tune_files import read_trial_config, read_trial_results, result_file
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)
 _ROUTER = Router(Selection())

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ray_trackers.common.notices import counted, say
 from ray_trackers.common.secrets import redact_uri
-from ray_trackers.compare.journal_runs import IMPORTED
-from ray_trackers.compare.tune_files import find_tune_trials
 from ray_trackers.pipeline.cursor import CursorFile
 from ray_trackers.pipeline.destinations import Destination, prepare_sinks
 from ray_trackers.pipeline.finishing import tally
 from ray_trackers.pipeline.journal import HOME, Journal
 from ray_trackers.pipeline.session import Session
 from ray_trackers.pipeline.status import RunStatus
+from ray_trackers.readers.journal_runs import IMPORTED
+from ray_trackers.readers.tune_files import find_tune_trials
 from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.registry import sink_class
 from ray_trackers.sync.importing import import_trial

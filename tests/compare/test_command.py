@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from ray_trackers.cli.compare import compare
-from tests.compare.files import pair, tune_trial, write
+from tests.support.run_files import pair, tune_trial, write
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,9 +3,9 @@ import math
 import pytest
 
 from ray_trackers.compare import CompareError, ConfigDiff, MetricDiff, compare
-from ray_trackers.compare.directions import guess_direction
-from ray_trackers.compare.units import format_value, metric_unit, resource_unit
-from tests.compare.files import by_name, pair, tune_trial, write_lines
+from ray_trackers.compare.model.directions import guess_direction
+from ray_trackers.compare.model.units import format_value, metric_unit, resource_unit
+from tests.support.run_files import by_name, pair, tune_trial, write_lines
 
 NAN, INF = math.nan, math.inf
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from ray_trackers.compare import compare, profile
-from tests.compare.files import by_name
+from tests.support.run_files import by_name
 
 MIB = 2**20
 

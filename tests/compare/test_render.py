@@ -11,7 +11,7 @@ from rich.console import Console
 
 from ray_trackers.compare import CompareError, compare
 from ray_trackers.compare.render.terminal import print_tables
-from tests.compare.files import pair, tune_trial, usage, write_json, write_lines
+from tests.support.run_files import pair, tune_trial, usage, write_json, write_lines
 
 AWKWARD = [
     "<img src=x>",

@@ -1,7 +1,7 @@
 import pytest
 
 from ray_trackers.compare import CompareError, compare
-from tests.compare.files import usage, write, write_json
+from tests.support.run_files import usage, write, write_json
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from ray_trackers.compare import CompareError, compare
-from tests.compare.files import journal, tune_trial, write
+from tests.support.run_files import journal, tune_trial, write
 
 
 @pytest.fixture

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.render.data import to_csv, to_json
 from ray_trackers.compare.render.markdown import to_markdown
 from ray_trackers.compare.render.page import to_html
 from ray_trackers.compare.render.terminal import to_table
-from ray_trackers.compare.results import Comparison
 
-_RENDERERS = {
+RENDERERS = {
     "table": to_table,
     "markdown": to_markdown,
     "csv": to_csv,
     "json": to_json,
     "html": to_html,
 }
-
-
-def render(comparison: Comparison, format: str) -> str:
-    if format not in _RENDERERS:
-        raise CompareError(f"format must be one of {', '.join(_RENDERERS)}, not {format!r}")
-    return _RENDERERS[format](comparison)

@@ -7,9 +7,9 @@ import math
 from dataclasses import dataclass
 from html import escape
 
+from ray_trackers.compare.model.findings import Curve, MetricDiff
+from ray_trackers.compare.model.units import digits_to_tell_apart, format_value
 from ray_trackers.compare.render.tables import printable
-from ray_trackers.compare.results import Curve, MetricDiff
-from ray_trackers.compare.units import digits_to_tell_apart, format_value
 
 _WIDTH, _HEIGHT = 360, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 66, 340, 10, 170

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from ray_trackers.compare.model.findings import Findings, MetricDiff, ResourceDiff
+from ray_trackers.compare.model.units import format_not_finite
 from ray_trackers.compare.render.tables import printable
-from ray_trackers.compare.results import Comparison, MetricDiff, ResourceDiff
-from ray_trackers.compare.units import format_not_finite
 
 _FIGURES = ("base", "experimental", "diff", "diff_percent", "unit", "direction", "verdict")
 _STEPS = ("base_step", "experimental_step")
@@ -23,7 +23,7 @@ _COLUMNS = (
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def to_json(comparison: Comparison) -> str:
+def to_json(comparison: Findings) -> str:
     runs = {"base": comparison.base, "experimental": comparison.experimental}
     document = {
         **{side: asdict(run) | {"path": str(run.path)} for side, run in runs.items()},
@@ -46,7 +46,7 @@ def to_json(comparison: Comparison) -> str:
     return json.dumps(json.loads(json.dumps(document), parse_constant=str), indent=2) + "\n"
 
 
-def to_csv(comparison: Comparison) -> str:
+def to_csv(comparison: Findings) -> str:
     shared = {
         "dataset": comparison.dataset,
         "base_run": comparison.base.name,
@@ -61,7 +61,7 @@ def to_csv(comparison: Comparison) -> str:
     return buffer.getvalue() if buffer.getvalue().isascii() else f"\ufeff{buffer.getvalue()}"
 
 
-def _csv_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
+def _csv_rows(comparison: Findings) -> Iterator[dict[str, Any]]:
     for metric in comparison.metrics:
         name = metric.name.removeprefix(f"{metric.feature}/") if metric.feature else metric.name
         labels = {"section": "metrics", "feature_or_tag": metric.feature, "metric": name}

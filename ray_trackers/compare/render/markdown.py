@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from ray_trackers.compare.model.findings import Findings
 from ray_trackers.compare.render.tables import Cell, Table, introduction, name, tables
-from ray_trackers.compare.results import Comparison
 
 
-def to_markdown(comparison: Comparison) -> str:
+def to_markdown(comparison: Findings) -> str:
     base, experimental = name(comparison.base.name), name(comparison.experimental.name)
     blocks = [
         f"## {_inline(experimental)} against {_inline(base)}",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from html import escape
 
+from ray_trackers.compare.model.findings import Findings
 from ray_trackers.compare.render.charts import chart
 from ray_trackers.compare.render.tables import Cell, Table, introduction, name, tables
-from ray_trackers.compare.results import Comparison
 
 # Above this many metrics, their table would push the curves far down the page.
 _MOST_ROWS_UNSCROLLED = 20
@@ -45,7 +45,7 @@ path.base { stroke-width: 2.6; opacity: .6; } circle { fill: currentColor; }
 """
 
 
-def to_html(comparison: Comparison) -> str:
+def to_html(comparison: Findings) -> str:
     base, experimental = _text(comparison.base.name), _text(comparison.experimental.name)
     title = f"{experimental} against {base}"
     facts = (f"<dt>{label}</dt><dd>{escape(c.text)}</dd>" for label, c in introduction(comparison))

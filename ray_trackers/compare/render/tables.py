@@ -10,9 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ray_trackers.compare.resources import SYSTEM
-from ray_trackers.compare.results import Comparison, ConfigDiff, MetricDiff, ResourceDiff
-from ray_trackers.compare.units import (
+from ray_trackers.compare.model.findings import (
+    SYSTEM,
+    ConfigDiff,
+    Findings,
+    MetricDiff,
+    ResourceDiff,
+)
+from ray_trackers.compare.model.units import (
     digits_to_tell_apart,
     format_difference,
     format_percent,
@@ -56,7 +61,7 @@ def name(text: str) -> Cell:
     return Cell(printable(text), "name")
 
 
-def introduction(comparison: Comparison) -> list[tuple[str, Cell]]:
+def introduction(comparison: Findings) -> list[tuple[str, Cell]]:
     lines = []
     for label, run in (("Base", comparison.base), ("Experimental", comparison.experimental)):
         lines.append(
@@ -71,13 +76,13 @@ def introduction(comparison: Comparison) -> list[tuple[str, Cell]]:
     return lines
 
 
-def tables(comparison: Comparison) -> list[Table]:
+def tables(comparison: Findings) -> list[Table]:
     """Return the tables that have rows. The checks come last, where a CI log ends."""
     found = [*_metric_tables(comparison), _config_table(comparison), *_resource_tables(comparison)]
     return [table for table in [*found, _checks_table(comparison)] if table.rows]
 
 
-def _metric_tables(comparison: Comparison) -> Iterator[Table]:
+def _metric_tables(comparison: Findings) -> Iterator[Table]:
     shared = [row for row in comparison.metrics if not row.only_in]
     # What has a verdict comes first: RLlib reports hundreds of metrics.
     shared.sort(key=lambda row: row.direction is None)
@@ -97,7 +102,7 @@ def _metric_tables(comparison: Comparison) -> Iterator[Table]:
         yield Table([Cell(f"Only in the {side} run")], [Cell("Metric"), Cell("Value")], alone)
 
 
-def _resource_tables(comparison: Comparison) -> Iterator[Table]:
+def _resource_tables(comparison: Findings) -> Iterator[Table]:
     groups = itertools.groupby(comparison.resources, lambda row: (row.tag, row.source))
     for (tag, source), group in groups:
         title = "Resource use of" if source == SYSTEM else "Torch operations of"
@@ -105,12 +110,12 @@ def _resource_tables(comparison: Comparison) -> Iterator[Table]:
         yield Table([Cell(title), name(tag)], _header("Mean per run"), [_row(row) for row in rows])
 
 
-def _config_table(comparison: Comparison) -> Table:
+def _config_table(comparison: Findings) -> Table:
     header = [Cell("Key"), Cell("Base"), Cell("Experimental")]
     return Table([Cell("Config that differs")], header, list(map(_config_row, comparison.config)))
 
 
-def _checks_table(comparison: Comparison) -> Table:
+def _checks_table(comparison: Findings) -> Table:
     passed, failed = Cell("passed", "good"), Cell("failed", "bad")
     rows = [
         [name(check.rule), Cell(check.detail), passed if check.passed else failed]

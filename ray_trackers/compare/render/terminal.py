@@ -10,15 +10,15 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from ray_trackers.compare.model.findings import Findings
 from ray_trackers.compare.render.tables import Cell, Table, introduction, printable, tables
-from ray_trackers.compare.results import Comparison
 
 _COLOURS = {"good": "green", "bad": "bold red"}
 _UNLIMITED_WIDTH = 10_000
 _NARROWEST_NAME = 16
 
 
-def to_table(comparison: Comparison) -> str:
+def to_table(comparison: Findings) -> str:
     """Return plain text in which no row wraps, so that a search for a name finds its values."""
     buffer = io.StringIO()
     console = Console(file=buffer, width=_UNLIMITED_WIDTH, color_system=None, force_jupyter=False)
@@ -26,7 +26,7 @@ def to_table(comparison: Comparison) -> str:
     return "".join(f"{line.rstrip()}\n" for line in buffer.getvalue().splitlines())
 
 
-def print_tables(comparison: Comparison, console: Console) -> None:
+def print_tables(comparison: Findings, console: Console) -> None:
     # Rich reads markup and emoji codes in a `str`, but never in a `Text`.
     for label, cell in introduction(comparison):
         console.print(Text.assemble((f"{label:<14}", "bold"), cell.text), soft_wrap=True)

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ray_trackers.compare.directions import Direction
-from ray_trackers.compare.errors import Warn, listed
-from ray_trackers.compare.series import Restart, Series
+from ray_trackers.readers.errors import Warn, listed
+from ray_trackers.readers.series import Restart, Series
+
+Direction = Literal["min", "max"]
 
 _NUMBER = re.compile(
     r"[+-]?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.IGNORECASE

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ray_trackers.compare.errors import CompareError
+from ray_trackers.readers.errors import ReadError
 
 
 def find_folders(root: Path, wanted: Callable[[Path], bool]) -> Iterator[Path]:
@@ -26,7 +26,7 @@ def find_folders(root: Path, wanted: Callable[[Path], bool]) -> Iterator[Path]:
             found = wanted(directory)
             children = [] if found else subfolders(directory)
         except OSError as error:
-            raise CompareError(f"{directory}: cannot be read ({error.strerror})") from error
+            raise ReadError(f"{directory}: cannot be read ({error.strerror})") from error
         if found:
             yield directory
         pending.extend(child for child in reversed(children) if not child.name.startswith("."))

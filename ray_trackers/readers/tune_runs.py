@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.compare.configs import flatten_config
-from ray_trackers.compare.errors import Warn
-from ray_trackers.compare.runs import Row, Run, as_step, collect, leaves
-from ray_trackers.compare.tune_files import TEXT_KEYS, read_result_file, read_trial_config
+from ray_trackers.readers.configs import flatten_config
+from ray_trackers.readers.errors import Warn
+from ray_trackers.readers.runs import Row, Run, as_step, collect, leaves
+from ray_trackers.readers.tune_files import TEXT_KEYS, read_result_file, read_trial_config
 
 _AXES = ("timesteps_total", "training_iteration", "step")
 _BOOKKEEPING = TEXT_KEYS | {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.compare.errors import CompareError, Warn, read_lines
+from ray_trackers.readers.errors import ReadError, Warn, read_lines
 
 _COMMENT_MARKS = ("#", "//")
 _RULE = "Each line must be one whole JSON object."
@@ -16,14 +16,14 @@ _RULE = "Each line must be one whole JSON object."
 def read_json_object(path: Path) -> dict[str, Any]:
     text = "".join(read_lines(path))
     if not text.strip():
-        raise CompareError(f"{path}: the file is empty")
+        raise ReadError(f"{path}: the file is empty")
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise CompareError(f"{path}{line}: {_cause(error)}") from None
+        raise ReadError(f"{path}{line}: {_cause(error)}") from None
     if not isinstance(document, dict):
-        raise CompareError(f"{path}: expected a JSON object, in braces")
+        raise ReadError(f"{path}: expected a JSON object, in braces")
     return document
 
 
@@ -41,7 +41,7 @@ def read_json_lines(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, Any
         if not line or line.startswith(_COMMENT_MARKS):
             continue
         if fault:
-            raise CompareError(f"{fault}. {_RULE}")
+            raise ReadError(f"{fault}. {_RULE}")
         if not started and not line.startswith(("{", "[")):
             title = title or number
             continue
@@ -53,13 +53,13 @@ def read_json_lines(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, Any
         except (ValueError, RecursionError) as error:
             fault = f"{path}, line {number}: {_cause(error)}"
             if not _may_be_cut_short(line, error):
-                raise CompareError(f"{fault}. {_RULE}") from None
+                raise ReadError(f"{fault}. {_RULE}") from None
             continue
         if not isinstance(row, dict):
-            raise CompareError(f"{path}, line {number}: is not in braces. {_RULE}")
+            raise ReadError(f"{path}, line {number}: is not in braces. {_RULE}")
         yield number, row
     if title and not started:
-        raise CompareError(f"{path}, line {title}: is not JSON. {_RULE}")
+        raise ReadError(f"{path}, line {title}: is not JSON. {_RULE}")
     if fault:
         warn(f"{fault}; left out this last line, which seems to be cut short")
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
 
-Direction = Literal["min", "max"]
+from ray_trackers.readers.runs import Direction
 
 _LOWER = re.compile(r"\b([cw]er|err(or)?|fid|latency|loss|map?e|r?mse|nll|perplexity|ppl)\b")
 _HIGHER = re.compile(

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.compare.csv_numbers import NumberReader
-from ray_trackers.compare.errors import CompareError, Warn, listed, read_lines
+from ray_trackers.readers.csv_numbers import NumberReader
+from ray_trackers.readers.errors import ReadError, Warn, listed, read_lines
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 50
@@ -56,7 +56,7 @@ def read_csv_rows(
             try:
                 values[name] = cell if name in text_columns else _typed(cell, numbers)
             except ValueError as error:
-                raise CompareError(f"{path}, line {line}, column {name}: {error}") from None
+                raise ReadError(f"{path}, line {line}, column {name}: {error}") from None
         yield line, values
 
 
@@ -76,9 +76,9 @@ def _find_header(
     header = next((row for row in candidates if set(row.names) & set(known_columns)), None)
     header = header or max(candidates, key=_count_names)
     if _count_names(header) < 2 and not set(header.names) & set(known_columns):
-        raise CompareError(f"{path}, line {candidates[0].line}: expected a row of column names")
+        raise ReadError(f"{path}, line {candidates[0].line}: expected a row of column names")
     if twice := [name for name, count in Counter(header.names).items() if name and count > 1]:
-        raise CompareError(
+        raise ReadError(
             f"{path}, line {header.line}: more than one column is named {listed(twice)}"
         )
     return header
@@ -102,11 +102,11 @@ def _rows(path: Path, header: _Header, warn: Warn) -> Iterator[tuple[int, dict[s
         if not any(cells) or _is_comment(cells) or _repeats(header, cells):
             continue
         if fault:
-            raise CompareError(f"{fault}, so its values cannot be matched to their columns")
+            raise ReadError(f"{fault}, so its values cannot be matched to their columns")
         if len(cells) < width or any(cells[len(header.names) :]):
             fault = f"{path}, line {line}: has {len(cells)} cells where the header has {width}"
             if len(cells) > width:
-                raise CompareError(f"{fault}. Is there a {header.delimiter!r} inside a value?")
+                raise ReadError(f"{fault}. Is there a {header.delimiter!r} inside a value?")
             continue
         if not ended and len(cells) == width:
             warn(
@@ -146,7 +146,7 @@ def _split(path: Path, header: _Header) -> Iterator[tuple[int, list[str], bool]]
         for cells in reader:
             yield header.line + reader.line_num, [cell.strip() for cell in cells], ended
     except csv.Error as error:
-        raise CompareError(f"{path}, line {header.line + reader.line_num}: {error}") from None
+        raise ReadError(f"{path}, line {header.line + reader.line_num}: {error}") from None
 
 
 def _typed(cell: str, numbers: NumberReader) -> Any:

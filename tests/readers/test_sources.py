@@ -4,7 +4,7 @@ import pytest
 
 from ray_trackers.compare import CompareError, ConfigDiff, compare
 from ray_trackers.events.records import Config
-from tests.compare.files import (
+from tests.support.run_files import (
     base_values,
     by_name,
     journal,

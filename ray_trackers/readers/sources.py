@@ -6,20 +6,20 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ray_trackers.compare.errors import CompareError, Warn
-from ray_trackers.compare.folders import find_folders
-from ray_trackers.compare.journal_runs import IMPORTED, journals_in, read_journal_run
-from ray_trackers.compare.jsonl_runs import metrics_files, read_jsonl_directory, read_jsonl_file
-from ray_trackers.compare.ludwig_runs import STATISTICS, read_ludwig_run
-from ray_trackers.compare.runs import Run
-from ray_trackers.compare.tune_files import (
+from ray_trackers.pipeline.journal import FILE, HOME
+from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.folders import find_folders
+from ray_trackers.readers.journal_runs import IMPORTED, journals_in, read_journal_run
+from ray_trackers.readers.jsonl_runs import metrics_files, read_jsonl_directory, read_jsonl_file
+from ray_trackers.readers.ludwig_runs import STATISTICS, read_ludwig_run
+from ray_trackers.readers.runs import Run
+from ray_trackers.readers.tune_files import (
     TABLE_SUFFIXES,
     is_tune_experiment,
     is_tune_trial,
     result_file,
 )
-from ray_trackers.compare.tune_runs import read_tune_run
-from ray_trackers.pipeline.journal import FILE, HOME
+from ray_trackers.readers.tune_runs import read_tune_run
 
 Reader = Callable[[Warn], Run]
 
@@ -37,8 +37,8 @@ def find_runs(path: Path) -> list[Reader]:
     if path.is_file():
         return [_file_reader(path)]
     if path.exists():
-        raise CompareError(f"{path}: is neither a file nor a directory. Save it to a file first.")
-    raise CompareError(f"{path}: no such file or directory")
+        raise ReadError(f"{path}: is neither a file nor a directory. Save it to a file first.")
+    raise ReadError(f"{path}: no such file or directory")
 
 
 def _directory_reader(directory: Path) -> Reader | None:
@@ -72,4 +72,4 @@ def _file_reader(path: Path) -> Reader:
         return partial(read_ludwig_run, path, path)
     if suffix in TABLE_SUFFIXES or (suffix == ".json" and "result" in name):
         return partial(read_tune_run, path, path)
-    raise CompareError(f"{path}: is not a kind of file that holds a run. {EXPECTED}")
+    raise ReadError(f"{path}: is not a kind of file that holds a run. {EXPECTED}")

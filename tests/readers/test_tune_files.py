@@ -2,13 +2,13 @@ import math
 
 import pytest
 
-from ray_trackers.compare import CompareError
-from ray_trackers.compare.tune_files import (
+from ray_trackers.readers.errors import ReadError
+from ray_trackers.readers.tune_files import (
     find_tune_trials,
     read_trial_config,
     read_trial_results,
 )
-from tests.compare.files import tune_trial, write, write_lines
+from tests.support.run_files import tune_trial, write, write_lines
 
 HEADER = "loss,info/samples,done,training_iteration,trial_id,node_ip\n"
 FIRST = "-5.399,19200,False,1,12e45,192.168.100.200\n"
@@ -87,7 +87,7 @@ def test_what_a_csv_reader_passes_over_is_reported(tmp_path, text, warning):
     ],
 )
 def test_an_unclear_csv_names_the_line_and_the_cause(tmp_path, text, cause):
-    with pytest.raises(CompareError, match=f"progress.csv, {cause}"):
+    with pytest.raises(ReadError, match=f"progress.csv, {cause}"):
         read(tmp_path, "progress.csv", text)
 
 
@@ -137,7 +137,7 @@ def test_json_lines_saved_another_way_give_the_same_results(tmp_path, text, warn
     ],
 )
 def test_damaged_json_lines_name_the_line_and_the_cause(tmp_path, text, cause):
-    with pytest.raises(CompareError, match=f"result.json, {cause}"):
+    with pytest.raises(ReadError, match=f"result.json, {cause}"):
         read(tmp_path, "result.json", text)
 
 
@@ -160,7 +160,7 @@ def test_the_config_comes_from_params_or_else_the_first_result(tmp_path):
     write(tmp_path / "params.json", '{"lr": 0.1}', "utf-16")
     assert read_trial_config(tmp_path) == {"lr": 0.1}
     write(tmp_path / "params.json", '{\n"lr": ?}')
-    with pytest.raises(CompareError, match=r"params.json, line 2: not valid JSON .* found '\?'"):
+    with pytest.raises(ReadError, match=r"params.json, line 2: not valid JSON .* found '\?'"):
         read_trial_config(tmp_path)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from ray_trackers.compare.directions import words
+from ray_trackers.compare.model.directions import words
 
 Unit = Literal["seconds", "milliseconds", "microseconds", "bytes", "percent"]
 

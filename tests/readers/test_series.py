@@ -7,8 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ray_trackers.compare import compare
-from ray_trackers.compare.runs import Row, collect
-from tests.compare.files import base_values, journal, write, write_lines
+from ray_trackers.readers.runs import Row, collect
+from tests.support.run_files import base_values, journal, write, write_lines
 
 
 def series_of(points):

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.compare.configs import flatten_config, update_config
-from ray_trackers.compare.errors import CompareError, Warn
-from ray_trackers.compare.json_files import read_json_lines, read_json_object
-from ray_trackers.compare.runs import Row, Run, as_step, collect, leaves
+from ray_trackers.readers.configs import flatten_config, update_config
+from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.json_files import read_json_lines, read_json_object
+from ray_trackers.readers.runs import Row, Run, as_step, collect, leaves
 
 _AXES = ("step", "_step", "global_step", "iteration", "training_iteration", "epoch")
 _CLOCKS = ("at", "timestamp", "_timestamp")
@@ -32,7 +32,7 @@ def read_jsonl_directory(directory: Path, warn: Warn) -> Run:
         for name, series in read_jsonl_file(path, warn).series.items():
             scoped = f"{scope}/{name}" if scope else name
             if scoped in run.series:
-                raise CompareError(
+                raise ReadError(
                     f"{path}: {scoped} is also in another file there. Compare one of the files."
                 )
             run.series[scoped] = series
@@ -68,7 +68,7 @@ def _rows(path: Path, warn: Warn) -> Iterator[Row]:
         if reported is not None:
             number = as_step(reported)
             if number is None:
-                raise CompareError(f"{path}, line {line}: {axis} is {reported!r}, not a number")
+                raise ReadError(f"{path}, line {line}: {axis} is {reported!r}, not a number")
             step = number
         values = {key: row[key] for key in row if key not in _CLOCKS and not _is_media(row[key])}
         yield Row(step, axis or "line", leaves(values), line)

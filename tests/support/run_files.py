@@ -1,4 +1,4 @@
-"""Small look-alikes of the files that `compare` reads."""
+"""Small look-alikes of the files that hold runs."""
 
 import json
 

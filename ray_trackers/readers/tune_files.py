@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.compare.csv_files import read_csv_rows
-from ray_trackers.compare.errors import CompareError, Warn
-from ray_trackers.compare.folders import find_folders
-from ray_trackers.compare.json_files import read_json_lines, read_json_object
+from ray_trackers.readers.csv_files import read_csv_rows
+from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.folders import find_folders
+from ray_trackers.readers.json_files import read_json_lines, read_json_object
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 #: What Tune adds to each result as text. An id such as "12e45" must not become a number.
@@ -64,7 +64,7 @@ def read_trial_results(trial: Path, warn: Warn) -> Iterator[dict[str, Any]]:
 def result_file(trial: Path) -> Path:
     present = [path for name in _RESULT_FILES if (path := trial / name).is_file()]
     if not present:
-        raise CompareError(f"{trial}: has neither {' nor '.join(_RESULT_FILES)}")
+        raise ReadError(f"{trial}: has neither {' nor '.join(_RESULT_FILES)}")
     return next((path for path in present if path.stat().st_size), present[0])
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.compare.configs import flatten_config, update_config
-from ray_trackers.compare.errors import CompareError, Warn
-from ray_trackers.compare.folders import subfolders
-from ray_trackers.compare.runs import Row, Run, collect
-from ray_trackers.compare.tune_runs import without_bookkeeping
 from ray_trackers.events.records import Config, Loss, Result, RunInfo
 from ray_trackers.pipeline.journal import HOME, Damage, Journal, JournalError
+from ray_trackers.readers.configs import flatten_config, update_config
+from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.folders import subfolders
+from ray_trackers.readers.runs import Row, Run, collect
+from ray_trackers.readers.tune_runs import without_bookkeeping
 
 #: The name of a journal that `sync` made from Tune's own files.
 IMPORTED = "imported"
@@ -23,7 +23,7 @@ def journals_in(directory: Path) -> dict[str, RunInfo]:
     try:
         headers = {home.name: Journal(home).info() for home in subfolders(directory / HOME)}
     except JournalError as error:
-        raise CompareError(str(error)) from None
+        raise ReadError(str(error)) from None
     return {name: info for name, info in headers.items() if info is not None}
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ray_trackers.compare.configs import flatten_config
-from ray_trackers.compare.errors import Warn
-from ray_trackers.compare.json_files import read_json_object
-from ray_trackers.compare.runs import Row, Run, collect, leaves
+from ray_trackers.readers.configs import flatten_config
+from ray_trackers.readers.errors import Warn
+from ray_trackers.readers.json_files import read_json_object
+from ray_trackers.readers.runs import Row, Run, collect, leaves
 
 STATISTICS = "test_statistics.json"
 
