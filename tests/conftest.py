@@ -11,7 +11,9 @@ from hypothesis import settings
 from ray_trackers.common.isolation import isolated_environment
 from tests.support import trackers
 from tests.support.mlflow_server import mlflow_server
+from tests.support.postgres import postgres_server
 from tests.support.processes import ROOT
+from tests.support.s3 import s3_server
 from tests.support.wandb_standin import WandbStandIn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -58,6 +60,27 @@ def mlflow_url(mlflow_store, tmp_path_factory):
     shutil.copy(mlflow_store.removeprefix("sqlite:///"), root)
     with mlflow_server(f"sqlite:///{root}/mlflow.db", root / "artifacts") as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def postgres_uri():
+    """For tests that are marked `slow`."""
+    with postgres_server() as uri:
+        yield uri
+
+
+@pytest.fixture(scope="session")
+def shared_s3():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(shared_s3, monkeypatch):
+    """S3, and an environment that leads to it."""
+    for name, value in shared_s3.environment.items():
+        monkeypatch.setenv(name, value)
+    return shared_s3
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from pathlib import Path
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray then listens on 127.0.0.1 alone.
+    "AWS_EC2_METADATA_DISABLED": "true",  # S3 clients ask it for keys and a region.
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
     "WANDB_ERROR_REPORTING": "false",
@@ -22,7 +23,7 @@ def isolated_environment(scratch_home: Path) -> dict[str, str]:
     """Return this process's environment without its trackers, its cluster and its home."""
     # Without this file `ray.init()` asks metadata addresses which cloud it is on.
     (scratch_home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-    foreign = ("WANDB_", "MLFLOW_", "RAY_ADDRESS", "XDG_", "NETRC")
+    foreign = ("WANDB_", "MLFLOW_", "AWS_", "RAY_ADDRESS", "XDG_", "NETRC")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     # Packages that were installed with `pip install --user` stay where they are.
     kept.setdefault("PYTHONUSERBASE", site.getuserbase())
