@@ -166,3 +166,19 @@ def test_a_shape_that_reads_both_ways_follows_its_library(store):
 
     assert pixels_of(to_file(store(torch.zeros(3, 5, 4)))[1]).shape == (5, 4, 3)
     assert pixels_of(to_file(store(np.zeros((3, 5, 4))))[1]).shape == (3, 5, 4)
+
+
+def test_a_read_only_figure_is_drawn_without_opening_another_in_pyplot():
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(2, 1), dpi=20)
+    axes.plot([1, 3, 2])
+    buffers = []
+    pickled = pickle.dumps(figure, protocol=5, buffer_callback=buffers.append)
+    arrived = pickle.loads(pickled, buffers=[bytes(buffer.raw()) for buffer in buffers])
+    opened = plt.get_fignums()
+    try:
+        assert capture(arrived).rendered().payload == capture(figure).rendered().payload
+        assert plt.get_fignums() == opened
+    finally:
+        plt.close("all")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import threading
 from types import ModuleType
@@ -32,6 +33,17 @@ def capture_figure(value: Any, meta: dict[str, Any]) -> Captured | None:
 def _draw(figure: Any) -> bytes:
     buffer = io.BytesIO()
     with _DRAWING:
+        # Drawing writes to a figure's arrays, and those from Ray's object store are read-only.
+        if not figure.bbox_inches.get_points().flags.writeable:
+            figure = _private_copy(figure)
         # Naming Agg keeps a GUI backend from being driven off its own thread.
         figure.savefig(buffer, format="png", backend="agg")
     return buffer.getvalue()
+
+
+def _private_copy(figure: Any) -> Any:
+    """A plain `deepcopy` would open the copy in pyplot, as the user's current figure."""
+    twin, state = object.__new__(type(figure)), figure.__getstate__()
+    state.pop("_restore_to_pylab", None)
+    twin.__setstate__(copy.deepcopy(state, {id(figure): twin}))
+    return twin
