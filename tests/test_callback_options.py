@@ -92,7 +92,6 @@ def test_a_mistake_in_yaml_is_named_with_its_line(load, old, new, complaint):
     [
         (lambda: WandbLoggerCallback("p", goal={}), "Did you mean 'goals'"),
         (lambda: MLflowLoggerCallback(experiment="e"), "Did you mean 'experiment_name'"),
-        (lambda: MLflowLoggerCallback(upload_checkpoints="best"), "needs goals"),
         (lambda: MLflowLoggerCallback(upload_checkpoints="latest"), "Did you mean 'last'"),
     ],
 )

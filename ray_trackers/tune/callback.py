@@ -15,6 +15,7 @@ from ray_trackers.events.selection import Selection
 from ray_trackers.pipeline.destinations import check_sinks, prepare_sinks
 from ray_trackers.pipeline.launching import Launch
 from ray_trackers.sinks.base import Sink
+from ray_trackers.tune.best_trial import tune_objective
 from ray_trackers.tune.settings import UploadPolicy, check_settings
 from ray_trackers.tune.sweep import Sweep
 from ray_trackers.tune.yaml_config import read_arguments
@@ -32,7 +33,8 @@ class TrackerCallback(LoggerCallback):  # type: ignore[misc]
         goals: Such as `{"loss": "min"}`, for `best/loss` in each run's summary. The first goal
             also says which checkpoint and which trial are the best.
         upload_checkpoints: True or "all"; "last" or "best", which upload one when the trial
-            ends; or "reference", for each checkpoint's URI alone.
+            ends; or "reference", for each checkpoint's URI alone. With no goals, "best" takes
+            Tune's metric and mode for its goal.
         upload_timeout: The most seconds to wait for delivery at the experiment's end.
         max_processes: The cap on live logging processes. Other trials wait their turn on disk.
     """
@@ -79,7 +81,7 @@ class TrackerCallback(LoggerCallback):  # type: ignore[misc]
         if self._sweep is not None:  # Its `tune.run` was cut short by an exception.
             self._sweep.abandon()
             self._sweep = None
-        settings = self._settings
+        settings = self._settings.with_objective(tune_objective())
         selection = Selection(settings.includes, settings.excludes)
         router = Router(selection, settings.step_key, self.AUTO_CONFIG_KEYS, self._exclude_results)
         self._sweep = Sweep(prepare_sinks(self._sinks), settings, router)

@@ -62,6 +62,8 @@ class Snapshots:
         is_best = self._is_best(result)
         if policy == "best" and not is_best:
             return
+        # With "best" alone, later checkpoints are passed over, so this may not stay the latest.
+        aliases = ([] if policy == "best" else ["latest"]) + (["best"] if is_best else [])
         target = self._recorder.new_snapshot()
         filesystem, path = checkpoint.filesystem, checkpoint.path.rstrip("/")
         source = local_path(filesystem, path)
@@ -71,7 +73,7 @@ class Snapshots:
             type="model",
             folder=as_text(posixpath.basename(path)),
             source=records.CHECKPOINT,
-            aliases=["latest", "best"] if is_best else ["latest"],
+            aliases=aliases,
             uri=None if hide_uri and policy != "reference" else _uri(filesystem, path, source),
             step=result.step if result else None,
         )

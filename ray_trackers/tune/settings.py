@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ray_trackers.common import limits
@@ -28,6 +28,17 @@ class Settings:
     upload_timeout: float = limits.UPLOAD_TIMEOUT_SECONDS
     max_processes: int = limits.MAX_PROCESSES
 
+    def with_objective(self, objective: tuple[str, str] | None) -> Settings:
+        """Take Tune's metric and mode for the goal, if the best checkpoint needs one."""
+        if self.upload_checkpoints != "best" or self.goals:
+            return self
+        if objective is None:
+            raise ValueError(
+                "upload_checkpoints='best' needs goals, such as goals={'loss': 'min'}, "
+                "or a metric and a mode in TuneConfig or tune.run"
+            )
+        return replace(self, goals=dict([objective]))
+
 
 def check_settings(
     includes: Iterable[str] | None,
@@ -41,8 +52,6 @@ def check_settings(
 ) -> Settings:
     if isinstance(upload_checkpoints, str) and upload_checkpoints not in _POLICIES:
         raise ValueError(unknown("upload_checkpoints policy", upload_checkpoints, _POLICIES))
-    if upload_checkpoints == "best" and not goals:
-        raise ValueError("upload_checkpoints='best' needs goals, such as goals={'loss': 'min'}")
     if not isinstance(step_key, str | None):
         raise TypeError(f"step_key must be the name of a result key, not {step_key!r}")
     upload_timeout = float("inf") if upload_timeout is None else upload_timeout

@@ -48,13 +48,23 @@ def test_all_land_although_num_to_keep_deletes_them(sweep, wandb_online, mlflow_
 @pytest.mark.parametrize(("policy", "step"), [("last", 2), ("best", 1)])
 def test_one_checkpoint(sweep, wandb_online, mlflow_http, tmp_path, policy, step):
     sinks = [wandb_online.sink(), mlflow_http.sink()]
-    callback = TrackerCallback(sinks, upload_checkpoints=policy, goals={"loss": "min"})
-    sweep(train, callback, checkpoint_config={"num_to_keep": 1})
+    callback = TrackerCallback(sinks, upload_checkpoints=policy)
+    sweep(train, callback, metric="loss", mode="min", checkpoint_config={"num_to_keep": 1})
 
-    aliases = ["best", "latest"] if policy == "best" else ["latest"]
+    aliases = ["best", "latest"] if policy == "best" else ["latest"]  # W&B's newest is "latest".
     assert states(wandb_online.only_run().raw.artifacts) == [(b"%d" % step, aliases)]
     assert checkpoint_files(mlflow_http) == {f"checkpoint_{step:06}/state.txt": b"%d" % step}
+    tags = mlflow_http.only_run().tags
+    assert {key: tags[key] for key in tags if key.startswith("checkpoint.")} == {
+        f"checkpoint.{'best' if policy == 'best' else 'latest'}": f"checkpoint_{step:06}"
+    }
     assert not list(tmp_path.rglob("snapshots/*"))
+
+
+def test_best_needs_a_goal_or_tunes_metric(sweep, jsonl, tmp_path):
+    with pytest.raises(ValueError, match="needs goals"):
+        sweep(train, TrackerCallback([jsonl.sink()], upload_checkpoints="best"))
+    assert not list(tmp_path.rglob("result.json"))
 
 
 def test_references(sweep, wandb_online, mlflow_http):
