@@ -13,9 +13,10 @@ from ray_trackers.common import limits
 from ray_trackers.common.rank import current_rank
 from ray_trackers.events.cleaning import as_number, as_scalar, as_text
 from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
-from ray_trackers.events.options import as_step, check_goals, check_positive, clean_config
+from ray_trackers.events.options import check_goals, check_positive, clean_config
 from ray_trackers.events.records import Scalar, Status
 from ray_trackers.events.selection import Selection, as_patterns
+from ray_trackers.events.steps import as_step
 from ray_trackers.pipeline.destinations import check_sinks
 from ray_trackers.pipeline.local_run import LocalRun, describe_failure
 from ray_trackers.sinks import JsonlSink, Sink, TensorBoardSink
@@ -26,7 +27,7 @@ _Self = TypeVar("_Self", bound="Tracker")
 class _Backend(Protocol):
     """Where a tracker's clean values go: a journal here, or one in a Tune driver."""
 
-    def result(self, flat: Flat, step: int | None, scope: str) -> None: ...
+    def result(self, flat: Flat, step: float | None, scope: str) -> None: ...
     def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None: ...
     def tags(self, values: dict[str, Scalar]) -> None: ...
     def config(self, config: dict[str, Any]) -> None: ...
@@ -45,7 +46,7 @@ class Tracker:
         directory: The run's own directory, which holds its journal.
         sinks: Default: `JsonlSink()` and `TensorBoardSink()`.
         name: Default: the directory's name.
-        config: A mapping, a dataclass or an `argparse.Namespace`.
+        config: A mapping, a dataclass, a namespace, a pydantic or attrs model, or the like.
         includes: Log only these keys: names, prefixes or globs, at any depth.
         excludes: Never log these keys, in results or in the config.
         goals: Such as `{"loss": "min"}`, for `best/loss` in the run's summary.
@@ -80,25 +81,27 @@ class Tracker:
         path = Path(os.path.abspath(os.path.expanduser(directory)))
         self._selection = selection
         self._backend = LocalRun(
-            path, chosen, as_text(name or path.name), cleaned, goals, upload_timeout
+            path, chosen, as_text(name or path.name), cleaned, goals, upload_timeout, selection
         )
         for loss in dropped:
             self._backend.drop(*loss)
 
-    def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
+    def log(self, values: Mapping[str, Any], step: float | None = None) -> None:
         """Log scalars and media. Nested keys become `a/b/c`.
 
-        Without a `step`, it is one more than this scope's last, starting at 0.
+        A `step` may have a fraction. The default is the scope's next whole number, from 0.
         """
         if not isinstance(values, Mapping):
             raise TypeError(f"log takes a mapping such as {{'loss': 0.3}}, not {type(values)}")
-        whole_step = None if step is None else as_step(as_number(step))
-        if step is not None and whole_step is None:
-            raise ValueError(f"step must be a 64-bit integer, not {as_text(step)}")
+        checked = None if step is None else as_step(as_number(step))
+        if step is not None and checked is None:
+            raise ValueError(
+                f"step must be a number that fits a 64-bit integer, not {as_text(step)}"
+            )
         if self._backend:
             prefix = f"{self._scope}/" if self._scope else ""
             flat = flatten_result(values, self._selection, self._backend.drop, prefix)
-            self._backend.result(flat, whole_step, self._scope)
+            self._backend.result(flat, checked, self._scope)
 
     def scope(self: _Self, name: str) -> _Self:
         """Return a tracker for the same run whose keys start with `<name>/`."""
@@ -121,7 +124,7 @@ class Tracker:
             source = Path(os.path.abspath(os.path.expanduser(path)))
             self._backend.artifact(source, as_text(name or source.name), as_text(type), names)
 
-    def log_weights(self, model: Any, step: int | None = None) -> None:
+    def log_weights(self, model: Any, step: float | None = None) -> None:
         """Log statistics and histograms of a torch module's parameters and gradients."""
         if self._backend:
             from ray_trackers.events.weights import weight_values

@@ -6,9 +6,14 @@ import difflib
 from collections.abc import Iterable
 
 
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known name that is most like `name`, if their likeness reaches `cutoff`."""
+    return next(iter(difflib.get_close_matches(name, known, n=1, cutoff=cutoff)), None)
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Word the error for an unknown name, with the nearest right one if there is one."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+    meant = nearest(str(name).lower(), choices)
+    hint = f"Did you mean {meant!r}?" if meant else f"Choose from: {', '.join(choices)}."
     return f"unknown {what} {name!r}. {hint}"

@@ -9,8 +9,6 @@ from ray_trackers.events.cleaning import Cleaner, Drop
 from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
 
-_MAX_STEP = 2**63 - 1  # What MLflow and TensorBoard can store.
-
 
 def check_goals(goals: Mapping[str, str] | None) -> dict[str, str]:
     if not isinstance(goals, Mapping | None):
@@ -25,13 +23,6 @@ def check_positive(option: str, value: object, *, or_zero: bool = False) -> None
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if not (is_number and (value >= 0 if or_zero else value >= 1)):  # type: ignore[operator]
         raise ValueError(f"{option} must be a number, {0 if or_zero else 1} or more, not {value!r}")
-
-
-def as_step(value: object) -> int | None:
-    """Return a cleaned value as a step, or None if it cannot be one."""
-    if isinstance(value, int | float) and abs(value) <= _MAX_STEP:
-        return int(value)
-    return None
 
 
 def clean_config(config: object, selection: Selection, drop: Drop) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ray_trackers.events.steps import EXACT
+
 Scalar = bool | int | float | str | None
 Status = Literal["finished", "failed", "interrupted"]
 MediaKind = Literal[
@@ -73,6 +75,14 @@ class Result(Record):
     scope: str = ""
     values: dict[str, Scalar] = field(default_factory=dict)
     media: dict[str, Media] = field(default_factory=dict)
+
+    def as_reported(self) -> tuple[str, float, dict[str, Scalar]]:
+        """Return the axis, step and values for a destination whose steps may have a fraction."""
+        exact = self.values.get(self.axis) if self.axis.endswith(EXACT) else None
+        if not isinstance(exact, int | float):
+            return self.axis, self.step, self.values
+        values = {key: value for key, value in self.values.items() if key != self.axis}
+        return self.axis.removesuffix(EXACT), exact, values
 
 
 @dataclass(kw_only=True)

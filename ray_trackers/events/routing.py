@@ -9,9 +9,10 @@ from typing import Any
 from ray_trackers.common.secrets import HIDDEN
 from ray_trackers.events.cleaning import Drop, as_number, as_text
 from ray_trackers.events.flattening import Flat, flatten_result
-from ray_trackers.events.options import as_step, clean_config
+from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import CONFIG_PREFIX, Selection
+from ray_trackers.events.steps import as_step
 from ray_trackers.events.structures import fields_of
 
 TO_CONFIG = ("trial_id", "experiment_tag", "node_ip", "experiment_id", "hostname", "pid", "date")
@@ -27,7 +28,7 @@ class Routed:
     tags: dict[str, Scalar]
     axis: str
     #: None if the result has no usable step at all.
-    step: int | None
+    step: float | None
 
 
 class Router:

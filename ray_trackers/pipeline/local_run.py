@@ -17,15 +17,17 @@ from typing import Any
 from filelock import Timeout
 
 from ray_trackers.common.secrets import explain
+from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.flattening import Flat
 from ray_trackers.events.records import RunInfo, Scalar, Status
+from ray_trackers.events.selection import Selection
 from ray_trackers.pipeline import attachments
 from ray_trackers.pipeline.destinations import prepare_sinks
 from ray_trackers.pipeline.finishing import Outcome, drain, report
 from ray_trackers.pipeline.journal import Journal
 from ray_trackers.pipeline.origin import find_origin
 from ray_trackers.pipeline.ownership import writer_lock
-from ray_trackers.pipeline.recorder import Recorder
+from ray_trackers.pipeline.recorder import BEST, Recorder
 from ray_trackers.pipeline.session import Session
 from ray_trackers.sinks.base import Sink
 
@@ -43,6 +45,7 @@ class LocalRun:
         config: dict[str, Any],
         goals: dict[str, str],
         upload_timeout: float,
+        selection: Selection,
     ) -> None:
         prepared = prepare_sinks(sinks, directory)
         self._budget = attachments.SnapshotBudget()
@@ -72,13 +75,17 @@ class LocalRun:
         info.goals, info.origin = goals, find_origin()
         self._recorder = Recorder(journal, info, self._session)
         self._recorder.history.info.goals = goals or self._recorder.history.info.goals
+        history = self._recorder.history
+        awaited = [goal for goal in history.info.goals if BEST + goal not in history.summary]
+        self._expectations = Expectations(awaited, selection, self._session.warn)
         self._recorder.open()
         self._recorder.config(config)
         _open_runs[directory] = self
         atexit.register(self._close_at_exit)
 
-    def result(self, flat: Flat, step: int | None, scope: str) -> None:
+    def result(self, flat: Flat, step: float | None, scope: str) -> None:
         if self._is_open():
+            self._expectations.see(flat.values)
             with self._steps_lock:
                 step = self._recorder.next_step(scope) if step is None else step
                 self._recorder.result(flat, step, scope=scope)
@@ -122,6 +129,7 @@ class LocalRun:
         atexit.unregister(self._close_at_exit)
         if traceback:
             self._recorder.failure(traceback)
+        self._expectations.finish()
         self._recorder.end(status)
         with contextlib.suppress(OSError):
             self._lock.release()

@@ -16,7 +16,7 @@ from typing import Any
 from ray_trackers.common import limits
 from ray_trackers.common.files import write_atomically
 from ray_trackers.common.secrets import explain, redact
-from ray_trackers.events import records
+from ray_trackers.events import records, steps
 from ray_trackers.events.capture import Captured
 from ray_trackers.events.flattening import Flat, flatten_config
 from ray_trackers.events.records import Media, Record, RunInfo, Scalar, Status
@@ -67,7 +67,7 @@ class Recorder:
     def result(
         self,
         flat: Flat,
-        step: int,
+        step: float,
         axis: str = "step",
         scope: str = "",
         *,
@@ -77,6 +77,7 @@ class Recorder:
         with self._lock:
             history = self.history
             history.results += 1
+            step, axis = self._place(flat, step, axis, scope)
             # W&B tells a replay from a new row by its time, so that must never go back.
             now = max(time.time() if at is None else at, history.last_time)
             # MLflow takes two points with one step, value and millisecond for a replay.
@@ -135,7 +136,8 @@ class Recorder:
         return self.journal.directory / attachments.SNAPSHOTS / uuid.uuid4().hex[:12]
 
     def next_step(self, scope: str) -> int:
-        return self.history.steps.get(("step", scope), -1) + 1
+        last = steps.last_step("step", scope, self.history.steps)
+        return 0 if last is None else math.floor(last) + 1
 
     def file_artifact(
         self, snapshot: Path, name: str, type: str, aliases: list[str], size_bytes: int
@@ -218,6 +220,16 @@ class Recorder:
                     self._unrecorded.clear()
                 self._session.touch(self.journal)
 
+    def _place(self, flat: Flat, step: float, axis: str, scope: str) -> tuple[int, str]:
+        whole, placed_on = steps.place(step, axis, scope, self.history.steps)
+        if placed_on != axis:
+            flat.values[placed_on] = step
+            self._session.warn(
+                f"{axis!r} has fractions. MLflow and TensorBoard take whole steps, so there it "
+                f"counts in millionths, and {placed_on!r} charts its true value"
+            )
+        return whole, placed_on
+
     def _lose(self, entries: tuple[Record, ...], error: OSError) -> None:
         cause = f"the journal could not be written ({error.strerror or explain(error)})"
         self._session.warn(f"{cause}. The run goes on, and what is lost is counted.")
@@ -280,7 +292,7 @@ class Recorder:
         for key, mode in self.history.info.goals.items():
             value = result.values.get(key)
             if is_better(value, self.history.summary.get(BEST + key), mode):
-                improved |= {BEST + key: value, BEST_STEP + key: result.step}
+                improved |= {BEST + key: value, BEST_STEP + key: result.as_reported()[1]}
         return improved
 
 

@@ -48,7 +48,8 @@ def _read_one(journal: Journal, info: RunInfo, warn: Warn) -> Run:
         run.config = flatten_config(info.config)
         for record, position in journal.read():
             if isinstance(record, Result):
-                yield Row(record.step, record.axis, _metrics(record, info), position.line)
+                axis, step, values = record.as_reported()
+                yield Row(step, axis, _metrics(values, info), position.line)
             elif isinstance(record, Config):
                 update_config(run.config, record.added | record.changed)
             elif isinstance(record, Damage):
@@ -60,7 +61,7 @@ def _read_one(journal: Journal, info: RunInfo, warn: Warn) -> Run:
     return run
 
 
-def _metrics(result: Result, info: RunInfo) -> Iterable[tuple[str, Any]]:
+def _metrics(values: dict[str, Any], info: RunInfo) -> Iterable[tuple[str, Any]]:
     if info.kind != "trial":
-        return result.values.items()
-    return without_bookkeeping(item for item in result.values.items() if item[0] != "attempt")
+        return values.items()
+    return without_bookkeeping(item for item in values.items() if item[0] != "attempt")

@@ -82,8 +82,9 @@ class JsonlSink(LocalSink):
         return safe_file_name(self.run.state["run_file"])
 
     def _row(self, result: records.Result) -> dict[str, Any]:
-        row: dict[str, Any] = {"step": result.step, "at": _zoned(result.time)}
-        values: dict[str, Any] = dict(result.values)
+        _, step, scalars = result.as_reported()
+        row: dict[str, Any] = {"step": step, "at": _zoned(result.time)}
+        values: dict[str, Any] = dict(scalars)
         for key, media in result.media.items():
             try:
                 values[key] = self._media(key, media, result)

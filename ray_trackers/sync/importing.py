@@ -16,6 +16,7 @@ from ray_trackers.events.cleaning import as_text, free_key
 from ray_trackers.events.records import RunInfo, Status
 from ray_trackers.events.routing import ATTEMPT, Router
 from ray_trackers.events.selection import CONFIG_PREFIX, Selection
+from ray_trackers.events.steps import last_step
 from ray_trackers.pipeline.journal import Journal
 from ray_trackers.pipeline.ownership import writer_lock
 from ray_trackers.pipeline.recorder import Recorder
@@ -91,7 +92,7 @@ def _record(results: Iterable[dict[str, Any]], recorder: Recorder) -> dict[str, 
         charted = {k: v for k, v in result.items() if not k.startswith(CONFIG_PREFIX)}
         routed = _ROUTER.route(charted, recorder.drop)
         step = history.results + 1 if routed.step is None else routed.step
-        if step < history.steps.get((routed.axis, ""), step):
+        if (last := last_step(routed.axis, "", history.steps)) is not None and step < last:
             recorder.open()  # A retry, or PBT going back to a checkpoint.
         if isinstance(result.get("config"), dict):
             recorder.config(_ROUTER.config(result["config"], lambda key, cause: None))

@@ -8,6 +8,7 @@ from typing import Any
 
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.cleaning import as_scalar
+from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.flattening import Flat
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Scalar
@@ -19,7 +20,7 @@ from ray_trackers.pipeline.recorder import Recorder
 @dataclass
 class Logged:
     flat: Flat
-    step: int | None
+    step: float | None
     scope: str
     time: float
 
@@ -67,8 +68,13 @@ class Reader:
     """Applies one trial's letters to its run."""
 
     def __init__(
-        self, recorder: Recorder, selection: Selection, budget: attachments.SnapshotBudget
+        self,
+        recorder: Recorder,
+        selection: Selection,
+        budget: attachments.SnapshotBudget,
+        expectations: Expectations,
     ) -> None:
+        self._expectations = expectations
         self._recorder, self._selection, self._budget = recorder, selection, budget
         self._arriving: tuple[ArtifactBegun, Path] | None = None
 
@@ -79,6 +85,7 @@ class Reader:
                 kept = Flat(self._selected(flat.values), self._selected(flat.media))
                 if kept.values or kept.media:
                     step = recorder.next_step(scope) if step is None else step
+                    self._expectations.see(kept.values)
                     recorder.result(kept, step, scope=scope, at=time)
             case Tagged(values):
                 recorder.tags(

@@ -41,7 +41,7 @@ class Sender:
         threading.Thread(target=self._work, name="ray_trackers", daemon=True).start()
         atexit.register(self.flush, 2.0)
 
-    def result(self, flat: Flat, step: int | None, scope: str) -> None:
+    def result(self, flat: Flat, step: float | None, scope: str) -> None:
         for key, media in list(flat.media.items()):
             try:
                 flat.media[key] = media.rendered()

@@ -13,6 +13,7 @@ from typing import Any
 
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
+from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.records import Status
 from ray_trackers.events.routing import Router
 from ray_trackers.pipeline.attachments import SnapshotBudget
@@ -45,6 +46,7 @@ class Sweep:
         self._session = Session(sinks, settings.max_processes)
         self.warn = self._session.warn
         self._background = Background(self.warn)
+        self._expectations = Expectations(settings.goals, router.selection, self.warn)
         self._wants_directories = any(sink.wants_trial_directory for sink in sinks)
         self._objective = next(iter(settings.goals.items()), None) or tune_objective()
         if self._objective is None and any(sink.wants_sweep for sink in sinks):
@@ -164,7 +166,13 @@ class Sweep:
         for loss in dropped:
             recorder.drop(*loss)
         return TrialRun(
-            trial, recorder, self._router, self._settings, self.warn, self._background, self._budget
+            trial,
+            recorder,
+            self._router,
+            self._settings,
+            self._expectations,
+            self._background,
+            self._budget,
         )
 
     def _pause(self, trial_id: str) -> None:
@@ -209,6 +217,7 @@ class Sweep:
             self._end(trial_id, self._ending.get(trial_id, "interrupted"))
         if self._collector:
             self._collector.close(timeout)
+        self._expectations.finish()
         if self._experiment is not None:
             self._experiment.recorder.end("interrupted" if cut_short else "finished")
 
@@ -227,7 +236,7 @@ class Sweep:
     def _add_to_ended_run(self, recorder: Recorder, letters: list[Letter]) -> None:
         status = recorder.history.status or "finished"
         recorder.open(new_attempt=False)
-        reader = Reader(recorder, self._router.selection, self._budget)
+        reader = Reader(recorder, self._router.selection, self._budget, self._expectations)
         for letter in letters:
             reader.read(letter)
         reader.finish()

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ray_trackers.events import records
 from ray_trackers.events.cleaning import free_key
+from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.routing import ATTEMPT, Router
+from ray_trackers.events.steps import last_step
 from ray_trackers.pipeline.attachments import SnapshotBudget
 from ray_trackers.pipeline.background import Background
 from ray_trackers.pipeline.recorder import Recorder
@@ -27,15 +29,15 @@ class TrialRun:
         recorder: Recorder,
         router: Router,
         settings: Settings,
-        warn: Callable[[str], None],
+        expectations: Expectations,
         background: Background,
         budget: SnapshotBudget,
     ) -> None:
         self.trial, self.recorder = trial, recorder
         self.snapshots = Snapshots(recorder, background, budget)
-        self.letters = Reader(recorder, router.selection, budget)
+        self.letters = Reader(recorder, router.selection, budget, expectations)
         self._router, self._settings = router, settings
-        self._warn, self._defer = warn, background.submit
+        self._expectations, self._defer = expectations, background.submit
         #: Tune writes searched values into the trial's tag and its directory's name.
         self._names_are_secret = router.hides_any(trial.evaluated_params or {})
         self._raw_config: object = None
@@ -66,8 +68,10 @@ class TrialRun:
         routed = self._router.route(result, recorder.drop)
         step = history.results + 1 if routed.step is None else routed.step
         if (wanted := self._settings.step_key) and routed.axis != wanted:
-            self._warn(f"a result has no number for step_key {wanted!r}; using {routed.axis}")
-        if self._just_resumed and step <= history.steps.get((routed.axis, ""), step - 1):
+            self._expectations.miss_step_key(wanted, routed.flat.values, routed.axis)
+        self._expectations.see(routed.flat.values)
+        last = last_step(routed.axis, "", history.steps) if self._just_resumed else None
+        if last is not None and step <= last:
             recorder.open()  # PBT sent the trial back to an earlier checkpoint.
         self._just_resumed = False
         self._note_config(result.get("config", self.trial.config))

@@ -96,15 +96,16 @@ class Client:
 
     def log(self, result: records.Result, step: int) -> None:
         """Log a result as row `step`. W&B drops a row whose own step goes back."""
+        axis, position, values = result.as_reported()
         row: dict[str, Any] = {
             self._name(key): float(value) if isinstance(value, int) and value >> 63 > 0 else value
-            for key, value in result.values.items()
+            for key, value in values.items()
             if value is not None
         }
         if result.media:
             row |= self._media(result)
-        axis = self._name(result.axis)
-        row.setdefault(axis, result.step)
+        axis = self._name(axis)
+        row.setdefault(axis, position)
         self._chart_against(axis, row)
         row |= {
             "_timestamp": result.time,
