@@ -1,7 +1,8 @@
 PYTHON ?= python3
 TOX = .venv-tox/bin/tox
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-slow test-all benchmark
+.PHONY: demo test test-slow test-all benchmark postgresql
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ray-trackers demo
@@ -9,15 +10,22 @@ demo: .venv-demo/installed
 test: $(TOX)
 	$(TOX) run
 
-test-slow: $(TOX)
+test-slow: $(TOX) postgresql
 	$(TOX) run -e slow
 
-test-all: $(TOX)
+test-all: $(TOX) postgresql
 	$(TOX) run -e lint,default,slow,oldest,py310,py311,py312,py313
 
 # For example: make benchmark ARGS=--quick
 benchmark: .venv-demo/installed
 	.venv-demo/bin/python -m tests.support.loopback .venv-demo/bin/python -m benchmarks $(ARGS)
+
+# The slow tests start a server of their own, from these programs.
+postgresql:
+ifeq ($(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initdb),)
+	$(AS_ROOT) apt-get update --quiet
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes postgresql
+endif
 
 # Not .venv: tox writes a file of that name.
 .venv-demo/installed: setup.cfg
