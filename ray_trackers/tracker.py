@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Protocol, TypeVar
 
 from ray_trackers.common import limits
+from ray_trackers.common.files import check_directory
 from ray_trackers.common.rank import current_rank
 from ray_trackers.events.cleaning import as_number, as_scalar, as_text
 from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
@@ -79,6 +80,7 @@ class Tracker:
         given = {} if config is None else config
         cleaned = clean_config(given, selection.for_config(), lambda *loss: dropped.append(loss))
         path = Path(os.path.abspath(os.path.expanduser(directory)))
+        check_directory(path)
         self._selection = selection
         self._backend = LocalRun(
             path, chosen, as_text(name or path.name), cleaned, goals, upload_timeout, selection
@@ -119,7 +121,7 @@ class Tracker:
         aliases: Iterable[str] | None = (),
     ) -> None:
         """Upload a file or a directory as it is now. Each call with one name is a new version."""
-        names = as_patterns("aliases", aliases)
+        names = list(map(as_text, as_patterns("aliases", aliases)))
         if self._backend:
             source = Path(os.path.abspath(os.path.expanduser(path)))
             self._backend.artifact(source, as_text(name or source.name), as_text(type), names)

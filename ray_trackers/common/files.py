@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import threading
@@ -26,3 +27,17 @@ def link_or_copy(source: str | os.PathLike[str], target: str | os.PathLike[str])
         os.link(os.path.realpath(source), target)
     except OSError:
         shutil.copyfile(source, target)
+
+
+def check_directory(path: str | os.PathLike[str]) -> None:
+    """Raise `ValueError` if no directory can have this path, whatever the disk's state."""
+    for candidate in (path, *(Path("/", part) for part in Path(path).parts)):
+        try:
+            os.lstat(candidate)
+        except ValueError as error:
+            raise ValueError(f"{os.fspath(path)!r} cannot be a directory: {error}") from None
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                raise ValueError(
+                    f"{os.fspath(path)!r} cannot be a directory: {error.strerror}"
+                ) from None

@@ -15,7 +15,7 @@ from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.base import BadValueError
 from ray_trackers.sinks.local import LocalSink
-from ray_trackers.sinks.names import safe_file_name, safe_path
+from ray_trackers.sinks.names import clash_is_bad_value, safe_file_name, safe_path
 
 
 class JsonlSink(LocalSink):
@@ -39,8 +39,7 @@ class JsonlSink(LocalSink):
         for record in batch:
             match record:
                 case records.Result(scope=scope):
-                    name = f"metrics.{safe_file_name(scope)}.jsonl" if scope else "metrics.jsonl"
-                    files[name] += _json(self._row(record)) + b"\n"
+                    files[self._metrics_file(scope)] += _json(self._row(record)) + b"\n"
                 case records.Artifact():
                     files["artifacts.jsonl"] += _json(self._keep(record)) + b"\n"
                 case records.Config():
@@ -58,6 +57,11 @@ class JsonlSink(LocalSink):
     def close(self, status: Status | None) -> None:
         self._describe_run(status)
         super().close(status)
+
+    def _metrics_file(self, scope: str) -> str:
+        if not scope:
+            return "metrics.jsonl"
+        return f"metrics.{safe_file_name(scope, self.run.warn, spare=len('metrics..jsonl'))}.jsonl"
 
     def _note(self, section: str, values: dict[str, Any]) -> None:
         self._facts.setdefault(section, {}).update(values)
@@ -106,9 +110,11 @@ class JsonlSink(LocalSink):
             return value
         extension, content = encoding.to_file(media)
         # A retry logs a step again, and both lines must keep their own file.
-        name = f"media/{safe_path(key)}/{result.step}-{result.number}.{safe_file_name(extension)}"
-        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.home / name, content)
+        folder = safe_path(key, self.run.warn)
+        name = f"media/{folder}/{result.step}-{result.number}.{safe_file_name(extension)}"
+        with clash_is_bad_value():
+            (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self.home / name, content)
         return {"type": media.kind, "path": name}
 
     def _keep(self, artifact: records.Artifact) -> dict[str, Any]:
@@ -116,9 +122,12 @@ class JsonlSink(LocalSink):
         # A second copy of each checkpoint inside its trial would defeat `num_to_keep`.
         beside_original = artifact.source == records.CHECKPOINT and self.directory is None
         if artifact.path and not beside_original:
-            entry["path"] = f"artifacts/{safe_path(artifact.folder)}"
+            entry["path"] = f"artifacts/{safe_path(artifact.folder, self.run.warn)}"
             target = self.home / entry["path"]
-            shutil.copytree(artifact.path, target, copy_function=link_or_copy, dirs_exist_ok=True)
+            with clash_is_bad_value():
+                shutil.copytree(
+                    artifact.path, target, copy_function=link_or_copy, dirs_exist_ok=True
+                )
         return {"at": _zoned(artifact.time), **entry}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ray_trackers.common.files import check_directory
 from ray_trackers.events.records import Status
 from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.names import safe_file_name
@@ -28,6 +29,10 @@ class LocalSink(Sink):
 
     def describe(self) -> str:
         return f"{self.kind} {self.directory}" if self.directory else self.kind
+
+    def prepare(self, directory: Path | None) -> None:
+        if self.directory:
+            check_directory(self.directory)
 
     def open(self) -> None:
         self.home = self._claim_directory()
@@ -63,7 +68,7 @@ class LocalSink(Sink):
         if self.directory is None:
             return self.run.directory / self.default_subdirectory
         info = self.run.info
-        home = Path(self.directory, safe_file_name(info.name))
+        home = Path(self.directory, safe_file_name(info.name, self.run.warn))
         home.mkdir(parents=True, exist_ok=True)
         with (home / _CLAIM).open("a+") as claims:
             if claims.tell() == 0:

@@ -52,6 +52,7 @@ def configured_uri() -> str | None:
 
 def default_uri(directory: Path | None) -> str:
     if directory is not None:
+        _check_sqlite_directory(str(directory))
         return f"sqlite:///{directory / 'mlflow.db'}"
     # As MLflow does: a file store that is already in use stays in use.
     return "mlruns" if os.path.exists("mlruns/0/meta.yaml") else "sqlite:///mlflow.db"
@@ -62,9 +63,25 @@ def sqlite_path(uri: str) -> Path | None:
     return Path(match[2]) if match and not match[2].startswith((":memory:", "file:")) else None
 
 
+def _check_sqlite_directory(directory: str) -> None:
+    """Raise if a URI would lead elsewhere. SQLAlchemy's releases agree on no way to escape it."""
+    if not re.search(r"[?%\ud800-\udfff]", directory):
+        return
+    from sqlalchemy.engine import make_url
+
+    is_utf8 = not re.search(r"[\ud800-\udfff]", directory)
+    if not is_utf8 or make_url(f"sqlite:///{directory}").database != directory:
+        raise ValueError(
+            f"MLflow cannot keep a SQLite store in {directory!r}, since a URI cannot hold its "
+            f"'?', '%' or bytes that are not UTF-8. Pass a tracking_uri that lies elsewhere."
+        )
+
+
 def _absolute(uri: str) -> str:
     """Pin a relative path now: `sync` and a restore may run in another directory."""
     if (path := sqlite_path(uri)) is not None:
+        if not path.is_absolute():
+            _check_sqlite_directory(os.getcwd())
         return _SQLITE.sub(lambda match: match[1] + os.path.abspath(path) + match[3], uri)
     if re.match(r"file:(?!/)", uri):
         return Path(os.path.abspath(uri.removeprefix("file:"))).as_uri()

@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
 from ray_trackers.sinks.base import FatalError
+from ray_trackers.sinks.names import within
 
 if TYPE_CHECKING:
     from ray_trackers.sinks.mlflow.sink import MLflowSink
@@ -24,6 +25,7 @@ _ORIGIN_TAGS = {
     "source": "mlflow.source.name",
     "commit": "mlflow.source.git.commit",
 }
+_MAX_EXPERIMENT_NAME, _MAX_RUN_NAME = 500, 250
 _ALL_RUNS = 3  # ViewType.ALL: a deleted run must be noticed, not made again.
 
 
@@ -59,6 +61,7 @@ def _experiment_id(client: MlflowClient, sink: MLflowSink) -> str:
     if experiment is None:
         fallback = sink.run.info.name if sink.artifact_location else "Default"
         name = sink.experiment_name or sink.run.info.group or fallback
+        name = within(_MAX_EXPERIMENT_NAME, name, "MLflow's experiment name", sink.run.warn)
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             try:
@@ -104,5 +107,7 @@ def _create(
     info = sink.run.info
     origin = {tag: info.origin[fact] for fact, tag in _ORIGIN_TAGS.items() if fact in info.origin}
     tags = {**origin, "mlflow.source.type": "LOCAL", **tags, KEY_TAG: key}
-    name = tags.pop("mlflow.runName", name)
-    return client.create_run(experiment, int(info.started * 1000), tags, run_name=name[:250])
+    name = within(
+        _MAX_RUN_NAME, tags.pop("mlflow.runName", name), "MLflow's run name", sink.run.warn
+    )
+    return client.create_run(experiment, int(info.started * 1000), tags, run_name=name)

@@ -18,6 +18,7 @@ from mlflow.tracking import MlflowClient
 from ray_trackers.common.secrets import explain
 from ray_trackers.sinks.base import BadValueError, FatalError, TransientError
 from ray_trackers.sinks.mlflow.address import sqlite_path
+from ray_trackers.sinks.names import clash_is_bad_value
 
 _SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 _REFUSED_LOGIN = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
@@ -73,7 +74,8 @@ def uploading_to(uri: str) -> Iterator[None]:
 def classified_errors() -> Iterator[None]:
     """Raise MLflow's errors as the three kinds that the pipeline knows."""
     try:
-        yield
+        with clash_is_bad_value():
+            yield
     except (MlflowException, OSError) as error:
         code, text = getattr(error, "error_code", ""), explain(error)
         # A reply that is not MLflow's own JSON, such as a proxy's, has its status in the text.

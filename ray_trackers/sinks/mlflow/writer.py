@@ -136,7 +136,7 @@ class RunWriter:
                 self._new_tags[self._name(key)] = self._cut(key, str(value), _MAX_TAG)
 
     def _add_artifact(self, artifact: records.Artifact) -> None:
-        folder = safe_path(artifact.folder) if artifact.folder else None
+        folder = safe_path(artifact.folder, self._run.warn) if artifact.folder else None
         if artifact.path is not None:
             with (
                 fit_for(self._artifact_uri, artifact.path, self._run.warn) as directory,

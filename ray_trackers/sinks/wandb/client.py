@@ -15,11 +15,14 @@ from ray_trackers.events import records
 from ray_trackers.sinks.base import BadValueError, FatalError, TransientError
 from ray_trackers.sinks.names import Renamer, repair_path
 from ray_trackers.sinks.wandb import login
+from ray_trackers.sinks.wandb.labels import repair_labels
 
 if TYPE_CHECKING:
     from ray_trackers.sinks.wandb.sink import WandbSink
 
 _RESERVED = ("_step", "_timestamp", "_runtime", "_wandb")
+#: A media file is named after its key, its step and a hash.
+_MEDIA_BYTES = 210
 _SETTINGS = {
     # These would describe the logging process, not the trial.
     "console": "off",
@@ -41,7 +44,10 @@ class Client:
     def __init__(self, sink: WandbSink, resume: object) -> None:
         self._sink, self._run = sink, sink.run
         self._name = Renamer("W&B", _repair_key, 1000, sink.run.warn)
-        self._media_name = Renamer("W&B", _repair_media_key, 200, sink.run.warn)
+        self._media_name = Renamer("W&B", _repair_media_key, 200, sink.run.warn, _MEDIA_BYTES)
+        # A table is also an artifact, whose name of 128 characters at most is made of its key.
+        room = max(20, 128 - len(f"run-{sink.init.get('id', sink.run.info.id)}-_table"))
+        self._table_name = Renamer("W&B", _repair_media_key, room, sink.run.warn, _MEDIA_BYTES)
         self._artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
         self._axis: str | None = None
         self._defined: set[str] = set()
@@ -72,6 +78,7 @@ class Client:
             **sink.init,
             "resume": resume,
         }
+        arguments = repair_labels(arguments, self._run.warn)
         extra_config = arguments.get("config")
         if isinstance(extra_config, dict | None):
             arguments["config"] = {**(extra_config or {}), **info.config}
@@ -170,7 +177,7 @@ class Client:
         for key, media in result.media.items():
             try:
                 value = to_wandb(media, self._sink.image_kwargs, self._sink.video_kwargs)
-                row[self._media_name(key)] = value
+                row[(self._table_name if media.kind == "table" else self._media_name)(key)] = value
             except BadValueError as error:
                 self._run.drop(f"{key!r}: {error}")
         return row
@@ -210,7 +217,9 @@ def _repair_key(key: str) -> str:
 
 
 def _repair_media_key(key: str) -> str:
-    return repair_path(_repair_key(key), forbidden=r"[\x00-\x1f\\*?\[\]]")  # It names a file.
+    # It names a file, and the SDK takes "a:" at the start for a drive.
+    path = re.sub(r"^(.):", r"\1_", _repair_key(key))
+    return repair_path(path, forbidden=r"[\x00-\x1f\\*?\[\]]")
 
 
 def _repair_artifact_name(name: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ray_trackers.common.files import check_directory
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import Secret
 from ray_trackers.common.spelling import unknown
@@ -16,6 +17,7 @@ from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.wandb import login
+from ray_trackers.sinks.wandb.labels import check_place
 
 # Other arguments of `wandb.init` can name files to upload or programs to run, so a journal,
 # which may come from anyone, carries only these.
@@ -62,6 +64,8 @@ class WandbSink(Sink):
         self.key_file = os.path.abspath(os.path.expanduser(api_key_file)) if api_key_file else None
         self.video_kwargs, self.image_kwargs = dict(video_kwargs or {}), dict(image_kwargs or {})
         self.init = {name: value for name, value in kwargs.items() if value is not None}
+        if isinstance(self.init.get("tags"), str):
+            self.init["tags"] = [self.init["tags"]]
         if "dir" in self.init:
             self.init["dir"] = os.path.abspath(os.path.expanduser(self.init["dir"]))
         self.base_url: str = self.settings.pop("base_url", None) or ""
@@ -123,6 +127,9 @@ class WandbSink(Sink):
                 f"W&B refuses the project name {self.project!r}: it may have up to 128 "
                 f"characters, and none of {' '.join(_NOT_IN_PROJECTS)}"
             )
+        folder = self.init.get("dir", directory or "")
+        check_directory(folder)
+        check_place(project=self.project, id=self.init.get("id"), directory=str(folder))
 
     def is_exclusive(self) -> bool:
         return True
