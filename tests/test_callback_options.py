@@ -55,6 +55,8 @@ def test_yaml_with_variables_and_names_that_look_like_numbers(load):
         codecs.BOM_UTF8 + YAML.encode(),
         YAML.replace("\n", "\r\n\r\n").encode("utf-16"),
         YAML.replace("  ", "\xa0\xa0").encode("cp1252"),
+        YAML.replace("  ", "\t").encode(),
+        f"```yaml\n{YAML}\n```\n".encode(),
     ],
 )
 def test_yaml_as_people_save_it(load, saved):
@@ -76,7 +78,7 @@ def test_yaml_sinks_as_a_list(load):
         ("${STORE}", "${NOWHERE}", "line 3: the environment variable NOWHERE is not set"),
         ("${PROCESSES}", "many", "line 8: max_processes must be a number"),
         ("  jsonl:", "  mlflow:", "line 6: the key 'mlflow' is given twice"),
-        ("  jsonl:", "\tjsonl:", "line 6: is not valid YAML"),
+        ("  jsonl:", "\tjsonl:", "line 6: is not valid YAML .it has a tab where"),
         ("1.10", "!!python/object/apply:os.getcwd []", "line 4"),
         (YAML, "", "is empty"),
         (YAML, "sinks:", "at least one sink"),

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from ray_trackers.common.text import open_text, read_text
+from ray_trackers.common.text import read_lines, read_text
 
 TEXT = "project: café\nbudget: 5 €\n"
 
@@ -35,8 +35,7 @@ def test_every_way_of_saving_reads_the_same(tmp_path, mark, encoding, line_end):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_characters_survive_chunk_boundaries(tmp_path, encoding):
     lines = [f"{number} 损失 🙂\n" for number in range(30_000)]
-    with open_text(saved(tmp_path, "".join(lines).encode(encoding))) as file:
-        assert list(file) == lines
+    assert list(read_lines(saved(tmp_path, "".join(lines).encode(encoding)))) == lines
 
 
 def test_windows_1252_is_recognised_late_and_in_the_last_byte(tmp_path):
@@ -52,10 +51,14 @@ def test_an_empty_file_is_empty_text(tmp_path):
     assert read_text(saved(tmp_path, b"")) == ""
 
 
-def test_a_late_fault_names_the_file(tmp_path):
+def test_a_damaged_character_shows_and_costs_only_itself(tmp_path):
     data = codecs.BOM_UTF16_LE + b"a\0" * 100_000 + b"\x00\xd8a\0"
-    with pytest.raises(ValueError, match=r"saved\.txt: starts as UTF-16-LE but is not valid"):
-        read_text(saved(tmp_path, data))
+    assert read_text(saved(tmp_path, data)) == "a" * 100_000 + "\ufffda"
+
+
+def test_a_line_added_on_windows_leaves_the_utf_8_ones_whole(tmp_path):
+    data = "损失\n".encode() + "café\n".encode("cp1252")
+    assert read_text(saved(tmp_path, data)) == "损失\ncafé\n"
 
 
 def test_a_binary_file_is_refused(tmp_path):

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ray_trackers.common.text import open_text
+from ray_trackers.common import text
 
 #: Takes a sentence about something that was left out or assumed.
 Warn = Callable[[str], None]
@@ -42,10 +42,7 @@ class Notes:
 def read_lines(path: Path) -> Iterator[str]:
     """Stream the lines of a text file, raising only `ReadError`."""
     try:
-        with open_text(path) as file:
-            for line in file:
-                # A crash leaves zeros behind, and joining files leaves byte order marks.
-                yield line.strip("\0\ufeff")
+        yield from text.read_lines(path)
     except ValueError as error:
         raise ReadError(str(error)) from error
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import yaml
 
 from ray_trackers.common.spelling import unknown
-from ray_trackers.common.text import read_text
+from ray_trackers.common.yaml_files import parse_yaml
 from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.registry import sink_class
 
@@ -42,17 +42,7 @@ def read_arguments(path: str | os.PathLike[str], build: Callable[..., _Built]) -
 class _File:
     def __init__(self, path: str) -> None:
         self._path = path
-        # Mail and chat programs turn indentation into no-break spaces.
-        text = read_text(path).rstrip("\0\x1a").replace("\xa0", " ")
-        try:
-            self._loader = yaml.SafeLoader(text)
-            self._root = self._loader.get_single_node()
-        except yaml.YAMLError as error:
-            # Not the error's own text, which quotes the line, and so perhaps a key.
-            mark = getattr(error, "problem_mark", None)
-            cause = getattr(error, "problem", None) or getattr(error, "reason", "")
-            line = f", line {mark.line + 1}" if mark else ""
-            raise ValueError(f"{path}{line}: is not valid YAML ({cause})") from None
+        self._loader, self._root = parse_yaml(path)
 
     def build(self, build: Callable[..., _Built]) -> _Built:
         if self._root is None:
