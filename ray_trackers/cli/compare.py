@@ -86,8 +86,8 @@ def _parse_goals(_: click.Context, __: click.Parameter, goals: tuple[str, ...]) 
 def compare(format_name: Format | None, output: Path | None, **options: Any) -> None:
     """Show how the run EXPERIMENTAL differs from the run BASE.
 
-    Each is a trial, Tracker, sweep, Ludwig or profile directory, or a result.json, progress.csv
-    or metrics*.jsonl file. --goal, --include, --exclude, --tag and --fail-if-worse can be
+    Each is a trial, Tracker, sweep, Lightning, Transformers, Ludwig or profile directory, or a
+    file of results in one. --goal, --include, --exclude, --tag and --fail-if-worse can be
     repeated. Exits 1 if a check fails and 2 on bad input.
     """
     from ray_trackers.compare import CompareError

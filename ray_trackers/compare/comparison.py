@@ -15,6 +15,7 @@ from ray_trackers.compare.model.units import metric_unit
 from ray_trackers.compare.resources import diff_profiles
 from ray_trackers.compare.results import Comparison
 from ray_trackers.compare.sides import load_side, summarise
+from ray_trackers.compare.spellings import unify_spellings
 from ray_trackers.events.selection import Selection, as_patterns
 from ray_trackers.readers.errors import Notes, Warn, suggest
 from ray_trackers.readers.runs import Direction, Run
@@ -38,7 +39,8 @@ def compare(
     """Compare two runs or sweeps from their files.
 
     Args:
-        base: A trial, `Tracker`, sweep, Ludwig or profile directory, or one file of results.
+        base: A trial, `Tracker`, sweep, Lightning, Transformers, Ludwig or profile directory,
+            or one file of results.
         experimental: The same, and not necessarily of the same kind.
         metric: Picks the best trial of a sweep.
         mode: Whether "min" or "max" of `metric` is best.
@@ -61,6 +63,7 @@ def compare(
     old = load_side(base, metric, declared, at, notes.add)
     new = load_side(experimental, metric, declared, at, notes.add)
 
+    unify_spellings(old.run, new.run, notes.add, declared.keys())
     metrics = _diff_metrics(old.run, new.run, declared, at, notes.add)
     resources = [
         replace(row, direction=declared.get(f"{row.tag}/{row.name}", row.direction))

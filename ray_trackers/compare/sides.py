@@ -11,9 +11,10 @@ from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.model.findings import At, RunSummary
 from ray_trackers.compare.resources import SOURCES, Profiles, has_profiles, read_profiles
 from ray_trackers.compare.sweeps import best_trial
-from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.errors import Notes, ReadError, Warn, listed
+from ray_trackers.readers.folders import Found
 from ray_trackers.readers.runs import Direction, Run
-from ray_trackers.readers.sources import EXPECTED, find_runs
+from ray_trackers.readers.sources import EXPECTED, find_runs, read_run
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ def load_side(
     try:
         if path.name in SOURCES and path.is_dir():
             return _with_profiles(path.parent, Run(path.parent, "profile"), None, warn)
-        readers = find_runs(path)
-        if len(readers) > 1:
-            return _with_profiles(path, *best_trial(path, readers, metric, goals, at, warn), warn)
-        return _with_profiles(
-            path, readers[0](warn) if readers else Run(path, "profile"), None, warn
-        )
+        found = _find(path, warn)
+        if len(found) > 1 and (metric or found[0].path != path):
+            return _with_profiles(path, *best_trial(path, found, metric, goals, at, warn), warn)
+        if inner := [str(run.path.relative_to(path)) for run in found[1:]]:
+            warn(
+                f"{path}: is a run, and holds more: {listed(inner)}. Add --metric to rank them all."
+            )
+        run = read_run(found[0], warn) if found else Run(path, "profile")
+        return _with_profiles(path, run, None, warn)
     except ReadError as error:
         raise CompareError(str(error)) from error
     except OSError as error:
@@ -53,14 +57,24 @@ def load_side(
         ) from error
 
 
+def _find(path: Path, warn: Warn) -> list[Found]:
+    notes = Notes()
+    found = find_runs(path, notes.add)
+    if not found and not has_profiles(path):
+        # An error shows no notes, and here they are its cause.
+        cause = " ".join(notes.sentences()[:3]) or EXPECTED
+        raise CompareError(f"{path}: found no run here. {cause}")
+    for note in notes.sentences():
+        warn(note)
+    return found
+
+
 def _with_profiles(given: Path, run: Run, selection: str | None, warn: Warn) -> LoadedSide:
     # Profiles lie in the run's directory or above it: Ludwig's are beside `experiment_run`.
     places = [place for place in [run.path, *run.path.parents] if place.is_relative_to(given)]
     home = next(filter(has_profiles, places), None)
     profiles = read_profiles(home, warn) if home else {}
     if not run.series and not profiles:
-        if run.kind == "profile" and not home:
-            raise CompareError(f"{given}: found no run here. {EXPECTED}")
         raise CompareError(f"{run.path}: holds no numeric results")
     return LoadedSide(given, run, profiles, selection)
 

@@ -11,8 +11,9 @@ from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.model.directions import guess_direction
 from ray_trackers.compare.model.findings import At
 from ray_trackers.readers.errors import Notes, Warn, listed, suggest
+from ray_trackers.readers.folders import Found
 from ray_trackers.readers.runs import Direction, Run
-from ray_trackers.readers.sources import Reader
+from ray_trackers.readers.sources import read_run
 
 
 class _Trial(NamedTuple):
@@ -23,7 +24,7 @@ class _Trial(NamedTuple):
 
 def best_trial(
     sweep: Path,
-    trials: list[Reader],
+    trials: list[Found],
     metric: str | None,
     goals: Mapping[str, Direction],
     at: At,
@@ -35,9 +36,9 @@ def best_trial(
     direction: Direction | None = None
     names: set[str] = set()
     unranked = []
-    for read in trials:
+    for trial in trials:
         notes = Notes()
-        run = read(notes.add)
+        run = read_run(trial, notes.add)
         if sentences := notes.sentences():
             troubled[run.path] = sentences[0]
         names.update(run.series)

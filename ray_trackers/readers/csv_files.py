@@ -35,14 +35,19 @@ class _Header:
 
 
 def read_csv_rows(
-    path: Path, warn: Warn, *, known_columns: Collection[str], text_columns: Collection[str]
+    path: Path,
+    warn: Warn,
+    *,
+    known_columns: Collection[str],
+    text_columns: Collection[str] = (),
+    other_columns: Collection[str] = (),
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Stream each row's line number and typed values, without its empty cells.
 
-    `known_columns` tell the header from a title. `text_columns` are never read as numbers.
+    `known_columns` tell the header from a title. `text_columns` are never read as numbers. These
+    and `other_columns` are recognised in any letter case, and with spaces for underscores.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), _LARGEST_CELL))
-    header = _find_header(path, known_columns, {*known_columns, *text_columns})
+    header = _find_header(path, known_columns, {*known_columns, *text_columns, *other_columns})
     if header is None:
         return
     sample = itertools.islice(_rows(path, header, lambda _: None), _SAMPLE_ROWS)
@@ -60,10 +65,16 @@ def read_csv_rows(
         yield line, values
 
 
+def column_names(path: Path, known_columns: Collection[str]) -> list[str]:
+    header = _find_header(path, known_columns, known_columns)
+    return header.names if header else []
+
+
 def _find_header(
     path: Path, known_columns: Collection[str], spellings: Collection[str]
 ) -> _Header | None:
     """Return the first row that has a known column, or else the widest row of names."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LARGEST_CELL))
     filled = ((n, line) for n, line in enumerate(read_lines(path), start=1) if line.strip())
     candidates = [
         _Header(number, delimiter, [_respelled(name, spellings) for name in cells])

@@ -3,37 +3,99 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from ray_trackers.readers.errors import ReadError
+from ray_trackers.pipeline.journal import HOME
+from ray_trackers.readers.errors import ReadError, Warn, listed
+from ray_trackers.readers.runs import Kind
+from ray_trackers.readers.transformers_runs import CHECKPOINT
+
+_NEVER_RUNS = (HOME, ".git", ".ipynb_checkpoints")
+#: What these hold of another kind is their own training, logged once more by its framework.
+_TRIALS = ("ray_trackers", "tune")
 
 
-def find_folders(root: Path, wanted: Callable[[Path], bool]) -> Iterator[Path]:
-    """Yield the outermost `wanted` directories at or under `root`, in order of path."""
-    if not root.is_dir():
-        return
+class Found(NamedTuple):
+    path: Path
+    kind: Kind
+
+
+def find_folders(
+    root: Path, kind_of: Callable[[Path], Kind | None], warn: Warn, *, anywhere: Kind | None = None
+) -> list[Found]:
+    """Return the runs at or under `root`, at any depth, and name those that do not count.
+
+    Runs of the kind `anywhere` count wherever they lie.
+    """
+    runs: list[Found] = []
+    passed_over: dict[str, list[str]] = {}
     seen: set[str] = set()
-    pending = [root]
+    pending: deque[tuple[Path, Found | None]] = deque([(root, None)] if root.is_dir() else [])
     while pending:
-        directory = pending.pop()
+        directory, outer = pending.pop()
         # Links are followed, and one such as `latest` must not count its target twice.
         real = os.path.realpath(directory)
         if real in seen:
             continue
         seen.add(real)
         try:
-            found = wanted(directory)
-            children = [] if found else subfolders(directory)
-        except OSError as error:
-            raise ReadError(f"{directory}: cannot be read ({error.strerror})") from error
-        if found:
-            yield directory
-        pending.extend(child for child in reversed(children) if not child.name.startswith("."))
+            kind, children = kind_of(directory), subfolders(directory)
+        except (OSError, ReadError) as error:
+            fault = (
+                f"{directory}: cannot be read ({error.strerror})"
+                if isinstance(error, OSError)
+                else str(error)
+            )
+            if outer is None and not _is_hidden(directory, root):
+                raise ReadError(fault) from error
+            warn(f"{fault}; did not look for runs there")
+            continue
+        if kind:
+            found = Found(directory, kind)
+            if kind != anywhere and (reason := _why_not(found, outer, root)):
+                passed_over.setdefault(reason, []).append(str(directory.relative_to(root)))
+            else:
+                runs.append(found)
+                outer = found
+        for child in reversed(children):
+            if _may_hold_runs(child, kind, outer):
+                # Hidden ones come last, so that a link to one is met first.
+                add = pending.appendleft if child.name.startswith(".") else pending.append
+                add((child, outer))
+    for reason, names in passed_over.items():
+        warn(f"{root}: passed over {reason}: {listed(names)}. Give the path of one to read it.")
+    return runs
 
 
 def subfolders(directory: Path) -> list[Path]:
     """Return the directories in `directory`, sorted; none if it is not a directory."""
     if not directory.is_dir():
         return []
-    return sorted(child for child in directory.iterdir() if child.is_dir())
+    with os.scandir(directory) as entries:
+        return sorted(directory / entry.name for entry in entries if entry.is_dir())
+
+
+def _may_hold_runs(child: Path, parent: Kind | None, outer: Found | None) -> bool:
+    if parent == "transformers" and CHECKPOINT.fullmatch(child.name):
+        return False  # It is read as a part of its parent.
+    # A link in a run leads out of it, as often as not to a huge data set.
+    return child.name not in _NEVER_RUNS and not (outer and child.is_symlink())
+
+
+def _why_not(run: Found, outer: Found | None, root: Path) -> str | None:
+    if _is_hidden(run.path, root):
+        return "runs in hidden folders"
+    if outer is None:
+        return None
+    if any(part.startswith("checkpoint") for part in run.path.relative_to(outer.path).parts):
+        return "results in a run's checkpoints"
+    if outer.kind in _TRIALS and run.kind not in _TRIALS:
+        return "other logs inside a run"
+    return None
+
+
+def _is_hidden(directory: Path, root: Path) -> bool:
+    return any(part.startswith(".") for part in directory.relative_to(root).parts)

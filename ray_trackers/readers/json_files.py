@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ray_trackers.common.text import without_fence
 from ray_trackers.readers.errors import ReadError, Warn, read_lines
 
 _COMMENT_MARKS = ("#", "//")
 _RULE = "Each line must be one whole JSON object."
+_STRING = r'"(?:\\.|[^"\\\n])*"?'
+#: What editing by hand leaves. Each matches strings too, so that their contents are left alone.
+_COMMENT = re.compile(rf"({_STRING})|(?://|#).*")
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[]}}])")
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
@@ -18,7 +24,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not text.strip():
         raise ReadError(f"{path}: the file is empty")
     try:
-        document = json.loads(text)
+        document = _loads_edited(text)
     except (ValueError, RecursionError) as error:
         line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise ReadError(f"{path}{line}: {_cause(error)}") from None
@@ -48,6 +54,8 @@ def read_json_lines(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, Any
         if title and not started:
             warn(f"{path}, line {title}: passed over the text above the first result")
         started = True
+        if line.startswith("["):
+            raise ReadError(f"{path}, line {number}: is not in braces but starts a list. {_RULE}")
         try:
             row = json.loads(line)
         except (ValueError, RecursionError) as error:
@@ -64,8 +72,15 @@ def read_json_lines(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, Any
         warn(f"{fault}; left out this last line, which seems to be cut short")
 
 
+def _loads_edited(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", without_fence(text))))
+
+
 def _may_be_cut_short(line: str, error: Exception) -> bool:
-    if not isinstance(error, json.JSONDecodeError) or line.startswith("["):
+    if not isinstance(error, json.JSONDecodeError):
         return False
     ran_out = error.pos >= len(line) or error.msg.startswith("Unterminated")
     return ran_out or not line.endswith("}")

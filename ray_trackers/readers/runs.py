@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn, listed
 from ray_trackers.readers.series import Restart, Series
 
 Direction = Literal["min", "max"]
+Kind = Literal["ray_trackers", "tune", "jsonl", "ludwig", "lightning", "transformers"]
 
 _NUMBER = re.compile(
     r"[+-]?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.IGNORECASE
@@ -38,6 +40,21 @@ class Row(NamedTuple):
     axis: str
     values: Iterable[tuple[str, Any]]
     line: int | None = None
+
+
+@dataclass(frozen=True)
+class TrainingLog:
+    """A framework's log, row by row."""
+
+    file: Path
+    #: Nested.
+    config: dict[str, Any]
+    rows: Callable[[], Iterable[Row]]
+    #: False if the log shows that training did not reach its end.
+    finished: bool = True
+
+    def as_run(self, path: Path, kind: Kind, warn: Warn) -> Run:
+        return Run(path, kind, collect(self.file, self.rows, warn), flatten_config(self.config))
 
 
 def collect(source: Path, rows: Callable[[], Iterable[Row]], warn: Warn) -> dict[str, Series]:
@@ -69,7 +86,8 @@ def _read_once(
                 first_text.setdefault(name, (line, value))
     for name in sorted(first_text.keys() & series.keys()):
         line, text = first_text.pop(name)
-        warn(f"{source}, line {line}: left out {name} where it is text, such as {text[:40]!r}")
+        place = f"{source}, line {line}" if line else source
+        warn(f"{place}: left out {name} where it is text, such as {text[:40]!r}")
     if first_text:
         warn(f"{source}: left out what is text, not a number: {listed(first_text)}")
     return series

@@ -57,7 +57,8 @@ class Series:
         if step > last.step:
             self._settle(last)
         elif step == last.step:
-            self.replaced += 1
+            # Sparse rows say their step and epoch again, which replaces nothing.
+            self.replaced += value != last.value
         else:
             while self.restarts and self.restarts[-1].step >= step:
                 self.restarts.pop()

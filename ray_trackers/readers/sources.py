@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
+from ray_trackers.events.records import RunInfo
 from ray_trackers.pipeline.journal import FILE, HOME
+from ray_trackers.readers import lightning_runs, transformers_runs
 from ray_trackers.readers.errors import ReadError, Warn
-from ray_trackers.readers.folders import find_folders
+from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED, journals_in, read_journal_run
 from ray_trackers.readers.jsonl_runs import metrics_files, read_jsonl_directory, read_jsonl_file
 from ray_trackers.readers.ludwig_runs import STATISTICS, read_ludwig_run
-from ray_trackers.readers.runs import Run
+from ray_trackers.readers.runs import Kind, Run
 from ray_trackers.readers.tune_files import (
     TABLE_SUFFIXES,
     is_tune_experiment,
@@ -21,55 +21,92 @@ from ray_trackers.readers.tune_files import (
 )
 from ray_trackers.readers.tune_runs import read_tune_run
 
-Reader = Callable[[Warn], Run]
-
+#: The kinds whose readers give each row, so that they can be replayed too.
+LOG_READERS = {
+    "lightning": lightning_runs.read_lightning_log,
+    "transformers": transformers_runs.read_transformers_log,
+}
 EXPECTED = (
     "Expected a trial, Tracker or sweep directory, result.json, progress.csv, metrics*.jsonl, "
+    f"Lightning's {lightning_runs.METRICS}, the {transformers_runs.STATE} of Transformers, "
     f"Ludwig's {STATISTICS} or a directory with system_resource_usage."
 )
 
 
-def find_runs(path: Path) -> list[Reader]:
-    """Return a reader for the run at `path`, or for each run of the sweep under it."""
+def find_runs(path: Path, warn: Warn) -> list[Found]:
+    """Return the run at `path`, if there is one, and then each run under it."""
     if path.is_dir():
-        folders = find_folders(path, lambda directory: _directory_reader(directory) is not None)
-        return [reader for reader in map(_directory_reader, folders) if reader]
+        return find_folders(path, lambda directory: _directory_kind(directory, warn), warn)
     if path.is_file():
-        return [_file_reader(path)]
+        return [Found(path, _file_kind(path))]
     if path.exists():
         raise ReadError(f"{path}: is neither a file nor a directory. Save it to a file first.")
     raise ReadError(f"{path}: no such file or directory")
 
 
-def _directory_reader(directory: Path) -> Reader | None:
-    journals = journals_in(directory)
-    runs = {name: info for name, info in journals.items() if info.kind != "sweep"}
-    if originals := {name: info for name, info in runs.items() if name != IMPORTED}:
-        return partial(read_journal_run, directory, originals)
-    if len(runs) < len(journals) or is_tune_experiment(directory):
+def read_run(found: Found, warn: Warn) -> Run:
+    path, kind = found
+    is_directory = path.is_dir()
+    if kind in LOG_READERS:
+        return LOG_READERS[kind](path, warn).as_run(path, kind, warn)
+    if kind == "tune":
+        return read_tune_run(path, result_file(path) if is_directory else path, warn)
+    if kind == "ludwig":
+        return read_ludwig_run(path, path / STATISTICS if is_directory else path, warn)
+    if kind == "jsonl":
+        return read_jsonl_directory(path, warn) if is_directory else read_jsonl_file(path, warn)
+    if is_directory:
+        journals = journals_in(path)
+        return read_journal_run(path, _originals(journals) or journals, warn)
+    home = path.absolute().parent
+    directory = home.parent.parent
+    journal = {name: info for name, info in journals_in(directory).items() if name == home.name}
+    return read_journal_run(directory, journal, warn)
+
+
+def plain_kind(directory: Path, warn: Warn) -> Kind | None:
+    """Tell what kind of run a directory's files make, leaving its journals aside."""
+    if is_tune_experiment(directory):
         return None
     if is_tune_trial(directory):
-        return partial(read_tune_run, directory, result_file(directory))
-    if runs:
-        return partial(read_journal_run, directory, runs)
+        return "tune"
     if (directory / STATISTICS).is_file():
-        return partial(read_ludwig_run, directory, directory / STATISTICS)
+        return "ludwig"
     if metrics_files(directory):
-        return partial(read_jsonl_directory, directory)
-    return None
+        return "jsonl"
+    if transformers_runs.state_files(directory):
+        return "transformers"
+    return "lightning" if lightning_runs.is_lightning_run(directory, warn) else None
 
 
-def _file_reader(path: Path) -> Reader:
+def _directory_kind(directory: Path, warn: Warn) -> Kind | None:
+    journals = journals_in(directory)
+    if _originals(journals):
+        return "ray_trackers"
+    if any(info.kind == "sweep" for info in journals.values()) or is_tune_experiment(directory):
+        return None
+    # The files themselves come before the journal that `sync` made of them, which may be behind.
+    return plain_kind(directory, warn) or ("ray_trackers" if journals else None)
+
+
+def _originals(journals: dict[str, RunInfo]) -> dict[str, RunInfo]:
+    return {
+        name: info for name, info in journals.items() if name != IMPORTED and info.kind != "sweep"
+    }
+
+
+def _file_kind(path: Path) -> Kind:
     name, suffix = path.name.lower(), path.suffix.lower()
-    home = path.absolute().parent
-    if name == FILE and home.parent.name == HOME:
-        directory = home.parent.parent
-        journal = {key: info for key, info in journals_in(directory).items() if key == home.name}
-        return partial(read_journal_run, directory, journal)
+    if name == FILE and path.absolute().parent.parent.name == HOME:
+        return "ray_trackers"
     if suffix in (".jsonl", ".ndjson"):
-        return partial(read_jsonl_file, path)
+        return "jsonl"
+    if suffix == ".json" and "trainer_state" in name:
+        return "transformers"
     if suffix == ".json" and "statistics" in name:
-        return partial(read_ludwig_run, path, path)
+        return "ludwig"
+    if suffix in TABLE_SUFFIXES and "metrics" in name and lightning_runs.is_lightning_table(path):
+        return "lightning"
     if suffix in TABLE_SUFFIXES or (suffix == ".json" and "result" in name):
-        return partial(read_tune_run, path, path)
+        return "tune"
     raise ReadError(f"{path}: is not a kind of file that holds a run. {EXPECTED}")

@@ -9,7 +9,6 @@ from typing import Any
 
 from ray_trackers.readers.csv_files import read_csv_rows
 from ray_trackers.readers.errors import ReadError, Warn
-from ray_trackers.readers.folders import find_folders
 from ray_trackers.readers.json_files import read_json_lines, read_json_object
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -25,15 +24,22 @@ TEXT_KEYS = frozenset(
         "trial_id",
     }
 )
+#: What Tune adds that says nothing of how well the trial did.
+PLUMBING_KEYS = frozenset(
+    {
+        "done",
+        "iterations_since_restore",
+        "pid",
+        "should_checkpoint",
+        "time_since_restore",
+        "timestamp",
+        "timesteps_since_restore",
+    }
+)
 
 # The JSON comes first, because the CSV lacks every key that the first result lacked.
 _RESULT_FILES = ("result.json", "progress.csv")
-_COUNTERS = ("training_iteration", "timesteps_total", "time_total_s")
-
-
-def find_tune_trials(root: Path) -> Iterator[Path]:
-    """Yield each directory at or under `root` that has Tune's result files, in order of path."""
-    return find_folders(root, is_tune_trial)
+COUNTERS = ("training_iteration", "timesteps_total", "time_total_s")
 
 
 def is_tune_trial(directory: Path) -> bool:
@@ -75,8 +81,15 @@ def read_result_file(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, An
             yield line, _with_nan_restored(result)
         return
     counter: str | None = None
-    for line, row in read_csv_rows(path, warn, known_columns=_COUNTERS, text_columns=TEXT_KEYS):
-        counter = counter or next((name for name in _COUNTERS if name in row), None)
+    rows = read_csv_rows(
+        path,
+        warn,
+        known_columns=COUNTERS,
+        text_columns=TEXT_KEYS,
+        other_columns=(*PLUMBING_KEYS, "step"),
+    )
+    for line, row in rows:
+        counter = counter or next((name for name in COUNTERS if name in row), None)
         if counter and not isinstance(row.get(counter), int | float):
             warn(f"{path}, line {line}: left out a row that has no number for {counter}")
         else:

@@ -9,18 +9,15 @@ from typing import Any
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn
 from ray_trackers.readers.runs import Row, Run, as_step, collect, leaves
-from ray_trackers.readers.tune_files import TEXT_KEYS, read_result_file, read_trial_config
+from ray_trackers.readers.tune_files import (
+    PLUMBING_KEYS,
+    TEXT_KEYS,
+    read_result_file,
+    read_trial_config,
+)
 
 _AXES = ("timesteps_total", "training_iteration", "step")
-_BOOKKEEPING = TEXT_KEYS | {
-    "done",
-    "iterations_since_restore",
-    "pid",
-    "should_checkpoint",
-    "time_since_restore",
-    "timestamp",
-    "timesteps_since_restore",
-}
+_BOOKKEEPING = TEXT_KEYS | PLUMBING_KEYS
 
 
 def read_tune_run(path: Path, results: Path, warn: Warn) -> Run:

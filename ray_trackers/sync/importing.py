@@ -1,4 +1,4 @@
-"""Making a journal from the files of a trial that ran without us."""
+"""Making a journal from the files of a run that ran without us."""
 
 from __future__ import annotations
 
@@ -17,28 +17,62 @@ from ray_trackers.events.records import RunInfo, Status
 from ray_trackers.events.routing import ATTEMPT, Router
 from ray_trackers.events.selection import CONFIG_PREFIX, Selection
 from ray_trackers.events.steps import last_step
-from ray_trackers.pipeline.journal import Journal
+from ray_trackers.pipeline.journal import HOME, Journal
 from ray_trackers.pipeline.ownership import writer_lock
 from ray_trackers.pipeline.recorder import Recorder
 from ray_trackers.pipeline.session import Session
+from ray_trackers.readers.errors import listed
+from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED
-from ray_trackers.readers.tune_files import read_trial_config, read_trial_results, result_file
+from ray_trackers.readers.lightning_runs import METRICS
+from ray_trackers.readers.runs import Kind
+from ray_trackers.readers.sources import LOG_READERS, plain_kind
+from ray_trackers.readers.transformers_runs import STATE
+from ray_trackers.readers.tune_files import (
+    is_tune_experiment,
+    read_trial_config,
+    read_trial_results,
+    result_file,
+)
+from ray_trackers.sync.importing_logs import import_log
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)
 _ROUTER = Router(Selection())
 
 
-def import_trial(trial: Path, session: Session) -> bool:
+def find_importable(root: Path) -> list[Found]:
+    """Return the runs under `root` that have no journal of their own. Name those that must stay."""
+    if root.is_file() and root.name in (METRICS, STATE):
+        root = root.parent
+    found = find_folders(root.absolute(), _kind_of, say, anywhere="ray_trackers")
+    if others := [str(run.path) for run in found if run.kind in ("jsonl", "ludwig")]:
+        say(f"passed over JSON lines and Ludwig runs, which only compare reads: {listed(others)}")
+    return [run for run in found if run.kind == "tune" or run.kind in LOG_READERS]
+
+
+def _kind_of(directory: Path) -> Kind | None:
+    if is_tune_experiment(directory):
+        return None
+    if any(home.name != IMPORTED for home in (directory / HOME).glob("*")):
+        return "ray_trackers"
+    return plain_kind(directory, say)
+
+
+def import_run(run: Found, session: Session) -> bool:
     """Journal the results that are new since the last import, and tell whether all were read."""
-    journal = Journal.of(trial, IMPORTED)
+    directory, kind = run
+    journal = Journal.of(directory, IMPORTED)
     try:
         journal.directory.mkdir(parents=True, exist_ok=True)
         with writer_lock(journal).acquire(timeout=60.0):
-            _import(trial, journal, session)
+            if kind in LOG_READERS:
+                import_log(directory, LOG_READERS[kind](directory, session.warn), journal, session)
+            else:
+                _import_trial(directory, journal, session)
     except Timeout:
-        say(f"{trial}: another sync is importing it")
+        say(f"{directory}: another sync is importing it")
     except OSError as error:
-        say(f"{trial}: {error.strerror}. Sync keeps a journal there, so sync a writable copy.")
+        say(f"{directory}: {error.strerror}. Sync keeps a journal there, so sync a writable copy.")
     except ValueError as error:
         say(str(error))
     else:
@@ -46,7 +80,7 @@ def import_trial(trial: Path, session: Session) -> bool:
     return False
 
 
-def _import(trial: Path, journal: Journal, session: Session) -> None:
+def _import_trial(trial: Path, journal: Journal, session: Session) -> None:
     results = read_trial_results(trial, session.warn)
     head = list(itertools.islice(results, 1))
     recorder = Recorder(

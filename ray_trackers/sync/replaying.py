@@ -11,14 +11,13 @@ from ray_trackers.common.secrets import redact_uri
 from ray_trackers.pipeline.cursor import CursorFile
 from ray_trackers.pipeline.destinations import Destination, prepare_sinks
 from ray_trackers.pipeline.finishing import tally
-from ray_trackers.pipeline.journal import HOME, Journal
+from ray_trackers.pipeline.journal import Journal
 from ray_trackers.pipeline.session import Session
 from ray_trackers.pipeline.status import RunStatus
 from ray_trackers.readers.journal_runs import IMPORTED
-from ray_trackers.readers.tune_files import find_tune_trials
 from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.registry import sink_class
-from ray_trackers.sync.importing import import_trial
+from ray_trackers.sync.importing import find_importable, import_run
 from ray_trackers.sync.watching import take_stock, watch
 
 
@@ -30,9 +29,12 @@ def replay(root: Path, targets: Sequence[str]) -> bool:
     for run in runs:
         if run.info.kind != "sweep" and run.journal.directory.name != IMPORTED:
             logged[run.journal.run_directory].append(run)
-    plain = [trial for trial in find_tune_trials(root.absolute()) if not _has_own_journal(trial)]
+    plain = find_importable(root)
     if not logged and not plain:
-        raise ValueError(f"{root}: there are neither journals nor Tune results in it")
+        raise ValueError(
+            f"{root}: there are neither journals nor Tune results in it, "
+            "nor logs of Lightning or Transformers"
+        )
     count = len(logged) + len(plain)
     for sink in sinks:
         say(f"sending {counted(count, 'run')} to {Destination.of(sink).description}")
@@ -45,8 +47,8 @@ def replay(root: Path, targets: Sequence[str]) -> bool:
             session.announce(run.journal, run.info, live=False, ended=True)
             journals.append(run.journal)
         for trial in plain:
-            complete &= import_trial(trial, session)
-            journals.append(Journal.of(trial, IMPORTED))
+            complete &= import_run(trial, session)
+            journals.append(Journal.of(trial.path, IMPORTED))
         watch(session, count)
         total = tally(journals, destination, session)
         say(f"{destination.description}: {total}")
@@ -60,10 +62,6 @@ def _sink_for(target: str) -> Sink:
         return sink_class(kind.strip()).from_target(place)
     except (ValueError, TypeError) as error:
         raise ValueError(f"--to {redact_uri(target)}: {error}") from None
-
-
-def _has_own_journal(trial: Path) -> bool:
-    return any(home.name != IMPORTED for home in (trial / HOME).glob("*"))
 
 
 def _fullest(choices: list[RunStatus], destination: Destination) -> RunStatus:

@@ -4,11 +4,10 @@ import pytest
 
 from ray_trackers.readers.errors import ReadError
 from ray_trackers.readers.tune_files import (
-    find_tune_trials,
     read_trial_config,
     read_trial_results,
 )
-from tests.support.run_files import tune_trial, write, write_lines
+from tests.support.run_files import write, write_lines
 
 HEADER = "loss,info/samples,done,training_iteration,trial_id,node_ip\n"
 FIRST = "-5.399,19200,False,1,12e45,192.168.100.200\n"
@@ -164,12 +163,19 @@ def test_the_config_comes_from_params_or_else_the_first_result(tmp_path):
         read_trial_config(tmp_path)
 
 
-def test_each_trial_is_found_once_and_in_order(tmp_path):
-    trials = [tune_trial(tmp_path / name, [{"loss": 1}]) for name in ("a/t1", "a/t2", "b")]
-    tune_trial(tmp_path / "b" / "checkpoint_000000", [{"loss": 1}])
-    write(tmp_path / "a" / "experiment_state-2025.json", "{}")
-    write(tmp_path / "a" / "progress.csv", CSV)
-    (tmp_path / "latest").symlink_to(trials[2])
-    (tmp_path / "loop").symlink_to(tmp_path)
-    assert list(find_tune_trials(tmp_path)) == trials
-    assert list(find_tune_trials(trials[0])) == trials[:1]
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  "url": "http://h/#a,]",\n  "sizes": [1, 2,],\n}',
+        '// by hand\n{"url": "http://h/#a,]", # why\n"sizes": [1, 2], // last\n}',
+        '```json\n{"url": "http://h/#a,]", "sizes": [1, 2]}\n```\n',
+    ],
+)
+def test_json_that_was_edited_by_hand_gives_the_same_config(tmp_path, text):
+    write(tmp_path / "params.json", text)
+    assert read_trial_config(tmp_path) == {"url": "http://h/#a,]", "sizes": [1, 2]}
+
+
+def test_tunes_own_columns_are_known_in_any_case(tmp_path):
+    results, _ = read(tmp_path, "progress.csv", "Loss,DONE,Time Since Restore\n1,TRUE,2\n")
+    assert results == [{"Loss": 1, "done": True, "time_since_restore": 2}]

@@ -1,0 +1,34 @@
+"""Pairing metrics whose names were retyped, as `val_loss` is to `Val Loss` in a spreadsheet."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from ray_trackers.readers.errors import Warn, listed
+from ray_trackers.readers.runs import Run
+
+
+def unify_spellings(base: Run, experimental: Run, warn: Warn, asked_for: Collection[str]) -> None:
+    """Give one name to two metrics that each lack a partner and differ only in case and spaces."""
+    unpaired: dict[str, list[tuple[str, Run]]] = defaultdict(list)
+    for run, other in ((base, experimental), (experimental, base)):
+        for name in run.series.keys() - other.series.keys():
+            unpaired[re.sub(r"[ _-]", "_", name.lower())].append((name, run))
+    renamed = []
+    for alike in unpaired.values():
+        if len(alike) == 2 and alike[0][1] is not alike[1][1]:
+            (kept, _), (retyped, run) = sorted(
+                alike, key=lambda each: (each[0] not in asked_for, _flourish(each[0]))
+            )
+            run.series[kept] = run.series.pop(retyped)
+            if retyped in run.goals:
+                run.goals[kept] = run.goals.pop(retyped)
+            renamed.append(f"{retyped} for {kept}")
+    if renamed:
+        warn(f"took names that differ only in case or spacing for one: {listed(renamed)}")
+
+
+def _flourish(name: str) -> int:
+    return sum(character.isupper() or character == " " for character in name)
