@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from ray_trackers.common import limits
 from ray_trackers.common.files import check_directory
 from ray_trackers.common.rank import current_rank
-from ray_trackers.events.cleaning import as_number, as_scalar, as_text
+from ray_trackers.events.cleaning import as_number, as_text, one_scalar
 from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
 from ray_trackers.events.options import check_goals, check_positive, clean_config
 from ray_trackers.events.records import Scalar, Status
@@ -137,7 +137,7 @@ class Tracker:
         """Set facts that are not charted: tags in MLflow, config in W&B."""
         if self._backend:
             flat = flatten_config(clean_config(tags, self._selection, self._backend.drop))
-            self._backend.tags({key: as_scalar(value) for key, value in flat.items()})
+            self._backend.tags({k: one_scalar(v, v, self._selection) for k, v in flat.items()})
 
     def update_config(self, config: object) -> None:
         """Add to the config. A key that it has already keeps its first value in the trackers."""

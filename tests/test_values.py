@@ -95,3 +95,11 @@ def test_a_goal_that_is_never_logged_is_named(tmp_path, warnings_shown):
 
     [warning] = warnings_shown()
     assert warning.endswith("goal 'loss', so none is the best. The nearest key is 'eval/loss'.")
+
+
+def test_a_token_that_was_read_from_a_file_works(tmp_path, mlflow_http, warnings_shown):
+    with Tracker(tmp_path, [mlflow_http.sink(tracking_token="s3cret-token\n")]) as run:
+        run.log({"loss": 1})
+
+    assert (mlflow_http.only_run().values("loss"), warnings_shown()) == ([1], [])
+    assert [name for name, data in files_in(tmp_path).items() if b"s3cret" in data] == []

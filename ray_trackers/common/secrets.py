@@ -83,15 +83,19 @@ def pickle_with_secrets(obj: object) -> bytes:
 
 def redact(text: str) -> str:
     """Hide, in a message, the credentials of any URI and every secret this process knows."""
-    secrets = _known_secrets()
+    remember_variables()
+    secrets = frozenset(_known)
     text = hide_credentials(_hide(text, secrets, _SHORTEST))
     return _BASE64.sub(lambda word: HIDDEN if _is_login(word[0], secrets) else word[0], text)
 
 
 def redact_value(text: str) -> str:
-    """Like `redact` for a user's data, in which a short secret is more likely a mere word."""
-    if len(text) >= _UNMISTAKABLE:
-        text = _hide(text, _known_secrets(), _UNMISTAKABLE)
+    """Like `redact` for a user's data, in which a short secret is more likely a mere word.
+
+    It runs for each result, so it leaves reading the environment to `remember_variables`.
+    """
+    if _known and len(text) >= _UNMISTAKABLE:
+        text = _hide(text, frozenset(_known), _UNMISTAKABLE)
     return hide_credentials(text)
 
 
@@ -108,19 +112,19 @@ def explain(error: BaseException) -> str:
     return text[:400] or type(error).__name__
 
 
+def remember_variables() -> None:
+    """Take note of the credentials that the environment holds now."""
+    for variable in _VARIABLES:
+        if value := os.environ.get(variable, "").strip():
+            _known.add(value)
+
+
 def _remember(secret: str) -> None:
     if not (passwords := credentials_in(secret)):
         _known.add(secret)
     # As in `mysql://mlflow:mlflow@host`: stars for the public word would spell out the password.
     public = re.split(r"\W+", hide_credentials(secret))
     _known.update(each for p in passwords if p not in public for each in (p, unquote(p)))
-
-
-def _known_secrets() -> frozenset[str]:
-    for variable in _VARIABLES:
-        if value := os.environ.get(variable, "").strip():
-            _known.add(value)
-    return frozenset(_known)
 
 
 def _hide(text: str, secrets: frozenset[str], shortest: int) -> str:

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ray_trackers.common import limits
-from ray_trackers.events.printing import MAX_INT_BITS, TooLongError, is_plain_text, printed
+from ray_trackers.events.printing import (
+    MAX_INT_BITS,
+    TooLongError,
+    is_plain_text,
+    printed,
+    type_name,
+)
 from ray_trackers.events.printing import as_text as as_text
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import Selection
@@ -145,7 +152,7 @@ class Cleaner:
         try:
             return printed(name, self._selection)
         except TooLongError:
-            return f"<{type(name).__name__}>".ljust(limits.MAX_KEY_CHARACTERS + 1, ".")
+            return type_name(name).ljust(limits.MAX_KEY_CHARACTERS + 1, ".")
 
     def _clean(self, value: object, key: str, depth: int) -> Any:
         if isinstance(value, str):
@@ -193,3 +200,10 @@ class Cleaner:
 def as_scalar(value: Any) -> Scalar:
     """Return cleaned JSON as one scalar: lists and mappings as Python prints them."""
     return str(value) if isinstance(value, list | dict) else value
+
+
+def one_scalar(value: object, cleaned: Any, selection: Selection) -> Scalar:
+    """Like `as_scalar`, minding that a callback cannot take its `excludes` out of a text."""
+    scalar = as_scalar(cleaned)
+    is_printed = isinstance(scalar, str) and not isinstance(value, str | os.PathLike)
+    return type_name(value) if is_printed and selection.mentioned_elsewhere(str(scalar)) else scalar

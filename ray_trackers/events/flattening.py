@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
 from ray_trackers.common import limits
-from ray_trackers.common.secrets import explain
+from ray_trackers.common.secrets import explain, redact_value
 from ray_trackers.events.capture import Captured, capture
 from ray_trackers.events.cleaning import (
     Cleaner,
     Drop,
     TooManyValuesError,
     as_number,
-    as_scalar,
     free_key,
+    one_scalar,
 )
 from ray_trackers.events.printing import is_plain_text
 from ray_trackers.events.records import Scalar
@@ -71,11 +71,17 @@ def _is_plain(result: Mapping[Any, Any]) -> bool:
     if type(result) is not dict or len(result) > limits.MAX_VALUES:
         return False
     for key, value in result.items():
-        if not (_is_plain_number(value) or value is None):
+        if not (_is_plain_number(value) or value is None or _is_clean_text(value)):
             return False
         if not is_plain_text(key) or len(key) > limits.MAX_KEY_CHARACTERS:
             return False
     return True
+
+
+def _is_clean_text(value: object) -> bool:
+    if not is_plain_text(value) or len(value) > limits.MAX_TEXT_CHARACTERS:
+        return False
+    return redact_value(value) == value
 
 
 def _is_plain_number(value: object) -> TypeGuard[float]:
@@ -87,12 +93,12 @@ class _Walk:
         self.leaves: list[tuple[str, Scalar | Captured]] = []
         self._cleaner = Cleaner(selection, drop)
         self._included = selection.included
-        self._mentions = selection.mentioned_in
+        self._selection = selection
         self._drop = drop
 
     def mapping(self, mapping: Mapping[Any, Any], prefix: str, parents: tuple[int, ...]) -> None:
         cleaner, depth = self._cleaner, len(parents)
-        fields = fields_of(mapping, self._mentions) or {}
+        fields = fields_of(mapping, self._selection.mentioned_in) or {}
         for name, value in cleaner.entries(fields, prefix, depth):
             key = prefix + name
             if depth > 1:
@@ -139,4 +145,4 @@ class _Walk:
             except ValueError as error:
                 self._drop(key, explain(error))
                 return ...
-        return as_scalar(self._cleaner.value(value, key, depth))
+        return one_scalar(value, self._cleaner.value(value, key, depth), self._selection)

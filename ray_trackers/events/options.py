@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ray_trackers.common.secrets import remember_variables
 from ray_trackers.events.cleaning import Cleaner, Drop
 from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
@@ -27,6 +28,7 @@ def check_positive(option: str, value: object, *, or_zero: bool = False) -> None
 
 def clean_config(config: object, selection: Selection, drop: Drop) -> dict[str, Any]:
     """Return a config as nested JSON. `selection` comes from `Selection.for_config`."""
+    remember_variables()  # Every run begins with its config.
     fields = fields_of(config, selection.mentioned_in)
     for method in ("to_dict", "model_dump"):
         if fields is None and callable(getattr(config, method, None)):

@@ -51,8 +51,8 @@ def printed(value: object, selection: Selection) -> str:
         _check_length(value)
     text = _describe(value)
     _check_length(text)
-    if selection.excludes and _may_show_excluded(value, text, selection):
-        return _type_name(value)
+    if (selection.excludes or selection.elsewhere) and _may_show_excluded(value, text, selection):
+        return type_name(value)
     return _storable(text)
 
 
@@ -67,7 +67,7 @@ def _storable(text: str) -> str:
     return redact_value(text)
 
 
-def _type_name(value: object) -> str:
+def type_name(value: object) -> str:
     return f"<{type(value).__name__}>"
 
 
@@ -78,7 +78,7 @@ def _describe(value: object) -> str:
         has_own_str = type(value).__str__ is not object.__str__
         text = str.__str__((str(value) if has_own_str else "") or repr(value))
     except Exception:
-        return _type_name(value)
+        return type_name(value)
     return _ADDRESS.sub("", text) if " at 0x" in text else text
 
 
@@ -95,11 +95,11 @@ def _name_of(value: object) -> str | None:
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, functools.partial):
-        return f"partial({_name_of(value.func) or _type_name(value.func)})"
+        return f"partial({_name_of(value.func) or type_name(value.func)})"
     if inspect.isroutine(value) or inspect.isclass(value):
         return f"{value.__module__}.{value.__qualname__}"
     if type(value).__module__ == "_thread":  # A lock's repr tells who holds it just now.
-        return _type_name(value)
+        return type_name(value)
     return None
 
 

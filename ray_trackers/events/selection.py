@@ -11,21 +11,29 @@ CONFIG_PREFIX = "config/"
 
 
 class Selection:
-    """Patterns are names, prefixes or globs, and match whole path segments at any depth."""
+    """Patterns are names, prefixes or globs, and match whole path segments at any depth.
 
-    def __init__(self, includes: Iterable[str] = (), excludes: Iterable[str] = ()) -> None:
+    Inside a trial, `elsewhere` is what only some of the sweep's callbacks exclude.
+    """
+
+    def __init__(
+        self,
+        includes: Iterable[str] = (),
+        excludes: Iterable[str] = (),
+        elsewhere: Iterable[str] = (),
+    ) -> None:
         self.includes, self.excludes = list(includes), list(excludes)
+        self.elsewhere = list(elsewhere)
         self.excluded = _matcher(self.excludes)
         self.included = _matcher(self.includes or ["*"])
-        self._excluded_names = _names_pattern(self.excludes)
-
-    def mentioned_in(self, text: str) -> bool:
-        """Tell whether an excluded name is among the words of `text`, wherever it belongs."""
-        return bool(self.excludes) and self._excluded_names.search(text) is not None
+        #: These tell whether an excluded name is among the words of a text, wherever it belongs.
+        self.mentioned_in = _word_matcher(self.excludes + self.elsewhere)
+        self.mentioned_elsewhere = _word_matcher(self.elsewhere)
 
     def for_config(self) -> Selection:
         """Return the selection for config keys, which may be named with or without `config/`."""
-        return Selection(excludes=[p.removeprefix(CONFIG_PREFIX) for p in self.excludes])
+        excludes = [pattern.removeprefix(CONFIG_PREFIX) for pattern in self.excludes]
+        return Selection(excludes=excludes, elsewhere=self.elsewhere)
 
 
 def as_patterns(option: str, value: str | Iterable[str] | None) -> list[str]:
@@ -38,7 +46,7 @@ def as_patterns(option: str, value: str | Iterable[str] | None) -> list[str]:
     return [pattern for pattern in patterns if pattern]
 
 
-def _names_pattern(patterns: list[str]) -> re.Pattern[str]:
+def _word_matcher(patterns: list[str]) -> Callable[[str], bool]:
     """Match the last name in each pattern as a word, so `_password` and `db_password` too."""
     choices = []
     for pattern in patterns:
@@ -47,7 +55,8 @@ def _names_pattern(patterns: list[str]) -> re.Pattern[str]:
         start = r"(?<![^\W_])" if first else ""
         end = r"(?![^\W_])" if (rest or [first])[-1] else ""
         choices.append(start + r"\S{0,40}".join(map(re.escape, filter(None, [first, *rest]))) + end)
-    return re.compile("|".join(choices), re.IGNORECASE)
+    words = re.compile("|".join(choices), re.IGNORECASE)
+    return lambda text: bool(patterns) and words.search(text) is not None
 
 
 def _matcher(patterns: list[str]) -> Callable[[str], bool]:

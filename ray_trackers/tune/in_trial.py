@@ -29,7 +29,7 @@ class _TrialTracker(Tracker):
     def __init__(self, sender: Sender | None = None) -> None:
         self._backend = self.sender = sender
         if sender:
-            self._selection = Selection(excludes=sender.excludes)
+            self._selection = Selection(excludes=sender.excludes, elsewhere=sender.some_exclude)
 
 
 def trial_tracker() -> Tracker:

@@ -34,6 +34,7 @@ class Sender:
         first, *others = ray.get(greetings, timeout=limits.STALL_SECONDS)
         #: What every callback excludes, and so need not leave this process.
         self.excludes = [pattern for pattern in first if all(pattern in each for each in others)]
+        self.some_exclude = {p for each in (first, *others) for p in each} - set(self.excludes)
         self._changed = threading.Condition()
         self._unsent: list[letters.Letter] = []
         self._one_artifact = threading.Lock()

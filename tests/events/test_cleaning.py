@@ -69,7 +69,12 @@ def trees(leaves):
 @given(
     st.dictionaries(
         keys | st.sampled_from(["loss", "a://user:password@host", "k" * 1001]),
-        st.none() | st.floats(allow_nan=False) | st.integers() | st.just(10**400),
+        st.none()
+        | st.floats(allow_nan=False)
+        | st.integers()
+        | st.just(10**400)
+        | st.text()
+        | st.just("a://user:password@host"),
     )
 )
 def test_the_shortcut_for_flat_results_changes_nothing(result):

@@ -234,6 +234,24 @@ def test_an_object_that_may_print_something_excluded_gives_its_type(value, patte
     assert "hunter2" not in repr([result, cleaned(places, pattern)])
 
 
+def test_a_trial_prints_nothing_that_any_one_callback_excludes():
+    values = {"db": Data(1, "hunter2"), "dbs": [{"password": "hunter2"}], "odd": Unlabelled()}
+    selection = Selection(elsewhere=["password"])
+    assert flatten_result(values | {"password": "x"}, selection, pytest.fail).values == {
+        "db": "<Data>",
+        "dbs": "<list>",
+        "odd": "<Unlabelled>",
+        "password": "x",  # That callback can still leave this out.
+    }
+
+
+def test_a_key_from_the_environment_is_hidden_in_configs_and_results(monkeypatch):
+    key = "0123456789abcdef" * 2
+    monkeypatch.setenv("WANDB_API_KEY", key)
+    assert cleaned({"key": key}) == {"key": "***"}
+    assert flatten_result({"key": key}, Selection(), pytest.fail).values == {"key": "***"}
+
+
 def test_other_objects_print_as_they_do_without_excludes():
     config = {
         "path": pathlib.Path("/etc/password"),
