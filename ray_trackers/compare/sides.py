@@ -62,7 +62,7 @@ def _find(path: Path, warn: Warn) -> list[Found]:
     found = find_runs(path, notes.add)
     if not found and not has_profiles(path):
         # An error shows no notes, and here they are its cause.
-        cause = " ".join(notes.sentences()[:3]) or EXPECTED
+        cause = "; ".join(notes.sentences()[:3]) or EXPECTED
         raise CompareError(f"{path}: found no run here. {cause}")
     for note in notes.sentences():
         warn(note)

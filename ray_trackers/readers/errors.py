@@ -10,6 +10,8 @@ from ray_trackers.common import text
 
 #: Takes a sentence about something that was left out or assumed.
 Warn = Callable[[str], None]
+#: Takes a path that a search does not count as a run, and what such paths are, in the plural.
+PassOver = Callable[[Path, str], None]
 
 _MOST_NAMES = 8
 _MOST_NOTES = 100

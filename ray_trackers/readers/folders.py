@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ray_trackers.pipeline.journal import HOME
-from ray_trackers.readers.errors import ReadError, Warn, listed
+from ray_trackers.readers.errors import PassOver, ReadError, Warn, listed
 from ray_trackers.readers.runs import Kind
 from ray_trackers.readers.transformers_runs import CHECKPOINT
 
@@ -24,16 +24,24 @@ class Found(NamedTuple):
 
 
 def find_folders(
-    root: Path, kind_of: Callable[[Path], Kind | None], warn: Warn, *, anywhere: Kind | None = None
+    root: Path,
+    kind_of: Callable[[Path, PassOver], Kind | None],
+    warn: Warn,
+    *,
+    anywhere: Kind | None = None,
 ) -> list[Found]:
     """Return the runs at or under `root`, at any depth, and name those that do not count.
 
     Runs of the kind `anywhere` count wherever they lie.
     """
     runs: list[Found] = []
-    passed_over: dict[str, list[str]] = {}
+    passed_over: dict[str, list[str]] = defaultdict(list)
     seen: set[str] = set()
     pending: deque[tuple[Path, Found | None]] = deque([(root, None)] if root.is_dir() else [])
+
+    def pass_over(path: Path, reason: str) -> None:
+        passed_over[reason].append(str(path.relative_to(root)))
+
     while pending:
         directory, outer = pending.pop()
         # Links are followed, and one such as `latest` must not count its target twice.
@@ -42,7 +50,7 @@ def find_folders(
             continue
         seen.add(real)
         try:
-            kind, children = kind_of(directory), subfolders(directory)
+            kind, children = kind_of(directory, pass_over), subfolders(directory)
         except (OSError, ReadError) as error:
             fault = (
                 f"{directory}: cannot be read ({error.strerror})"
@@ -56,7 +64,7 @@ def find_folders(
         if kind:
             found = Found(directory, kind)
             if kind != anywhere and (reason := _why_not(found, outer, root)):
-                passed_over.setdefault(reason, []).append(str(directory.relative_to(root)))
+                pass_over(directory, reason)
             else:
                 runs.append(found)
                 outer = found
@@ -66,7 +74,7 @@ def find_folders(
                 add = pending.appendleft if child.name.startswith(".") else pending.append
                 add((child, outer))
     for reason, names in passed_over.items():
-        warn(f"{root}: passed over {reason}: {listed(names)}. Give the path of one to read it.")
+        warn(f"{root}: passed over {reason}: {listed(names)}")
     return runs
 
 

@@ -17,8 +17,8 @@ _SCALARS = {_YAML + name for name in ("null", "bool", "int", "float")}
 _CONTAINERS = {_YAML + name for name in ("map", "seq", "python/tuple", "python/dict")}
 # YAML 1.1 takes `1e-3` for text, which nobody who types a learning rate means.
 _EXPONENT = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?[eE][+-]?[0-9]+")
-#: Where the pickle protocol puts an object's fields, in order of preference.
-_FIELD_HOLDERS = ("dictitems", "__dict__", "state")
+# Not Hydra's `_target_`.
+_PRIVATE = re.compile(r"_.*[^_]|__.*")
 
 
 def read_hparams(path: Path) -> dict[str, Any]:
@@ -52,7 +52,7 @@ class _Values:
             return self._scalar(node)
         except ReadError:
             raise
-        except (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, yaml.YAMLError):
             line = node.start_mark.line + 1
             raise ReadError(f"{self._path}, line {line}: is no valid {_type_name(node)}") from None
 
@@ -67,24 +67,29 @@ class _Values:
         )
 
     def _mapping(self, node: yaml.MappingNode, within: tuple[yaml.Node, ...]) -> Any:
-        self._loader.flatten_mapping(node)
-        fields = {self._key(key, within): value for key, value in node.value}
+        fields = self._fields(node, within)
         if node.tag == f"{_YAML}set":
             return sorted(fields)
+        if isinstance(items := fields.get("dictitems"), yaml.MappingNode) and _is_reduced(node):
+            return self.of(items, within)
         if node.tag not in _CONTAINERS:
-            is_reduced = node.tag.startswith(
-                (f"{_YAML}python/object/new", f"{_YAML}python/object/apply")
-            )
-            if is_reduced or "__dict__" in fields:
-                holders = [fields[name] for name in _FIELD_HOLDERS if name in fields]
-                if not holders or not isinstance(holders[0], yaml.MappingNode):
-                    return _type_name(node)
-                # The fields are judged as those of a plain object of this class.
-                tag = f"{_YAML}python/object:{_type_name(node)}"
-                return self._mapping(yaml.MappingNode(tag, holders[0].value), within)
-            if any(name.startswith("_") for name in fields):
-                return _type_name(node)  # A model or a secret, not a group of settings.
+            if _is_reduced(node):
+                fields = self._fields(fields.get("state"), within)
+            if "__dict__" in fields:  # As pydantic saves a model.
+                fields = self._fields(fields["__dict__"], within)
+            public = {name: value for name, value in fields.items() if not _PRIVATE.fullmatch(name)}
+            if 2 * len(public) <= len(fields):
+                return _type_name(node)  # A network or a secret, not a group of settings.
+            fields = public
         return {name: self.of(value, within) for name, value in fields.items()}
+
+    def _fields(
+        self, node: yaml.Node | None, within: tuple[yaml.Node, ...]
+    ) -> dict[str, yaml.Node]:
+        if not isinstance(node, yaml.MappingNode):
+            return {}
+        self._loader.flatten_mapping(node)
+        return {self._key(key, within): value for key, value in node.value}
 
     def _key(self, node: yaml.Node, within: tuple[yaml.Node, ...]) -> str:
         return str(node.value if isinstance(node, yaml.ScalarNode) else self.of(node, within))
@@ -115,6 +120,11 @@ class _Values:
             return f"numpy.{code}"
         content = self._loader.construct_yaml_binary(data)
         return np.frombuffer(content, byte_order + code)[0].item()
+
+
+def _is_reduced(node: yaml.Node) -> bool:
+    """Tell whether it is saved as the call that makes it, with its fields one level down."""
+    return node.tag.startswith((f"{_YAML}python/object/new", f"{_YAML}python/object/apply"))
 
 
 def _type_name(node: yaml.Node) -> str:

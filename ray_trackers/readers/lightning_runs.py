@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ray_trackers.readers.csv_files import column_names, read_csv_rows
-from ray_trackers.readers.errors import ReadError, Warn, listed
+from ray_trackers.readers.errors import PassOver, ReadError, Warn, listed
 from ray_trackers.readers.hparams import read_hparams
 from ray_trackers.readers.runs import Row, TrainingLog, as_step
 from ray_trackers.readers.tune_files import COUNTERS, read_trial_config
@@ -19,20 +19,17 @@ HPARAMS = "hparams.yaml"
 _COUNTERS = ("step", "epoch")
 
 
-def is_lightning_run(directory: Path, warn: Warn) -> bool:
+def is_lightning_run(directory: Path, pass_over: PassOver) -> bool:
     """Tell whether it is one, and say why not where it has one of the two files."""
     table, has_hparams = directory / METRICS, (directory / HPARAMS).is_file()
     if not table.is_file():
         if has_hparams:
-            warn(
-                f"{directory}: has {HPARAMS} but no {METRICS}. "
-                "TensorBoard's files are not read, so log with a CSVLogger too."
-            )
+            pass_over(directory, f"Lightning logs with no {METRICS}, which a CSVLogger would write")
         return False
     with contextlib.suppress(ReadError):
         if has_hparams or is_lightning_table(table):
             return True
-    warn(f"{table}: passed over, as it is not Lightning's. Give its path to read it.")
+    pass_over(table, "tables that have no step column")
     return False
 
 

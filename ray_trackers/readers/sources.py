@@ -7,7 +7,7 @@ from pathlib import Path
 from ray_trackers.events.records import RunInfo
 from ray_trackers.pipeline.journal import FILE, HOME
 from ray_trackers.readers import lightning_runs, transformers_runs
-from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.errors import PassOver, ReadError, Warn
 from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED, journals_in, read_journal_run
 from ray_trackers.readers.jsonl_runs import metrics_files, read_jsonl_directory, read_jsonl_file
@@ -36,7 +36,7 @@ EXPECTED = (
 def find_runs(path: Path, warn: Warn) -> list[Found]:
     """Return the run at `path`, if there is one, and then each run under it."""
     if path.is_dir():
-        return find_folders(path, lambda directory: _directory_kind(directory, warn), warn)
+        return find_folders(path, _directory_kind, warn)
     if path.is_file():
         return [Found(path, _file_kind(path))]
     if path.exists():
@@ -64,7 +64,7 @@ def read_run(found: Found, warn: Warn) -> Run:
     return read_journal_run(directory, journal, warn)
 
 
-def plain_kind(directory: Path, warn: Warn) -> Kind | None:
+def plain_kind(directory: Path, pass_over: PassOver) -> Kind | None:
     """Tell what kind of run a directory's files make, leaving its journals aside."""
     if is_tune_experiment(directory):
         return None
@@ -76,17 +76,17 @@ def plain_kind(directory: Path, warn: Warn) -> Kind | None:
         return "jsonl"
     if transformers_runs.state_files(directory):
         return "transformers"
-    return "lightning" if lightning_runs.is_lightning_run(directory, warn) else None
+    return "lightning" if lightning_runs.is_lightning_run(directory, pass_over) else None
 
 
-def _directory_kind(directory: Path, warn: Warn) -> Kind | None:
+def _directory_kind(directory: Path, pass_over: PassOver) -> Kind | None:
     journals = journals_in(directory)
     if _originals(journals):
         return "ray_trackers"
     if any(info.kind == "sweep" for info in journals.values()) or is_tune_experiment(directory):
         return None
     # The files themselves come before the journal that `sync` made of them, which may be behind.
-    return plain_kind(directory, warn) or ("ray_trackers" if journals else None)
+    return plain_kind(directory, pass_over) or ("ray_trackers" if journals else None)
 
 
 def _originals(journals: dict[str, RunInfo]) -> dict[str, RunInfo]:

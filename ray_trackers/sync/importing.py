@@ -21,7 +21,7 @@ from ray_trackers.pipeline.journal import HOME, Journal
 from ray_trackers.pipeline.ownership import writer_lock
 from ray_trackers.pipeline.recorder import Recorder
 from ray_trackers.pipeline.session import Session
-from ray_trackers.readers.errors import listed
+from ray_trackers.readers.errors import PassOver, listed
 from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED
 from ray_trackers.readers.lightning_runs import METRICS
@@ -50,12 +50,12 @@ def find_importable(root: Path) -> list[Found]:
     return [run for run in found if run.kind == "tune" or run.kind in LOG_READERS]
 
 
-def _kind_of(directory: Path) -> Kind | None:
+def _kind_of(directory: Path, pass_over: PassOver) -> Kind | None:
     if is_tune_experiment(directory):
         return None
     if any(home.name != IMPORTED for home in (directory / HOME).glob("*")):
         return "ray_trackers"
-    return plain_kind(directory, say)
+    return plain_kind(directory, pass_over)
 
 
 def import_run(run: Found, session: Session) -> bool:

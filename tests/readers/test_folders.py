@@ -44,9 +44,18 @@ def test_runs_that_do_not_count_are_named(tmp_path):
     write(tmp_path / "summary/metrics.csv", "model,loss\nsmall,1\n")
     found, [table, inside, hidden] = search(tmp_path)
     assert found == ["trial"]
-    assert "summary/metrics.csv: passed over" in table
+    assert "no step column: summary/metrics.csv" in table
     assert "other logs inside a run: trial/lightning_logs/version_0" in inside
     assert "runs in hidden folders: .trash/old" in hidden
+
+
+def test_one_note_covers_a_sweep_whose_trials_all_hold_the_same_thing(tmp_path):
+    for number in range(10):
+        trial = tune_trial(tmp_path / f"t{number}", [{"loss": 1}])
+        write(trial / "lightning_logs/version_0/hparams.yaml", "lr: 0.1\n")
+    found, [note] = search(tmp_path)
+    assert len(found) == 10
+    assert note.endswith("t7/lightning_logs/version_0 and 2 more")
 
 
 def test_a_link_to_a_hidden_run_counts(tmp_path):
@@ -74,5 +83,7 @@ def test_a_run_that_holds_runs_stands_for_itself_until_they_are_ranked(tmp_path)
 
 def test_finding_nothing_says_what_was_passed_over(tmp_path):
     write(tmp_path / "version_0/hparams.yaml", "lr: 0.1\n")
-    with pytest.raises(CompareError, match=r"found no run here.*log with a CSVLogger"):
+    with pytest.raises(
+        CompareError, match=r"found no run here.*a CSVLogger would write: version_0"
+    ):
         compare(tmp_path, tmp_path)
