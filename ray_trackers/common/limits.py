@@ -11,6 +11,7 @@ MAX_MEDIA_BYTES = 1 << 30
 #: short enough that, with W&B's own second, a result shows within five.
 BATCH_SECONDS = 2.0
 BATCH_RECORDS = 500
+BATCH_VALUES = 5_000
 BATCH_BYTES = 1 << 20
 
 #: A supervisor that was started with its callback waits this long for the sweep.
@@ -18,23 +19,27 @@ HEAD_START_SECONDS = 30.0
 MAX_PROCESSES = 16
 #: A process that others are waiting for gets this long, so that opening its run pays off.
 TURN_SECONDS = 2.0
-#: A process that was told to make way is killed after this long without progress.
-YIELD_SECONDS = 20.0
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 5.0
+#: The most that a server's `Retry-After` is heeded.
+LONGEST_THROTTLE_SECONDS = 300.0
 #: A process that dies this often within the window is not started again.
 MAX_CRASHES = 6
 CRASH_WINDOW_SECONDS = 60.0
 
 UPLOAD_TIMEOUT_SECONDS = 1800.0
-#: The wait at the end gives up after this long without progress.
+#: The wait at the end, or for a process to make way, gives up after this long without progress.
 STALL_SECONDS = 25.0
-#: An upload reports no progress until it is done, so it is given time at this rate.
-SLOWEST_UPLOAD_BYTES_PER_SECOND = 1 << 20
+#: An upload shows no progress until it is done. It is given time at the usual rate, and down to
+#: the slowest while its file is being read. Buffers and proxies can swallow all of a file long
+#: before the store has it, so the reading may pause for the quiet time.
+USUAL_UPLOAD_BYTES_PER_SECOND = 1 << 20
+SLOWEST_UPLOAD_BYTES_PER_SECOND = 8 << 10
+QUIET_UPLOAD_SECONDS = 120.0
 #: The wait after Ctrl-C. Ray needs a moment as well, and all must be over within 10 s.
 INTERRUPT_SECONDS = 5.0
-#: How long delivery goes on once the user's process has stopped waiting, or died.
+#: Once the user's process has stopped waiting, or died: how long delivery may make no progress.
 DRAIN_SECONDS = 45.0
 
 #: Checkpoint snapshots that wait for upload, for one callback. See `SNAPSHOT_BUDGET_VARIABLE`.

@@ -6,10 +6,12 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ray_trackers.common import limits
 from ray_trackers.common.files import link_or_copy
+from ray_trackers.events.records import Artifact, Record, Result
 from ray_trackers.pipeline.journal import HOME, Journal
 
 MEDIA = "media"
@@ -35,6 +37,16 @@ def locate(journal: Journal, relative: str) -> Path:
     if any(entry.is_symlink() for entry in path.rglob("*")):
         raise AttachmentError("it holds a link that could lead out of the journal's directory")
     return path
+
+
+def with_paths(record: Record, change: Callable[[str], str]) -> Record:
+    """Return a copy of `record` in which each path is changed."""
+    if isinstance(record, Artifact) and record.path is not None:
+        return replace(record, path=change(record.path))
+    if isinstance(record, Result):
+        media = {k: replace(m, path=m.path and change(m.path)) for k, m in record.media.items()}
+        return replace(record, media=media)
+    return record
 
 
 def files_under(source: Path, skip: Callable[[Path], bool] | None = None) -> Iterator[Path]:

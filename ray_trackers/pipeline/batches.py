@@ -34,7 +34,7 @@ def next_batch(
     until: int | None = None,
 ) -> Batch:
     """Return the records after `cursor` and up to the offset `until`, and move it past them."""
-    batch, start, media = Batch(), cursor.offset, 0
+    batch, start, media, values = Batch(), cursor.offset, 0, 0
     for entry, position in journal.read(cursor.position):
         if until is not None and position.offset > until:
             break
@@ -44,9 +44,10 @@ def next_batch(
                 break
             media += len(entry.media)
             _locate_media(journal, entry, drop)
+        values += len(entry.values) if isinstance(entry, records.Result) else 0
         is_artifact = type(entry) is records.Artifact
         if is_artifact and batch.records:
-            break  # An artifact travels alone, so results never wait for its upload to repeat.
+            break  # It travels alone, as a sink may upload it within `write`.
         cursor.offset, cursor.line = position.offset, position.line
         if isinstance(entry, Damage):
             drop(str(entry))
@@ -59,6 +60,7 @@ def next_batch(
         if (
             len(batch.records) >= limits.BATCH_RECORDS
             or position.offset - start >= limits.BATCH_BYTES
+            or values >= limits.BATCH_VALUES
             or media >= _MEDIA_PER_BATCH
         ):
             break

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import signal
 import socket
 import struct
 import threading
 import time
 from typing import Any
+
+#: Ends a supervisor's process group, which has no terminal, and which outlives SIGTERM.
+END_SIGNAL = signal.SIGHUP
 
 _LENGTH = struct.Struct("!Q")
 

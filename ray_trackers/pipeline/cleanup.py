@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import threading
 from pathlib import Path
 
 from ray_trackers.pipeline import attachments
-from ray_trackers.pipeline.cursor import Cursor, CursorFile
+from ray_trackers.pipeline.cursor import CursorFile
 from ray_trackers.pipeline.journal import Journal
+from ray_trackers.pipeline.outbox import Outbox
 
 _NOTE = ".owed"
 
@@ -24,22 +26,41 @@ def discard_snapshot(snapshot: Path) -> None:
         snapshot.with_suffix(_NOTE).unlink()
 
 
-def discard_delivered_snapshots(journal: Journal) -> None:
-    notes = [entry for entry in _entries(journal) if entry.suffix == _NOTE]
-    if not notes:
-        return
-    cursors = {file.id: file.load() for file in CursorFile.all_of(journal)}
+class SnapshotCleaner:
+    """Each lane asks once it has saved its own progress, so the last to finish sees them all."""
 
-    def has_passed(cursor: Cursor, number: int | None) -> bool:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._outboxes: dict[str, Outbox] = {}
+        self._lock = threading.Lock()
+
+    def discard_if_delivered(self, snapshot: str) -> None:
+        directory = self._journal.directory / attachments.SNAPSHOTS
+        path = directory / Path(snapshot).name
+        with self._lock, contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            owed = json.loads(path.with_suffix(_NOTE).read_bytes())
+            held = (self._holds(id_, path.name, owed["number"]) for id_ in owed["to"])
+            if all(held) and not directory.is_symlink() and path.name != "..":
+                discard_snapshot(path)
+
+    def discard_all_delivered(self) -> None:
+        for entry in _entries(self._journal):
+            if entry.suffix == _NOTE:
+                self.discard_if_delivered(entry.stem)
+
+    def _holds(self, destination_id: str, name: str, number: int | None) -> bool:
+        # The cursor first: a record is in the outbox before the cursor passes it.
+        cursor = CursorFile(self._journal, destination_id).load()
         if number is None:
-            return cursor.closed and cursor.offset >= journal.size()
-        return cursor.last_artifact >= number
-
-    for note in notes:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # Lanes race here.
-            owed = json.loads(note.read_bytes())
-            if all(has_passed(cursors[id_], owed["number"]) for id_ in owed["to"]):
-                discard_snapshot(note.with_suffix(""))
+            passed = cursor.closed and cursor.offset >= self._journal.size()
+        else:
+            passed = cursor.last_artifact >= number
+        if not passed:
+            return False
+        if destination_id not in self._outboxes:
+            self._outboxes[destination_id] = Outbox(self._journal, destination_id)
+        (outbox := self._outboxes[destination_id]).refresh()
+        return f"{attachments.SNAPSHOTS}/{name}" not in outbox.owed_snapshots
 
 
 def discard_unjournalled(journal: Journal) -> None:

@@ -13,8 +13,9 @@ from ray_trackers.common.files import write_atomically
 from ray_trackers.events.records import Status
 from ray_trackers.pipeline.journal import Journal, JournalError, Position
 
-VERSION = 1
+VERSION = 2
 DIRECTORY = "cursors"
+_MAX_REASONS = 200
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Cursor:
     #: The numbers of the last result and the last artifact before the cursor.
     last_result: int = 0
     last_artifact: int = 0
-    #: How many results and artifacts were delivered.
+    #: How many results and artifacts were delivered, or put into the outbox.
     results: int = 0
     artifacts: int = 0
     #: How many values were not, by reason.
@@ -51,10 +52,17 @@ class Cursor:
         return replace(self, dropped=dict(self.dropped), state=json.loads(json.dumps(self.state)))
 
 
+def count_drop(dropped: dict[str, int], reason: str) -> None:
+    if reason not in dropped and len(dropped) >= _MAX_REASONS:
+        reason = "other reasons"
+    dropped[reason] = dropped.get(reason, 0) + 1
+
+
 class CursorFile:
     def __init__(self, journal: Journal, destination_id: str) -> None:
         self.id = destination_id
         self.path: Path = journal.directory / DIRECTORY / f"{destination_id}.json"
+        self.outbox_path = self.path.with_suffix(".files")
 
     @classmethod
     def all_of(cls, journal: Journal) -> list[CursorFile]:

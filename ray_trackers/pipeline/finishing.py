@@ -126,7 +126,7 @@ def report(session: Session, journals: list[Journal], root: Path, outcome: Outco
             Outcome.DONE: "The rest is on disk.",
             Outcome.STALLED: f"No progress for {limits.STALL_SECONDS:.0f} s. The rest is on disk.",
             Outcome.TIMED_OUT: "upload_timeout has passed. The rest is on disk.",
-            Outcome.DETACHED: f"Delivery goes on for up to {limits.DRAIN_SECONDS:.0f} s more.",
+            Outcome.DETACHED: "Delivery goes on in the background while it makes progress.",
         }[outcome]
         say(f"{why} To deliver what is pending: ray-trackers sync {path}")
     if any(total.dropped for total in tallies):

@@ -36,7 +36,7 @@ _TYPES: dict[str, type[Record]] = {
 }
 _NAMES = {cls: name for name, cls in _TYPES.items()}
 _BODY_START = len('{"crc":"00000000",')
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=vars).encode
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=vars).encode
 
 
 class JournalError(ValueError):
@@ -118,7 +118,7 @@ class Journal:
     def create(self, info: RunInfo) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
         header = {"format": FORMAT, "version": VERSION, "run": info}
-        write_atomically(self.path, _to_json(header).encode() + b"\n")
+        write_atomically(self.path, to_json(header).encode() + b"\n")
 
     def append(self, *entries: Record) -> None:
         """Append `entries`, or raise `OSError` and leave only whole lines."""
@@ -163,8 +163,19 @@ def find_journals(root: Path) -> Iterator[Journal]:
             yield Journal(directory)
 
 
+def to_fields(record: Record) -> dict[str, Any]:
+    return {"record": _NAMES[type(record)], **vars(record)}
+
+
+def from_fields(fields: dict[str, Any]) -> Record:
+    record = _TYPES[fields.pop("record")](**fields)
+    if isinstance(record, Result) and record.media:
+        record.media = {key: Media(**value) for key, value in fields["media"].items()}
+    return record
+
+
 def _encode(record: Record) -> bytes:
-    body = _to_json({"record": _NAMES[type(record)], **vars(record)}).encode()[1:]
+    body = to_json(to_fields(record)).encode()[1:]
     return b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
 
 
@@ -175,9 +186,6 @@ def _decode(line: bytes, number: int) -> Record | Damage:
     try:
         fields: dict[str, Any] = json.loads(line)
         del fields["crc"]
-        record = _TYPES[fields.pop("record")](**fields)
-        if isinstance(record, Result) and record.media:
-            record.media = {key: Media(**value) for key, value in fields["media"].items()}
+        return from_fields(fields)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         return Damage(number, f"not a record: {error}")
-    return record

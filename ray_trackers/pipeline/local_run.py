@@ -6,11 +6,12 @@ import atexit
 import contextlib
 import os
 import shutil
+import signal
 import sys
-import threading
 import time
 import traceback
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from ray_trackers.pipeline import attachments
 from ray_trackers.pipeline.destinations import prepare_sinks
 from ray_trackers.pipeline.finishing import Outcome, drain, report
 from ray_trackers.pipeline.journal import Journal
+from ray_trackers.pipeline.one_at_a_time import OneAtATime
 from ray_trackers.pipeline.origin import find_origin
 from ray_trackers.pipeline.ownership import writer_lock
 from ray_trackers.pipeline.recorder import BEST, Recorder
@@ -51,7 +53,7 @@ class LocalRun:
         self._budget = attachments.SnapshotBudget()
         self._directory, self._upload_timeout = directory, upload_timeout
         self._pid, self._closed = os.getpid(), False
-        self._steps_lock = threading.Lock()
+        self._in_turn = OneAtATime()
         self._earlier_error = getattr(sys, "last_value", None)
         journal = Journal.of(directory, JOURNAL_NAME)
         journal.info()  # A journal that cannot be opened raises before anything starts.
@@ -84,11 +86,12 @@ class LocalRun:
         atexit.register(self._close_at_exit)
 
     def result(self, flat: Flat, step: float | None, scope: str) -> None:
-        if self._is_open():
+        def record() -> None:
             self._expectations.see(flat.values)
-            with self._steps_lock:
-                step = self._recorder.next_step(scope) if step is None else step
-                self._recorder.result(flat, step, scope=scope)
+            at = self._recorder.next_step(scope) if step is None else step
+            self._recorder.result(flat, at, scope=scope)
+
+        self._write(record)
 
     def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None:
         if not self._is_open():
@@ -102,29 +105,35 @@ class LocalRun:
             attachments.snapshot(path, target, shutil.copyfile, skip)
         except (OSError, attachments.AttachmentError) as error:
             attachments.discard(target)
-            self._recorder.drop(name, explain(error))
+            self.drop(name, explain(error))
         else:
-            self._recorder.file_artifact(target, name, type, aliases, size)
+            self._write(lambda: self._recorder.file_artifact(target, name, type, aliases, size))
 
     def tags(self, values: dict[str, Scalar]) -> None:
-        if self._is_open():
-            self._recorder.tags(values)
+        self._write(lambda: self._recorder.tags(values))
 
     def config(self, config: dict[str, Any]) -> None:
-        if self._is_open():
-            self._recorder.config(config)
+        self._write(lambda: self._recorder.config(config))
 
     def drop(self, key: str, cause: str) -> None:
-        if self._is_open():
-            self._recorder.drop(key, cause)
+        self._write(lambda: self._recorder.drop(key, cause))
 
     def flush(self, timeout: float | None) -> bool:
-        return os.getpid() == self._pid and self._session.flush(self._recorder.journal, timeout)
+        if os.getpid() != self._pid or self._in_turn.is_interrupted:
+            return False
+        return self._session.flush(self._recorder.journal, timeout)
 
     def close(self, status: Status, traceback: str | None = None) -> None:
         if self._closed or os.getpid() != self._pid:
             return
         self._closed = True
+        self._in_turn(lambda: self._end(status, traceback))
+
+    def _write(self, task: Callable[[], None]) -> None:
+        if self._is_open():
+            self._in_turn(task)
+
+    def _end(self, status: Status, traceback: str | None) -> None:
         _open_runs.pop(self._directory, None)
         atexit.unregister(self._close_at_exit)
         if traceback:
@@ -161,6 +170,11 @@ def describe_failure(error: BaseException | None) -> tuple[Status, str | None]:
     """Return the status of a run that ended with `error`, and a traceback if it failed."""
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return "finished", None
-    if isinstance(error, KeyboardInterrupt):
+    # With these codes, a handler of SIGTERM exits: Ray's, and one that does as a shell would.
+    is_ended = isinstance(error, SystemExit) and error.code in (
+        signal.SIGTERM,
+        128 + signal.SIGTERM,
+    )
+    if is_ended or isinstance(error, KeyboardInterrupt):
         return "interrupted", None
     return "failed", "".join(traceback.format_exception(error))

@@ -1,6 +1,6 @@
 """What the user's process, the supervisor and the logging processes tell each other.
 
-Messages only name what is ready. The data itself is in the journal.
+Messages only name what is ready. The data itself is in the journal. Each goes one way.
 """
 
 from __future__ import annotations
@@ -9,20 +9,25 @@ from dataclasses import dataclass
 
 from ray_trackers.pipeline.destinations import Destination
 
+# Down: from the user's process to the supervisor, and on to a logging process.
+
 
 @dataclass(frozen=True)
 class Configure:
-    """The first message to a supervisor."""
+    """The first message of a session."""
 
     #: Each destination with its pickled sink, secrets included.
     sinks: list[tuple[Destination, bytes]]
     max_processes: int
     environment: dict[str, str]
+    working_directory: str
+    #: When the session began, in seconds since the epoch.
+    started: float
 
 
 @dataclass(frozen=True)
 class Ready:
-    """A journal has grown. Supervisors pass this on to its logging process."""
+    """A journal has grown."""
 
     directory: str
     #: Grows with each message, and comes back in `Written` and `Done`.
@@ -38,18 +43,30 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Forget:
+    """The run has ended and is done, so the supervisor need not end it if its writer dies."""
+
+    directory: str
+
+
+@dataclass(frozen=True)
 class MakeWay:
-    """To a logging process: stop after this batch, because other runs are waiting."""
+    """Stop after this batch, because other runs are waiting."""
+
+
+# Up: from a logging process to the supervisor, and on to the user's process.
 
 
 @dataclass(frozen=True)
 class Warn:
     text: str
+    #: Only the first warning of a topic is shown. Default: the text.
+    topic: str | None = None
 
 
 @dataclass(frozen=True)
 class Progress:
-    busy_seconds: float = 0.0
+    """A destination has accepted something, or is taking an upload."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +78,17 @@ class Stopped:
 
 @dataclass(frozen=True)
 class Written:
-    """Every sink was given all that the journal held when `ticket` was issued."""
+    """The sinks were given what the journal held when `ticket` was issued."""
 
     directory: str
     ticket: int
+    #: False if a sink or an upload has stopped, and so lacks some of it.
+    whole: bool
 
 
 @dataclass(frozen=True)
 class Done:
-    """Like `Written`, and every sink is closed or stopped."""
+    """Every sink is closed or stopped, and nothing up to `ticket` is left to try."""
 
     directory: str
     ticket: int
@@ -77,6 +96,6 @@ class Done:
 
 @dataclass(frozen=True)
 class Left:
-    """A logging process's last word, when it made way with work left."""
+    """The logging process has made way, with work left."""
 
     failing: bool

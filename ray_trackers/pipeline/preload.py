@@ -5,10 +5,18 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
+import os
+import signal
 import sys
 
 from ray_trackers.pipeline import worker  # noqa: F401
 from ray_trackers.sinks.registry import sink_class
+
+signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Not inherited by a fork server's second start.
+# Python was started elsewhere, so that no file in the user's directory stands in for a module.
+sys.path[:] = filter(None, sys.path)
+with contextlib.suppress(OSError, ValueError):
+    os.chdir(json.loads(sys.stdin.readline()))
 
 gc.disable()  # An import makes little garbage, and looking for it takes a fifth of the time.
 # The supervisor sends each sink's kind at once, and its options when it learns them.

@@ -29,8 +29,6 @@ from ray_trackers.pipeline.session import Session
 
 BEST = "best/"
 BEST_STEP = "best_step/"
-#: Enough to reach the next millisecond, which is all that MLflow keeps of a time.
-_NUDGE_SECONDS = 0.0011
 
 #: Runs a function later, in another thread.
 Defer = Callable[[Callable[[], None]], None]
@@ -80,9 +78,6 @@ class Recorder:
             step, axis = self._place(flat, step, axis, scope)
             # W&B tells a replay from a new row by its time, so that must never go back.
             now = max(time.time() if at is None else at, history.last_time)
-            # MLflow takes two points with one step, value and millisecond for a replay.
-            if step <= history.steps.get((axis, scope), step - 1):
-                now = max(now, history.last_time + _NUDGE_SECONDS)
             result = records.Result(
                 time=now, number=history.results, step=step, axis=axis, scope=scope
             )
@@ -107,10 +102,8 @@ class Recorder:
         with self._lock:
             now = time.time() if at is None else at
             summary = records.Summary(time=now, step=step, values=values)
-            # MLflow shows the value with the highest step, and then the latest millisecond.
             if last := self.history.last_summary:
                 summary.step = max(step, last.step)
-                summary.time = max(summary.time, last.time + _NUDGE_SECONDS)
             self.write(summary)
 
     def config(self, config: Mapping[str, Any]) -> None:

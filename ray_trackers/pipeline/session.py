@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
+import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from multiprocessing.connection import wait
 
 from ray_trackers.common import limits
+from ray_trackers.common.crashes import Crashes
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import explain, pickle_with_secrets
 from ray_trackers.events.records import RunInfo
@@ -18,6 +17,7 @@ from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.destinations import Destination
 from ray_trackers.pipeline.journal import Journal
 from ray_trackers.pipeline.launching import DEBUG_VARIABLE, Launch
+from ray_trackers.pipeline.ledger import Ledger
 from ray_trackers.sinks.base import Sink
 
 
@@ -43,14 +43,11 @@ class Session:
         self._sinks = list(zip(self.destinations, map(_pickled, sinks), strict=True))
         self._max_processes = max_processes
         self._changed = threading.Condition()
-        self._tickets = itertools.count(1)
-        #: The last message about each run that may need more delivery.
-        self._ready: dict[str, messages.Ready] = {}
-        self._unwritten: dict[str, int] = {}
-        self._undone: dict[str, int] = {}
-        self._ended: set[str] = set()
+        self._started = time.time()
+        self._ledger = Ledger(lambda message: self._channel.send(message))
+        #: The journals that have grown since the supervisor last heard of them.
         self._touched: set[Journal] = set()
-        self._crashes: deque[float] = deque(maxlen=limits.MAX_CRASHES)
+        self._crashes = Crashes()
         self.over = False
         self._configure(Launch.now([sink.kind for sink in sinks]))
         self._thread = threading.Thread(target=self._listen, name="ray_trackers", daemon=True)
@@ -58,7 +55,8 @@ class Session:
 
     @property
     def runs_left(self) -> int:
-        return len(self._undone)
+        with self._changed:
+            return self._ledger.runs_left
 
     def destinations_of(self, info: RunInfo) -> list[Destination]:
         return self._sweep_destinations if info.kind == "sweep" else self.destinations
@@ -84,24 +82,27 @@ class Session:
             return
         with self._changed:
             self._touched.discard(journal)
-            (self._ended.add if ended else self._ended.discard)(directory)
-            fresh = fresh and directory not in self._ready
-            self._send(messages.Ready(directory, 0, live, fresh, until, only))
+            ready = messages.Ready(directory, 0, live, fresh, until, only)
+            self._ledger.announce(ready, ended=ended)
 
     def flush(self, journal: Journal, timeout: float | None) -> bool:
-        """Wait until every sink was given what the journal holds now."""
+        """Wait until every sink was given what the journal holds now, and tell if so."""
         directory = str(journal.directory)
         with self._changed:
-            self._touched.add(journal)
-            self._send_touched()
-            self._changed.wait_for(lambda: directory not in self._unwritten or self.over, timeout)
-            return directory not in self._unwritten
+            self._touched.discard(journal)
+            if self.over:
+                return self._ledger.is_delivered(directory)
+            ticket = self._ledger.repeat(directory)
+            self._changed.wait_for(
+                lambda: self._ledger.answer_to(directory, ticket) is not None or self.over, timeout
+            )
+            return bool(self._ledger.answer_to(directory, ticket))
 
     def wait(self, timeout: float) -> bool:
         """Wait until no run has anything left, or nothing more can be done."""
         with self._changed:
             self._send_touched()
-            return self._changed.wait_for(lambda: not self._undone or self.over, timeout)
+            return self._changed.wait_for(lambda: self._ledger.is_done or self.over, timeout)
 
     def stop(self) -> None:
         """End the supervisor and its logging processes now."""
@@ -112,28 +113,30 @@ class Session:
         self._thread.join(timeout=2.0)
 
     def detach(self) -> None:
-        """Leave the supervisor to deliver what is left, for a bounded time."""
+        """Leave the supervisor to deliver what is left, while that makes progress."""
         with self._changed:
             self.over = True
             self._send_touched()
             self._channel.finish_sending(timeout=0.5)
 
-    def _send(self, ready: messages.Ready) -> None:
-        ready = replace(ready, ticket=next(self._tickets))
-        directory = ready.directory
-        self._ready[directory] = replace(ready, fresh=False)
-        self._unwritten[directory] = self._undone[directory] = ready.ticket
-        self._channel.send(ready)
-
     def _send_touched(self) -> None:
         while self._touched:
-            directory = str(self._touched.pop().directory)
-            if directory in self._ready:
-                self._send(self._ready[directory])
+            self._ledger.repeat(str(self._touched.pop().directory))
 
     def _configure(self, launch: Launch) -> None:
         self._launch, self._channel = launch, launch.channel
-        self._channel.send(messages.Configure(self._sinks, self._max_processes, launch.environment))
+        environment = launch.environment
+        if sys.platform == "darwin":
+            from ray_trackers.pipeline.proxies import system_proxy_variables
+
+            options = (value for each in self.destinations for value in each.options.values())
+            urls = (value for value in map(str, options) if value.startswith("http"))
+            environment = environment | system_proxy_variables(urls)
+        self._channel.send(
+            messages.Configure(
+                self._sinks, self._max_processes, environment, launch.directory, self._started
+            )
+        )
 
     def _listen(self) -> None:
         next_batch = time.monotonic()
@@ -159,34 +162,20 @@ class Session:
             case messages.Warn():
                 self.warn(message.text)
             case messages.Progress():
-                self.active_until = max(self.active_until, time.monotonic() + message.busy_seconds)
-            case messages.Written(directory, ticket) | messages.Done(directory, ticket):
-                if self._unwritten.get(directory, ticket + 1) <= ticket:
-                    del self._unwritten[directory]
+                self.active_until = time.monotonic()
+            case messages.Written() | messages.Done():
+                self._ledger.on_answer(message)
                 if isinstance(message, messages.Done):
-                    self._on_done(message)
+                    self.active_until = time.monotonic()
                 self._changed.notify_all()
-
-    def _on_done(self, done: messages.Done) -> None:
-        if self._undone.get(done.directory, done.ticket + 1) > done.ticket:
-            return
-        del self._undone[done.directory]
-        self.active_until = max(self.active_until, time.monotonic())
-        if done.directory in self._ended:  # Both sides can forget the run.
-            self._ended.remove(done.directory)
-            del self._ready[done.directory]
-            self._channel.send(done)
 
     def _restart(self) -> bool:
         code = self._launch.reap()
         if self.over:
             return False
         now = time.monotonic()
-        self._crashes.append(now)
         try:
-            if len(self._crashes) == limits.MAX_CRASHES and (
-                now - self._crashes[0] < limits.CRASH_WINDOW_SECONDS
-            ):
+            if self._crashes.is_one_too_many(now):
                 raise ChildProcessError(f"it crashed {limits.MAX_CRASHES} times in a row")
             self._configure(Launch(self._launch.kinds, self._launch.environment))
         except OSError as error:
@@ -197,8 +186,7 @@ class Session:
             return False
         self.warn(f"the supervisor died (exit code {code}), and is started again")
         self.active_until = now
-        for ready in list(self._ready.values()):
-            self._send(ready)
+        self._ledger.repeat_all()
         return True
 
 

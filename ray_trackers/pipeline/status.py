@@ -11,6 +11,7 @@ from ray_trackers.events import records
 from ray_trackers.pipeline.cursor import Cursor, CursorFile
 from ray_trackers.pipeline.destinations import Destination
 from ray_trackers.pipeline.journal import Damage, Journal, JournalError, find_journals
+from ray_trackers.pipeline.outbox import Outbox
 
 
 @dataclass
@@ -42,6 +43,7 @@ def standing_of(journal: Journal, destination: Destination, until: int | None = 
     cursor = CursorFile(journal, destination.id).load()
     standing = Standing(destination, cursor, until, dropped=Counter(cursor.dropped))
     standing.pending = cursor.owes_close or cursor.stopped
+    _count_files(standing, Outbox(journal, destination.id))
     for entry, position in journal.read(cursor.position):
         if until is not None and position.offset > until:
             break
@@ -53,6 +55,21 @@ def standing_of(journal: Journal, destination: Destination, until: int | None = 
         elif isinstance(entry, Damage):
             standing.dropped[str(entry)] += 1
     return standing
+
+
+def _count_files(standing: Standing, outbox: Outbox) -> None:
+    """Take what the outbox holds out of the cursor's figures. A result's media count as one."""
+    cursor = standing.cursor
+    missing = set(outbox.broken_artifacts)
+    for owed in outbox.owed.values():
+        standing.pending, cursor.error = True, cursor.error or owed.error
+        if isinstance(owed.record, records.Artifact):
+            missing.add(owed.record.number)
+            standing.pending_artifacts += owed.record.number <= cursor.last_artifact
+        else:
+            standing.pending_artifacts += 1
+    cursor.artifacts -= sum(number <= cursor.last_artifact for number in missing)
+    standing.dropped.update(outbox.dropped)
 
 
 def status_of(journal: Journal) -> RunStatus | None:

@@ -18,6 +18,14 @@ class TransientError(OSError):
     """The destination may take this later. An error of no known kind counts as one too."""
 
 
+class ThrottledError(TransientError):
+    """The destination has said how many seconds to wait."""
+
+    def __init__(self, reason: str, seconds: float) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
 class BadValueError(Exception):
     """The destination refuses something in this batch. The rest is sent again without it.
 
@@ -52,6 +60,8 @@ class Run:
     warn: Callable[[str], None]
     #: Says that the destination accepted a request, during a call that takes many.
     progress: Callable[[], None] = lambda: None
+    #: Shows why a sink that retries by itself is held up, or with None, that it no longer is.
+    failing: Callable[[str | None], None] = lambda cause: None
     #: For `Sink.upload_later`: hands a record to the files' lane, and tells if that took it.
     defer: Callable[[Record], bool] = lambda record: False
 

@@ -138,7 +138,7 @@ class Snapshots:
             artifact.size_bytes = sum(size for size, _ in files.values())
             self._reserve(artifact, target)
             for name, (size, copy_to) in files.items():
-                self._background.note_progress(size / limits.SLOWEST_UPLOAD_BYTES_PER_SECOND)
+                self._background.note_progress(size / limits.USUAL_UPLOAD_BYTES_PER_SECOND)
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 try:
                     copy_to(target / name)

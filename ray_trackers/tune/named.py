@@ -11,6 +11,7 @@ from typing import Any
 from ray_trackers.common import limits
 from ray_trackers.common.spelling import unknown
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
+from ray_trackers.sinks.mlflow.address import share_with_driver
 from ray_trackers.sinks.wandb.sink import check_init_arguments
 from ray_trackers.tune.callback import TrackerCallback
 from ray_trackers.tune.settings import UploadPolicy
@@ -106,6 +107,11 @@ class MLflowLoggerCallback(TrackerCallback):
             parent_run=parent_run,
         )
         super().__init__([sink], **_checked(options, MLflowSink))
+
+    def setup(self, *args: Any, **info: Any) -> None:
+        super().setup(*args, **info)
+        if address := getattr(self._sinks[0], "address", None):
+            share_with_driver(address.restored("MLFLOW_TRACKING_URI"))
 
 
 class TensorBoardLoggerCallback(TrackerCallback):

@@ -9,7 +9,14 @@ from pathlib import Path
 
 from ray_trackers.common.secrets import HIDDEN, Secret, redact_uri
 
+#: SageMaker's plugin signs requests for the process's tracking URI, not for the client's.
+#: MLflow's own code for Databricks looks there too, for the workspace of a run's artifacts.
+READ_GLOBALLY = ("arn:", "databricks")
+
 _SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
+_VARIABLE = "MLFLOW_TRACKING_URI"
+#: What `share_with_driver` set, which is no choice of the user's for a later sink to follow.
+_shared: dict[str, str] = {}
 
 
 class Address:
@@ -46,8 +53,21 @@ def configured_uri() -> str | None:
     """Return the tracking URI that the user set outside our arguments, if any."""
     mlflow = sys.modules.get("mlflow")
     if mlflow is not None and mlflow.is_tracking_uri_set():
-        return str(mlflow.get_tracking_uri())
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+        uri: str | None = str(mlflow.get_tracking_uri())
+    else:
+        uri = os.environ.get(_VARIABLE) or None
+    return None if uri == _shared.get("uri") else uri
+
+
+def share_with_driver(address: Address) -> None:
+    """Point the user's own MLflow calls at `address`, as Ray's callback does, unless they chose."""
+    if configured_uri() is not None:
+        return
+    if mlflow := sys.modules.get("mlflow"):
+        mlflow.set_tracking_uri(address.whole)
+        _shared["uri"] = mlflow.get_tracking_uri()
+    elif address.whole == address.public:  # A later import finds it here. A password stays out.
+        os.environ[_VARIABLE] = _shared["uri"] = address.whole
 
 
 def default_uri(directory: Path | None) -> str:

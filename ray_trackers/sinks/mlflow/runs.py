@@ -62,6 +62,11 @@ def _experiment_id(client: MlflowClient, sink: MLflowSink) -> str:
         fallback = sink.run.info.name if sink.artifact_location else "Default"
         name = sink.experiment_name or sink.run.info.group or fallback
         name = within(_MAX_EXPERIMENT_NAME, name, "MLflow's experiment name", sink.run.warn)
+        if str(sink.address).startswith("databricks") and not name.startswith("/"):
+            raise FatalError(
+                f"Databricks takes only a path as an experiment's name, not {name!r}. Pass one "
+                f"such as experiment_name='/Users/YOUR_LOGIN/{name}'."
+            )
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             try:
@@ -107,7 +112,10 @@ def _create(
     info = sink.run.info
     origin = {tag: info.origin[fact] for fact, tag in _ORIGIN_TAGS.items() if fact in info.origin}
     tags = {**origin, "mlflow.source.type": "LOCAL", **tags, KEY_TAG: key}
-    name = within(
-        _MAX_RUN_NAME, tags.pop("mlflow.runName", name), "MLflow's run name", sink.run.warn
-    )
+    name = tags.pop("mlflow.runName", name)
+    if "\0" in "".join([name, *tags.values()]):  # PostgreSQL would refuse the whole run.
+        sink.run.warn("a NUL character in a run's name or tags is logged to MLflow as U+FFFD")
+        name = name.replace("\0", "\ufffd")
+        tags = {tag: text.replace("\0", "\ufffd") for tag, text in tags.items()}
+    name = within(_MAX_RUN_NAME, name, "MLflow's run name", sink.run.warn)
     return client.create_run(experiment, int(info.started * 1000), tags, run_name=name)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ray_trackers.common.imports import import_lean
-from ray_trackers.common.secrets import Secret
+from ray_trackers.common.notices import Warnings
+from ray_trackers.common.secrets import Secret, explain
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import Sink
+from ray_trackers.sinks.base import Sink, Upload
 from ray_trackers.sinks.mlflow.address import Address, configured_uri, default_uri
+from ray_trackers.sinks.mlflow.notebook import notebook_login
 
 _TOKEN_VARIABLE = "MLFLOW_TRACKING_TOKEN"
 # `mlflow-skinny` runs without these, and loading them is a third of the cost of `import mlflow`.
@@ -37,6 +39,7 @@ class MLflowSink(Sink):
     """
 
     kind = "mlflow"
+    _notebook_login: Mapping[str, Secret | str] = {}
 
     def __init__(
         self,
@@ -102,12 +105,22 @@ class MLflowSink(Sink):
         self.address = self.address.restored("MLFLOW_TRACKING_URI")
         if self.token.lost and not os.environ.get(_TOKEN_VARIABLE):
             raise ValueError(f"MLflow's tracking_token is never stored. Set {_TOKEN_VARIABLE}.")
+        try:
+            self._notebook_login = notebook_login(self.address.whole)
+        except Exception as error:  # The logging process may find a login of its own.
+            Warnings()(f"cannot pass on the notebook's Databricks login: {explain(error)}")
         if not self._resolved:
             self.experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID") or None
+            if self.experiment_id and self.experiment_name:  # `mlflow run` sets it, for one.
+                Warnings()(
+                    f"MLFLOW_EXPERIMENT_ID is set, so if an experiment has the id "
+                    f"{self.experiment_id}, runs go there and not to {self.experiment_name!r}"
+                )
             self.experiment_name = self.experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
 
     def is_exclusive(self) -> bool:
-        return self.token.value is not None  # MLflow takes a token from the environment alone.
+        # MLflow takes a token from the environment alone.
+        return self.token.value is not None or str(self.address).startswith("arn:")
 
     def warm_up(self) -> None:
         import_lean("mlflow", without=_OPTIONAL_PACKAGES)
@@ -121,10 +134,15 @@ class MLflowSink(Sink):
 
         if self.token.value:
             os.environ[_TOKEN_VARIABLE] = self.token.value
+        for name, value in self._notebook_login.items():
+            os.environ[name] = value if isinstance(value, str) else value.value or ""
         self._writer = RunWriter(self)
 
     def write(self, batch: Sequence[Record]) -> None:
         self._writer.write(batch)
+
+    def uploads(self, record: Record) -> Iterable[Upload]:
+        return self._writer.files.uploads(record)
 
     def close(self, status: Status | None) -> None:
         if status is not None:

@@ -1,10 +1,10 @@
-"""Connecting to an MLflow store, and telling its errors apart."""
+"""Connecting to an MLflow store."""
 
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
-import re
 import shutil
 import threading
 from collections.abc import Iterator
@@ -12,17 +12,13 @@ from pathlib import Path
 
 import mlflow
 from filelock import FileLock
-from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking import MlflowClient
 
-from ray_trackers.common.secrets import explain
-from ray_trackers.sinks.base import BadValueError, FatalError, TransientError
-from ray_trackers.sinks.mlflow.address import sqlite_path
-from ray_trackers.sinks.names import clash_is_bad_value
+from ray_trackers.sinks.mlflow.address import READ_GLOBALLY, sqlite_path
 
 _SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
-_REFUSED_LOGIN = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
-_HTTP_STATUS = re.compile(r"failed with error code (\d{3})|\b(\d{3}) Client Error")
+_UPLOADS_KNOW_THEIR_SERVER = "tracking_uri" in inspect.signature(get_artifact_repository).parameters
 _default_server = threading.Lock()
 
 
@@ -32,6 +28,8 @@ def connect(uri: str, registry_uri: str | None = None) -> MlflowClient:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
     # Asynchronous logging would return before a batch is held.
     os.environ.pop("MLFLOW_ENABLE_ASYNC_LOGGING", None)
+    if uri.startswith(READ_GLOBALLY):
+        mlflow.set_tracking_uri(uri)
     if (path := sqlite_path(uri)) is not None and not _exists(path):
         _create_sqlite(path)
     return MlflowClient(uri, registry_uri)
@@ -62,34 +60,15 @@ def warm_up(uri: str) -> None:
 
 
 @contextlib.contextmanager
-def uploading_to(uri: str) -> Iterator[None]:
-    """MLflow 2 sends artifacts to the process's default server, whichever the client has."""
-    with _default_server, classified_errors():
-        if uri.startswith("http") and mlflow.get_tracking_uri() != uri:
+def default_server(uri: str) -> Iterator[None]:
+    """Older releases send artifacts to the process's default server, whichever the client has."""
+    if _UPLOADS_KNOW_THEIR_SERVER or not uri.startswith("http"):
+        yield
+        return
+    with _default_server:
+        if mlflow.get_tracking_uri() != uri:
             mlflow.set_tracking_uri(uri)
         yield
-
-
-@contextlib.contextmanager
-def classified_errors() -> Iterator[None]:
-    """Raise MLflow's errors as the three kinds that the pipeline knows."""
-    try:
-        with clash_is_bad_value():
-            yield
-    except (MlflowException, OSError) as error:
-        code, text = getattr(error, "error_code", ""), explain(error)
-        # A reply that is not MLflow's own JSON, such as a proxy's, has its status in the text.
-        found = _HTTP_STATUS.search(str(error))
-        status = int(found[1] or found[2]) if found else None
-        if code in _REFUSED_LOGIN or status in (401, 403):
-            raise FatalError(f"the server refuses the credentials: {text}") from error
-        if code == "RESOURCE_DOES_NOT_EXIST" or "must be in the 'active' state" in text.lower():
-            raise FatalError(f"a run or its experiment was deleted: {text}") from error
-        if status == 413 or (code == "INVALID_PARAMETER_VALUE" and status is None):
-            raise BadValueError(text) from error
-        if isinstance(error, MlflowException):
-            raise TransientError(text) from error
-        raise
 
 
 def _exists(path: Path) -> bool:

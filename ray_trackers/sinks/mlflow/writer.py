@@ -1,12 +1,10 @@
-"""Writes one run's records to MLflow."""
+"""Turns one run's records into MLflow's params, tags and points."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mlflow.entities import Metric, Param, RunTag
@@ -14,75 +12,85 @@ from mlflow.entities import Metric, Param, RunTag
 from ray_trackers.events import records
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import Record, Scalar, Status
-from ray_trackers.sinks.base import BadValueError, FatalError
-from ray_trackers.sinks.mlflow.file_names import fit_for
+from ray_trackers.sinks.base import FatalError
+from ray_trackers.sinks.mlflow.batches import BatchSender
+from ray_trackers.sinks.mlflow.clock import Clock
+from ray_trackers.sinks.mlflow.errors import refusal_is_fatal
+from ray_trackers.sinks.mlflow.files import RunFiles
+from ray_trackers.sinks.mlflow.held import mark
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
-from ray_trackers.sinks.mlflow.store import classified_errors, connect, uploading_to
-from ray_trackers.sinks.names import Renamer, repair_path, safe_path
+from ray_trackers.sinks.mlflow.store import connect
+from ray_trackers.sinks.names import Renamer, repair_path
 
 if TYPE_CHECKING:
     from ray_trackers.sinks.mlflow.sink import MLflowSink
 
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _MAX_KEY, _MAX_PARAM, _MAX_TAG = 250, 6000, 8000
-_MAX_ENTITIES, _MAX_PARAMS_AND_TAGS = 1000, 100
 _repair_key = functools.partial(repair_path, forbidden=r"[^\w\-. :]")
 
 
 class RunWriter:
-    """A replay is harmless: MLflow keeps one of two metrics that agree in their timestamp too."""
-
     def __init__(self, sink: MLflowSink) -> None:
         assert sink.address is not None
-        self._sink, self._run, self._uri = sink, sink.run, sink.address.whole
+        self._sink, self._run = sink, sink.run
         self._name = Renamer("MLflow", _repair_key, _MAX_KEY, sink.run.warn)
-        self._entities: list[Any] = []
+        self._new_params: list[Any] = []
         self._new_tags: dict[str, str] = {}
+        self._points: dict[object, Any] = {}
+        self._crowded: set[int] = set()
         tags = {self._name(key): self._cut(key, text, _MAX_TAG) for key, text in sink.tags.items()}
-        with _refusal_is_fatal():
-            self._client = connect(
-                sink.address.whole, sink.registry.whole if sink.registry else None
-            )
+        uri = sink.address.whole
+        with refusal_is_fatal():
+            self._client = connect(uri, sink.registry.whole if sink.registry else None)
             found = find_or_create_run(self._client, sink, tags)
         if found.info.lifecycle_stage != "active":
             raise FatalError(f"the run {sink.run.info.name!r} was deleted")
-        self._id = sink.run.state["run_id"] = found.info.run_id
-        sink.run.save_state()
-        self._artifact_uri = found.info.artifact_uri
-        self._running = found.info.status == "RUNNING"
-        self._params, self._tags = set(found.data.params), dict(found.data.tags)
+        self._id = found.info.run_id
+        if sink.run.state.get("run_id") != self._id:
+            sink.run.state["run_id"] = self._id
+            sink.run.save_state()
+        self._shown = found.info.status, found.info.end_time
+        self._params = {*found.data.params, *sink.run.state.get("refused_params", ())}
+        self._tags = dict(found.data.tags)
+        self._sender = BatchSender(self._client, found, sink.run)
+        self.files = RunFiles(self._client, uri, found, sink.run, self._name)
         if not sink.log_params_on_trial_end:
             self._add_params(flatten_config(sink.run.info.config))
 
     def write(self, batch: Sequence[Record]) -> None:
-        with contextlib.ExitStack() as stack:
-            self._staging = functools.cache(
-                lambda: Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            )
-            for record in batch:
-                self._add(record)
-            self._send_entities()  # First, so that charts never wait for files.
-            if self._staging.cache_info().currsize:
-                self._upload(self._staging(), None)
-        self._run.state["time"] = batch[-1].time
+        state = self._run.state
+        self._clocks = {name: Clock(state.get(name, {})) for name in ("clock", "summary_clock")}
+        for record in batch:
+            self._add(record)
+        self._send()
+        # Only now, because a state that is saved in between goes with the batch's start.
+        state |= {name: clock.state for name, clock in self._clocks.items()}
+        state["time"] = batch[-1].time
+        if isinstance(batch[-1], records.End):  # Not left to `close`, which waits for uploads.
+            self.end(batch[-1].status)
 
     def end(self, status: Status) -> None:
         if self._sink.log_params_on_trial_end:
             first = flatten_config(self._run.info.config)
             self._add_params(first | self._run.state.get("config", {}))
-        self._send_entities()
-        end_time = int(self._run.state.get("time", self._run.info.started) * 1000)
-        with _refusal_is_fatal():
-            self._client.set_terminated(self._id, _STATUSES[status], end_time)
+        self._send()
+        ending = _STATUSES[status], int(self._run.state.get("time", self._run.info.started) * 1000)
+        if ending != self._shown:
+            with refusal_is_fatal():
+                self._client.set_terminated(self._id, *ending)
+            self._shown = ending
 
     def _add(self, record: Record) -> None:
         match record:
             case records.Result():
-                self._add_values(record.values, record.time, record.step)
-                for key, media in record.media.items():
-                    self._add_media(key, media, record)
+                series = f"{record.axis}/{record.scope}"
+                stamp = self._clocks["clock"].stamp(series, record.step, record.time)
+                self._add_values(record.values, record.step, *stamp)
+                self._add_media(record, stamp[0])
             case records.Summary():
-                self._add_values(record.values, record.time, record.step, parse=False)
+                stamp = self._clocks["summary_clock"].stamp("", record.step, record.time)
+                self._add_values(record.values, record.step, *stamp, parse=False)
             case records.Tags():
                 self._add_tags(record.values)
             case records.Config() if self._sink.log_params_on_trial_end:
@@ -90,20 +98,18 @@ class RunWriter:
             case records.Config():
                 self._add_params(record.added)
             case records.Artifact():
-                self._add_artifact(record)
+                self._sink.upload_later(record)
             case records.Failure():
-                name = "error.txt" if record.attempt == 1 else f"error-{int(record.attempt)}.txt"
-                (self._staging() / name).write_text(record.traceback, encoding="utf-8")
+                self._sink.upload_later(record)
                 self._add_tags({"error": record.traceback[-_MAX_TAG // 2 :]})
-            case records.Open() if not self._running:
-                with _refusal_is_fatal():
+            case records.Open() if self._shown[0] != "RUNNING":
+                with refusal_is_fatal():
                     self._client.update_run(self._id, status="RUNNING")
-                self._running = True
+                self._shown = "RUNNING", None
 
     def _add_values(
-        self, values: Mapping[str, Scalar], time: float, step: int, *, parse: bool = True
+        self, values: Mapping[str, Scalar], step: int, ms: int, crowded: bool, *, parse: bool = True
     ) -> None:
-        milliseconds = int(time * 1000)
         for key, value in values.items():
             if value is None:
                 continue
@@ -114,98 +120,43 @@ class RunWriter:
             except ValueError:
                 self._add_tags({key: value})
             else:
-                self._entities.append(Metric(self._name(key), number, milliseconds, step))
+                point = Metric(self._name(key), number, ms, step)
+                if self._points.setdefault((point.key, mark(point)), point) is not point:
+                    self._run.warn(
+                        "one step is logged over 1,000 times a second, and MLflow keeps equal "
+                        "values of one millisecond only once"
+                    )
+                elif crowded:
+                    self._crowded.add(id(point))
 
-    def _add_media(self, key: str, media: records.Media, result: records.Result) -> None:
-        from ray_trackers.sinks.mlflow.media import stage
-
-        try:
-            self._add_tags(stage(media, self._name(key), result.step, result.time, self._staging()))
-        except BadValueError as error:
-            self._run.drop(f"{key!r}: {error}")
+    def _add_media(self, result: records.Result, ms: int) -> None:
+        shown = {k: m for k, m in result.media.items() if m.kind == "image" or not m.optional}
+        if shown:  # An image's file name holds its millisecond.
+            time = (ms + 0.5) / 1000
+            self._sink.upload_later(replace(result, time=time, values={}, media=shown))
 
     def _add_params(self, values: Mapping[str, object]) -> None:
         for key, value in values.items():
             if (name := self._name(key)) not in self._params:  # A param cannot be changed.
                 self._params.add(name)
-                self._entities.append(Param(name, self._cut(key, str(value), _MAX_PARAM)))
+                self._new_params.append(Param(name, self._cut(key, str(value), _MAX_PARAM)))
 
     def _add_tags(self, values: Mapping[str, Scalar]) -> None:
         for key, value in values.items():
             if key != KEY_TAG:
                 self._new_tags[self._name(key)] = self._cut(key, str(value), _MAX_TAG)
 
-    def _add_artifact(self, artifact: records.Artifact) -> None:
-        folder = safe_path(artifact.folder, self._run.warn) if artifact.folder else None
-        if artifact.path is not None:
-            with (
-                fit_for(self._artifact_uri, artifact.path, self._run.warn) as directory,
-                uploading_to(self._uri),
-            ):
-                self._client.log_artifacts(self._id, directory, folder)
-        else:
-            reference = self._staging() / (folder or "") / "reference.txt"
-            reference.parent.mkdir(parents=True, exist_ok=True)
-            reference.write_text(f"{artifact.uri}\n", encoding="utf-8")
-        name = "checkpoint" if artifact.source == records.CHECKPOINT else artifact.name
-        place = folder if artifact.path is not None else artifact.uri
-        self._add_tags({f"{name}.{alias}": place for alias in artifact.aliases})
-
-    def _upload(self, directory: Path, folder: str | None) -> None:
-        try:
-            with uploading_to(self._uri):
-                self._client.log_artifacts(self._id, str(directory), folder)
-        except BadValueError:  # Such as a proxy's size limit. Find the files that it concerns.
-            for file in sorted(path for path in directory.rglob("*") if path.is_file()):
-                parent = file.parent.relative_to(directory)
-                try:
-                    with uploading_to(self._uri):
-                        self._client.log_artifact(
-                            self._id, str(file), "/".join(parent.parts) or None
-                        )
-                except BadValueError as error:
-                    self._run.drop(f"a file in {parent.as_posix()!r}: {error}")
-
     def _cut(self, key: str, text: str, limit: int) -> str:
         if len(text) > limit:
             self._run.warn(f"MLflow keeps only the first {limit:,} characters of {key!r}")
         return text[:limit]
 
-    def _send_entities(self) -> None:
+    def _send(self) -> None:
         tags = {key: text for key, text in self._new_tags.items() if self._tags.get(key) != text}
-        entities = [*self._entities, *(RunTag(key, text) for key, text in tags.items())]
-        self._entities, self._new_tags = [], {}
-        chunk: list[Any] = []
-        others = 0
-        for entity in entities:
-            if len(chunk) == _MAX_ENTITIES or others == _MAX_PARAMS_AND_TAGS:
-                self._send(chunk)
-                chunk, others = [], 0
-            chunk.append(entity)
-            others += not isinstance(entity, Metric)
-        if chunk:
-            self._send(chunk)
+        params, points, crowded = self._new_params, self._points, self._crowded
+        self._new_params, self._new_tags, self._points, self._crowded = [], {}, {}, set()
+        entities = [*params, *(RunTag(*tag) for tag in tags.items()), *points.values()]
+        refused = self._sender.send(entities, crowded)
         self._tags |= tags
-
-    def _send(self, chunk: list[Any]) -> None:
-        """Send one batch. One bad entity rejects it whole, so halve it until that stands alone."""
-        by_type = ([e for e in chunk if isinstance(e, kind)] for kind in (Metric, Param, RunTag))
-        try:
-            with classified_errors():
-                self._client.log_batch(self._id, *by_type)
-        except BadValueError as error:
-            if len(chunk) == 1:
-                self._run.drop(f"{chunk[0].key!r}: {error}")
-            else:
-                self._send(chunk[: len(chunk) // 2])
-                self._send(chunk[len(chunk) // 2 :])
-
-
-@contextlib.contextmanager
-def _refusal_is_fatal() -> Iterator[None]:
-    """For calls that carry no value which could be left out."""
-    try:
-        with classified_errors():
-            yield
-    except BadValueError as error:
-        raise FatalError(str(error)) from error
+        if names := [entity.key for entity in refused if isinstance(entity, Param)]:
+            self._run.state.setdefault("refused_params", []).extend(names)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
 import wandb
 
+from ray_trackers.common import limits
 from ray_trackers.events import records
 from ray_trackers.sinks.base import BadValueError, FatalError, TransientError
 from ray_trackers.sinks.names import Renamer, repair_path
@@ -36,12 +40,29 @@ _SETTINGS = {
     "silent": True,
     # The default of 15 s would keep results from view for that long.
     "x_file_stream_transmit_interval": 1.0,
+    "x_file_stream_retry_wait_max_seconds": limits.LONGEST_RETRY_SECONDS,
+    "x_graphql_retry_wait_max_seconds": limits.LONGEST_RETRY_SECONDS,
     "init_timeout": 30.0,
+    # In a SageMaker job the SDK would take the job's id, and add its hyperparameters.
+    "sagemaker_disable": True,
 }
+#: What the driver's own run, a W&B agent or W&B Launch set. The first would lend us its core,
+#: which keeps a killed process's run "in use". The others would replace the id or the config.
+_LAUNCHERS_VARIABLE = re.compile(
+    r"WANDB_(SERVICE|SWEEP_\w+|LAUNCH\w*|RESUME\w*|FORK_FROM|RUN_ID|CONFIG(_\d+)?|ARTIFACTS)"
+)
+#: The core retries a conflict until `init_timeout`, and reports other refusals as they came.
+_REFUSED_RUN = re.compile(
+    r"previously created and deleted|permission|forbidden|not found|not authorized|is required",
+    re.IGNORECASE,
+)
+_REFUSED_ARTIFACT = re.compile(
+    r"returned error (400|409|413)|already exists with type|cannot be changed"
+)
 
 
 class Client:
-    def __init__(self, sink: WandbSink, resume: object) -> None:
+    def __init__(self, sink: WandbSink, resume: object, settings: Mapping[str, Any]) -> None:
         self._sink, self._run = sink, sink.run
         self._name = Renamer("W&B", _repair_key, 1000, sink.run.warn)
         self._media_name = Renamer("W&B", _repair_media_key, 200, sink.run.warn, _MEDIA_BYTES)
@@ -51,18 +72,16 @@ class Client:
         self._artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
         self._axis: str | None = None
         self._defined: set[str] = set()
-        self.wandb_run = self._init(resume)
+        self.wandb_run = self._init(resume, {**_SETTINGS, **settings, **sink.settings})
         self._cores = _cores()
         if not self._run.state.get("hook_called"):
             login.call_hook(login.RUN_HOOK, self._run.warn, self.wandb_run)
             self._run.state["hook_called"] = True
 
-    def _init(self, resume: object) -> Any:
+    def _init(self, resume: object, settings: dict[str, Any]) -> Any:
         sink, info = self._sink, self._run.info
-        # The driver's own run would lend us its core, which keeps a killed process's run
-        # "in use". A W&B agent's sweep id would replace the run's id.
-        for variable in ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_RESUME"):
-            os.environ.pop(variable, None)
+        for variable in filter(_LAUNCHERS_VARIABLE.fullmatch, list(os.environ)):
+            del os.environ[variable]
         os.environ |= {"WANDB_BASE_URL": sink.base_url, "WANDB_MODE": sink.mode}
         # The SDK runs git before it reads our settings.
         os.environ["WANDB_DISABLE_GIT"] = str(sink.settings.get("disable_git", True)).lower()
@@ -84,11 +103,13 @@ class Client:
             arguments["config"] = {**(extra_config or {}), **info.config}
         os.makedirs(arguments["dir"], exist_ok=True)
         try:
-            run = wandb.init(**arguments, settings=wandb.Settings(**_SETTINGS | sink.settings))
+            run = wandb.init(**arguments, settings=wandb.Settings(**settings))
         except (ValueError, TypeError, wandb.errors.UsageError) as error:
             raise FatalError(f"wandb.init refuses its arguments: {error}") from error
-        except wandb.errors.AuthenticationError as error:
-            # An outage gives this error too, so only the server's own 401 counts as fatal.
+        except wandb.errors.CommError as error:
+            # An outage can give an AuthenticationError too, so only the server's own words count.
+            if _REFUSED_RUN.search(str(error)) and "HTTP 5" not in str(error):
+                raise FatalError(f"the server refuses the run: {error}") from error
             raise TransientError(str(error)) from error
         if not isinstance(extra_config, dict | None):
             run.config.update(info.config, allow_val_change=True)
@@ -101,16 +122,19 @@ class Client:
                 return
         raise TransientError("wandb-core died")
 
-    def log(self, result: records.Result, step: int) -> None:
-        """Log a result as row `step`. W&B drops a row whose own step goes back."""
+    def log(self, result: records.Result, step: int) -> list[str]:
+        """Log a result as row `step`, and return the names of its files.
+
+        W&B drops a row whose own step goes back.
+        """
         axis, position, values = result.as_reported()
         row: dict[str, Any] = {
             self._name(key): float(value) if isinstance(value, int) and value >> 63 > 0 else value
             for key, value in values.items()
             if value is not None
         }
-        if result.media:
-            row |= self._media(result)
+        media = self._media(result, self._run.drop) if result.media else {}
+        row |= media
         axis = self._name(axis)
         row.setdefault(axis, position)
         self._chart_against(axis, row)
@@ -119,6 +143,16 @@ class Client:
             "_runtime": max(0.0, result.time - self._run.info.started),
         }
         self.wandb_run.log(row, step=step, commit=True)
+        return self._file_names(media.values())
+
+    def send_media(self, result: records.Result) -> list[str]:
+        """Send the files of the row `result.step` again, and return their names."""
+        media = self._media(result, lambda reason: None)  # That was counted with the row.
+        for key, value in media.items():
+            for item in _file_values(value):
+                is_chart = item is getattr(value, "table", None)
+                item.bind_to_run(self.wandb_run, f"{key}_table" if is_chart else key, result.step)
+        return self._file_names(media.values())
 
     def update(self, config: dict[str, Any], summary: dict[str, Any]) -> None:
         if config:
@@ -155,22 +189,54 @@ class Client:
         """Return once the server has committed the artifact."""
         artifact = self.log_artifact(record, copy=False)
         try:
-            artifact.wait()
+            self._while_alive(artifact.wait)
+        except ValueError as error:
+            kind = BadValueError if _REFUSED_ARTIFACT.search(str(error)) else TransientError
+            raise kind(str(error)) from error
         except Exception as error:
-            # A failed upload is a ValueError. These come from reading the artifact back
+            # These come from reading the artifact back
             # afterwards, which we have no use for.
             if type(error).__name__ not in ("WandbApiFailedError", "CommError", "HTTPError"):
                 raise
 
-    def finish(self, exit_code: int) -> None:
-        self.check_alive()
-        self.wandb_run.finish(exit_code=exit_code)
+    def finish(self, exit_code: int, meanwhile: Callable[[], None] = lambda: None) -> None:
+        self._while_alive(lambda: self.wandb_run.finish(exit_code=exit_code), meanwhile)
         try:
             wandb.teardown()  # The core writes the end of an offline file only now.
         except SystemExit as error:
             raise TransientError(f"wandb-core ended with exit code {error.code}") from None
 
-    def _media(self, result: records.Result) -> dict[str, Any]:
+    def _while_alive(
+        self, call: Callable[[], object], meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """Make a call that has no time limit, and that a dead core would never answer."""
+        self.check_alive()
+        outcome: Future[object] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(call())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([outcome], timeout=1.0).done:
+            try:
+                self.check_alive()
+            except TransientError:
+                if not wait([outcome], timeout=1.0).done:  # Some SDKs end the core themselves.
+                    raise
+            meanwhile()
+        outcome.result()
+
+    def _file_names(self, values: Iterable[Any]) -> list[str]:
+        described = [item.to_json(self.wandb_run) for v in values for item in _file_values(v)]
+        layers = [
+            *(x for d in described for k in ("masks", "boxes") for x in d.get(k, {}).values())
+        ]
+        return [each["path"] for each in described + layers if each.get("size") and "path" in each]
+
+    def _media(self, result: records.Result, drop: Callable[[str], None]) -> dict[str, Any]:
         from ray_trackers.sinks.wandb.media import to_wandb
 
         row = {}
@@ -179,7 +245,7 @@ class Client:
                 value = to_wandb(media, self._sink.image_kwargs, self._sink.video_kwargs)
                 row[(self._table_name if media.kind == "table" else self._media_name)(key)] = value
             except BadValueError as error:
-                self._run.drop(f"{key!r}: {error}")
+                drop(f"{key!r}: {error}")
         return row
 
     def _chart_against(self, axis: str, row: dict[str, Any]) -> None:
@@ -191,6 +257,12 @@ class Client:
                 self._defined.add(key)
                 if "*" not in key:
                     self.wandb_run.define_metric(key, step_metric=axis, step_sync=False)
+
+
+def _file_values(value: Any) -> list[Any]:
+    """Return the parts of a row's value that are files: a gallery's items, or a chart's table."""
+    items = value if isinstance(value, list) else [getattr(value, "table", value)]
+    return [item for item in items if hasattr(item, "bind_to_run")]
 
 
 def kill_core() -> None:

@@ -1,21 +1,29 @@
 """Asking the W&B server what it holds of a run.
 
-The SDK cannot tell: `finish()` returns even after the server refused every row. `wandb.Api`
-could, but it retries for a long time and hides the HTTP status that tells an outage from a
-revoked key. So two queries, both parts of the SDK's own, are made directly.
+The SDK cannot tell: `finish()` returns even after the server refused every row and every file.
+`wandb.Api` could, but it retries for a long time and hides the HTTP status that tells an outage
+from a revoked key. So three queries, all parts of the SDK's own, are made directly.
 """
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+import os
+import threading
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import requests
 
+from ray_trackers.common.secrets import explain
 from ray_trackers.sinks.base import FatalError, TransientError
+from ray_trackers.sinks.throttling import seconds_to_wait
 
 _TIMEOUT_SECONDS = 10.0
+#: The SDK polls no faster.
+_PAUSE_SECONDS = 1.0
 _VIEWER = "query Viewer { viewer { id } }"
 _LAST_ROW = """
 query RunResumeStatus($project: String, $entity: String, $name: String!) {
@@ -24,6 +32,20 @@ query RunResumeStatus($project: String, $entity: String, $name: String!) {
   }
 }
 """
+_FILES = """
+query RunFiles($project: String!, $entity: String!, $name: String!, $fileNames: [String],
+               $fileLimit: Int) {
+  project(name: $project, entityName: $entity) {
+    run(name: $name) {
+      files(names: $fileNames, first: $fileLimit) { edges { node { name sizeBytes } } }
+    }
+  }
+}
+"""
+
+
+class UnknownQueryError(TransientError):
+    """The server does not understand the question."""
 
 
 @dataclass(frozen=True)
@@ -32,40 +54,104 @@ class LastRow:
     time: float = 0.0
 
 
-@dataclass(frozen=True)
 class Server:
-    url: str
-    key: str = field(repr=False)
-    verify_certificate: bool = True
+    #: For the whole process, so that the pause outlasts a copy of the sink.
+    _next_at = 0.0
+    _turn = threading.Lock()
+
+    def __init__(self, url: str, key: str, settings: Mapping[str, Any]) -> None:
+        self._url, self._key = url, key
+        self._options = _connection_options(settings)
+
+    @property
+    def is_ready(self) -> bool:
+        """Tell whether a question would be sent at once."""
+        return time.monotonic() >= Server._next_at and not Server._turn.locked()
 
     def check_key(self) -> None:
         self._query(_VIEWER, {})
 
-    def last_row(self, entity: str | None, project: str, run_id: str) -> LastRow | None:
+    def last_row(self, run: Mapping[str, Any]) -> LastRow | None:
         """Return the last row that the server holds, or None if it has no such run."""
-        answer = self._query(_LAST_ROW, {"entity": entity, "project": project, "name": run_id})
+        answer = self._query(_LAST_ROW, run)
         bucket = ((answer.get("data") or {}).get("model") or {}).get("bucket")
         if bucket is None:
-            errors = "; ".join(str(error.get("message")) for error in answer.get("errors") or [])
-            if errors and "not found" not in errors.lower():
+            if (errors := _errors(answer)) and "not found" not in errors.lower():
                 raise TransientError(f"the server answers: {errors}")
             return None
         tail = json.loads(bucket.get("historyTail") or "[]")
         row = json.loads(tail[-1] if tail else bucket.get("summaryMetrics") or "{}")
         return LastRow(int(row.get("_step", 0)), float(row.get("_timestamp", 0.0)))
 
-    def _query(self, query: str, variables: dict[str, str | None]) -> Any:
-        response = requests.post(
-            f"{self.url}/graphql",
-            json={"query": query, "variables": variables},
-            auth=("api", self.key),
-            timeout=_TIMEOUT_SECONDS,
-            verify=self.verify_certificate,
-        )
-        if response.status_code in (401, 403):
-            raise FatalError(f"the server refuses the API key (HTTP {response.status_code})")
-        if response.status_code == 404 and "not found" in response.text.lower():
+    def files_held(self, run: Mapping[str, Any], names: Collection[str]) -> set[str]:
+        """Return those of `names` that are stored. The server lists the others as empty."""
+        answer = self._query(_FILES, {**run, "fileNames": [*names], "fileLimit": len(names)})
+        found = ((answer.get("data") or {}).get("project") or {}).get("run")
+        if not found:
+            raise TransientError(f"the server lists no files: {_errors(answer) or 'no such run'}")
+        nodes = (edge["node"] for edge in found["files"]["edges"])
+        return {node["name"] for node in nodes if int(node["sizeBytes"] or 0)}
+
+    def _query(self, query: str, variables: Mapping[str, Any]) -> Any:
+        with Server._turn:
+            time.sleep(max(0.0, Server._next_at - time.monotonic()))
+            Server._next_at = time.monotonic() + _PAUSE_SECONDS
+            try:
+                reply = requests.post(
+                    f"{self._url}/graphql",
+                    json={"query": query, "variables": variables},
+                    auth=("api", self._key),
+                    timeout=_TIMEOUT_SECONDS,
+                    **self._options,
+                )
+            except OSError as error:
+                is_for_good = "CERTIFICATE_VERIFY_FAILED" in str(error)
+                raise (FatalError if is_for_good else TransientError)(explain(error)) from error
+            Server._next_at = max(Server._next_at, time.monotonic() + seconds_to_wait(reply))
+        if reply.status_code in (401, 403):
+            raise FatalError(f"the server refuses the API key (HTTP {reply.status_code})")
+        if reply.status_code == 404 and "not found" in reply.text.lower():
             return {}  # The project is yet to be created.
-        if not response.ok:
-            raise TransientError(f"the server answers HTTP {response.status_code}")
-        return response.json()
+        if not reply.ok:
+            kind = UnknownQueryError if reply.status_code == 400 else TransientError
+            raise kind(f"the server answers HTTP {reply.status_code}")
+        try:
+            return reply.json()
+        except ValueError:
+            raise TransientError("the server's answer is not JSON") from None
+
+
+def _errors(answer: Any) -> str:
+    return "; ".join(str(error.get("message")) for error in answer.get("errors") or [])
+
+
+def _connection_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the certificates, headers and proxies that wandb-core would use."""
+
+    def setting(name: str) -> Any:
+        suffix = name.upper()
+        spellings = (f"WANDB_{suffix}", f"WANDB_{suffix.removeprefix('X')}")
+        found = (given.get(name), *map(os.environ.get, spellings))
+        return next(filter(None, found), None)
+
+    def table(name: str) -> dict[str, str]:
+        value = setting(name) or {}
+        return dict(json.loads(value) if isinstance(value, str) else value)
+
+    proxies = table("x_proxies")
+    proxies |= {s: proxy for s in ("http", "https") if (proxy := setting(f"{s}_proxy"))}
+    certificates = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    is_insecure = str(setting("insecure_disable_ssl")).lower() in ("1", "true")
+    return {
+        "headers": table("x_extra_http_headers"),
+        "proxies": proxies,
+        "verify": False if is_insecure else certificates or _system_certificates(),
+    }
+
+
+def _system_certificates() -> str | bool:
+    """The core trusts the system's, where a company adds its own. `requests` would not."""
+    if "REQUESTS_CA_BUNDLE" in os.environ:
+        return True
+    paths = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+    return next(filter(os.path.exists, paths), True)

@@ -1,11 +1,11 @@
-"""The W&B sink's options. `writer.py` does the logging, and alone needs the SDK."""
+"""The W&B sink's options. Its writers do the logging, and alone need the SDK."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ray_trackers.common.secrets import Secret
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import Sink
+from ray_trackers.sinks.base import Sink, Upload
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import check_place
 
@@ -135,17 +135,22 @@ class WandbSink(Sink):
         return True
 
     def warm_up(self) -> None:
-        importlib.import_module("ray_trackers.sinks.wandb.writer")
+        importlib.import_module("ray_trackers.sinks.wandb.offline")
+        importlib.import_module("ray_trackers.sinks.wandb.online")
         importlib.import_module("yaml")  # `wandb.init` would, at a quarter of its cost.
 
     def open(self) -> None:
-        from ray_trackers.sinks.wandb.writer import OfflineWriter, OnlineWriter
+        from ray_trackers.sinks.wandb.offline import OfflineWriter
+        from ray_trackers.sinks.wandb.online import OnlineWriter
 
         self._writer = (OnlineWriter if self.mode == "online" else OfflineWriter)(self)
         self._writer.open()
 
     def write(self, batch: Sequence[Record]) -> None:
         self._writer.write(batch)
+
+    def uploads(self, record: Record) -> Iterable[Upload]:
+        return self._writer.uploads(record)
 
     def confirmed(self) -> int | None:
         return self._writer.confirmed()

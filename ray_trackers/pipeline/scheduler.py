@@ -1,0 +1,179 @@
+"""Decides which of a session's runs has a logging process. It does no I/O of its own."""
+
+from __future__ import annotations
+
+import enum
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from ray_trackers.common import limits
+from ray_trackers.common.crashes import Crashes
+from ray_trackers.pipeline import messages
+
+#: Processes that start together fight over the CPU, and over a SQLite store's lock.
+_STARTING_AT_ONCE = max(2, (os.cpu_count() or 2) // 2)
+_STARTING_SECONDS = 0.5
+
+
+class Process(Protocol):
+    def tell(self, message: messages.Ready | messages.MakeWay) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+class State(enum.Enum):
+    #: Nothing to deliver, and no process.
+    IDLE = enum.auto()
+    #: Something to deliver, and no process.
+    WAITING = enum.auto()
+    WORKING = enum.auto()
+    #: Its process was told to make way.
+    LEAVING = enum.auto()
+
+
+@dataclass
+class _Run:
+    ready: messages.Ready
+    state: State = State.IDLE
+    process: Process | None = None
+    #: When it came into its state, or for a leaving process, when that last made progress.
+    since: float = 0.0
+    not_before: float = 0.0
+    stopped: set[str] = field(default_factory=set)
+    crashes: Crashes = field(default_factory=Crashes)
+
+
+class Scheduler:
+    def __init__(
+        self,
+        setup: messages.Configure,
+        start: Callable[[messages.Ready, messages.Configure], Process],
+        send: Callable[[object], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._setup, self._start, self._send, self._clock = setup, start, send, clock
+        self._runs: dict[str, _Run] = {}
+        #: The runs in each state, in the order in which they came into it.
+        self._in: dict[State, dict[str, _Run]] = {state: {} for state in State}
+        self._topics: set[str] = set()
+        self.progress_at = clock()
+
+    @property
+    def directories(self) -> list[str]:
+        return list(self._runs)
+
+    @property
+    def has_work(self) -> bool:
+        return len(self._in[State.IDLE]) < len(self._runs)
+
+    def on_message(self, message: messages.Ready | messages.Forget) -> None:
+        """Take a message from the user's process."""
+        directory = message.directory
+        if isinstance(message, messages.Forget):
+            if self._in[State.IDLE].pop(directory, None):
+                del self._runs[directory]
+            return
+        run = self._runs.setdefault(directory, _Run(message))
+        if run.ready.live and not message.live:
+            run.not_before = 0.0
+        run.ready = replace(message, fresh=run.ready.fresh)
+        if run.process:
+            run.process.tell(run.ready)
+        elif run.state is State.IDLE:
+            self._move(run, State.WAITING)
+
+    def look_again(self, directory: str, *, ended: bool) -> None:
+        """Have a journal read now, without word from its writer."""
+        ready = self._runs[directory].ready
+        if ended:
+            self.on_message(replace(ready, ticket=ready.ticket + 1, live=False))
+        elif ready.live:
+            self.on_message(ready)
+
+    def on_report(self, directory: str, report: object) -> None:
+        """Take a message from a run's logging process. `Done` or `Left` is its last."""
+        run = self._runs[directory]
+        match report:
+            case messages.Warn():
+                self._warn(report)
+            case messages.Stopped():
+                run.stopped.add(report.destination_id)
+            case messages.Progress():
+                self.progress_at = self._clock()
+                if run.state is State.LEAVING:
+                    run.since = self.progress_at
+                self._send(report)
+            case messages.Written():
+                self._send(replace(report, whole=report.whole and not run.stopped))
+            case messages.Done():
+                self._send(report)
+                self._move(run, State.IDLE if report.ticket >= run.ready.ticket else State.WAITING)
+            case messages.Left():
+                run.not_before = self._clock() + limits.LONGEST_RETRY_SECONDS * report.failing
+                self._move(run, State.WAITING)
+
+    def on_crash(self, directory: str, cause: str) -> None:
+        run, now = self._runs[directory], self._clock()
+        if run.crashes.is_one_too_many(now):
+            run.stopped.update(destination.id for destination, _ in self._setup.sinks)
+            text = (
+                f"a logging process crashed {limits.MAX_CRASHES} times in a row ({cause}), and "
+                f"is not started again. Its results stay in the journal."
+            )
+        else:
+            text = f"a logging process died ({cause}), and is started again"
+        self._warn(messages.Warn(text))
+        run.not_before = now + 0.1 * len(run.crashes)
+        self._move(run, State.WAITING)
+
+    def tick(self) -> None:
+        """Start the runs that have waited longest, and make room for those that still wait."""
+        now, cap = self._clock(), self._setup.max_processes
+        for run in list(self._in[State.LEAVING].values()):
+            if now > run.since + limits.STALL_SECONDS and run.process:
+                run.process.kill()
+                self.on_report(run.ready.directory, messages.Left(failing=True))
+        due: list[_Run] = []
+        for run in self._in[State.WAITING].values():
+            if run.not_before <= now:
+                due.append(run)
+                if len(due) > cap:
+                    break
+        working, leaving = self._in[State.WORKING], self._in[State.LEAVING]
+        starting = sum(
+            now - run.since < _STARTING_SECONDS and not run.ready.live for run in working.values()
+        )
+        while due and len(working) + len(leaving) < cap and starting < _STARTING_AT_ONCE:
+            run = due.pop(0)
+            starting += not run.ready.live
+            self._launch(run)
+        for run in list(working.values())[: max(0, len(due) + len(working) - cap)]:
+            if now - run.since > limits.TURN_SECONDS and run.process:
+                run.process.tell(messages.MakeWay())
+                self._move(run, State.LEAVING, run.process)
+
+    def _launch(self, run: _Run) -> None:
+        ready = run.ready
+        wanted = {*(ready.only or (sink[0].id for sink in self._setup.sinks))} - run.stopped
+        sinks = [sink for sink in self._setup.sinks if sink[0].id in wanted]
+        if not sinks:
+            self.on_report(ready.directory, messages.Done(ready.directory, ready.ticket))
+            return
+        run.ready = replace(ready, fresh=False)
+        try:
+            self._move(run, State.WORKING, self._start(ready, replace(self._setup, sinks=sinks)))
+        except (OSError, EOFError) as error:
+            self.on_crash(ready.directory, repr(error))
+
+    def _move(self, run: _Run, state: State, process: Process | None = None) -> None:
+        self._in[run.state].pop(run.ready.directory, None)
+        self._in[state][run.ready.directory] = run
+        run.state, run.process, run.since = state, process, self._clock()
+
+    def _warn(self, warning: messages.Warn) -> None:
+        if (topic := warning.topic or warning.text) not in self._topics:
+            self._topics.add(topic)
+            self._send(warning)

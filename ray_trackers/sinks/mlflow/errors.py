@@ -1,0 +1,109 @@
+"""Sorting MLflow's errors into those that may pass, refused values, and those for a person.
+
+Codes alone do not tell: MLflow's SQL store calls every error of SQLAlchemy's BAD_REQUEST or
+TEMPORARILY_UNAVAILABLE, and its file store calls every error INTERNAL_ERROR.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from mlflow.exceptions import MlflowException
+from requests import Response
+
+from ray_trackers.common.secrets import explain
+from ray_trackers.sinks.base import BadValueError, FatalError, ThrottledError, TransientError
+from ray_trackers.sinks.mlflow.replies import watched
+from ray_trackers.sinks.throttling import seconds_to_wait
+
+_REFUSED_LOGIN = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
+_REFUSED_VALUE = (
+    "INVALID_PARAMETER_VALUE",
+    "BAD_REQUEST",
+    "MALFORMED_REQUEST",
+    "QUOTA_EXCEEDED",
+    "RESOURCE_LIMIT_EXCEEDED",
+    "MAX_BLOCK_SIZE_EXCEEDED",
+)
+_SWITCHED_OFF = ("NOT_IMPLEMENTED", "FEATURE_DISABLED")
+
+#: EEXIST, ENOTDIR, EISDIR, and ENAMETOOLONG on Linux and on macOS.
+_NO_SUCH_PATH = re.compile(r"\[Errno (17|20|21|36|63)\]")
+_REFUSED_BY_STORE = re.compile(
+    r"cannot contain NUL|Incorrect string value|Illegal mix of collations|Data too long"
+    r"|Changing param values is not allowed|\((EntityTooLarge|KeyTooLongError)\)"
+)
+_DATABASE_TROUBLE = re.compile(
+    r"\(\w+(\.\w+)*\.(Interface|Internal|Database|ReadOnly\w*|InFailedSql\w*)(Error)?\)"
+    r"|QueuePool limit|invalid transaction"
+)
+_FOR_A_PERSON = re.compile(
+    r"CERTIFICATE_VERIFY_FAILED|out-of-date database schema|password authentication failed"
+    r"|Access denied for user|Could not find a registered|Unable to locate credentials"
+    r"|\((AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|NoSuchBucket)\)|\[Errno 13\]"
+)
+#: What to install for a module that MLflow imports only once a store needs it.
+_PACKAGES = {
+    "botocore": "boto3",
+    "google": "google-cloud-storage",
+    "azure": "azure-storage-blob azure-identity",
+    "psycopg2": "psycopg2-binary",
+    "MySQLdb": "mysqlclient",
+}
+
+
+class PathRefusedError(BadValueError):
+    """The file store cannot keep a key as a path. It has kept what came before in the batch."""
+
+
+@contextlib.contextmanager
+def classified_errors(extra_seconds: float = 0.0) -> Iterator[None]:
+    """Raise MLflow's errors as the three kinds that the pipeline knows."""
+    with watched(extra_seconds) as exchange:
+        try:
+            yield
+        except (BadValueError, FatalError, TransientError):
+            raise
+        except Exception as error:
+            raise _classify(error, exchange.reply) from error
+
+
+@contextlib.contextmanager
+def refusal_is_fatal() -> Iterator[None]:
+    """For calls that carry no value which could be left out."""
+    try:
+        with classified_errors():
+            yield
+    except BadValueError as error:
+        raise FatalError(f"the store refuses the run: {error}") from error
+
+
+def _classify(error: Exception, reply: Response | None) -> Exception:
+    code, text = getattr(error, "error_code", ""), explain(error)
+    # SQLAlchemy goes on to quote the statement, whose values could be taken for a cause.
+    cause = str(error).partition("[SQL:")[0]
+    text = text.partition(" [SQL:")[0]
+    status = reply.status_code if reply is not None and not reply.ok else None
+    if status and not isinstance(error, OSError) and f" {status} " not in text:
+        text = f"HTTP {status}: {text}"
+    if isinstance(error, ModuleNotFoundError):
+        module = (error.name or "").partition(".")[0]
+        return FatalError(f"MLflow lacks a package: pip install {_PACKAGES.get(module, module)}")
+    if code in _REFUSED_LOGIN or status in (401, 403, 407):
+        return FatalError(f"the server refuses the credentials: {text}")
+    if code == "RESOURCE_DOES_NOT_EXIST" or "must be in the 'active' state" in cause.lower():
+        return FatalError(f"a run or its experiment was deleted, or never existed: {text}")
+    if code in _SWITCHED_OFF or status == 405 or _FOR_A_PERSON.search(cause):
+        return FatalError(text)
+    if _NO_SUCH_PATH.search(cause):  # Without the path, which differs from run to run.
+        return PathRefusedError("the store cannot keep this name as a path")
+    if _REFUSED_BY_STORE.search(cause) or status in (413, 414, 422):
+        return BadValueError(text)
+    if (code in _REFUSED_VALUE or status == 400) and not _DATABASE_TROUBLE.search(cause):
+        return BadValueError(text)
+    if reply is not None and (seconds := seconds_to_wait(reply)):
+        return ThrottledError(text, seconds)
+    is_plain = isinstance(error, MlflowException | OSError)
+    return TransientError(text if is_plain else f"{type(error).__name__}: {text}")

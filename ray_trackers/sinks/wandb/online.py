@@ -1,0 +1,185 @@
+"""Getting each row and file to a W&B server once, though nothing is durable after `log`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ray_trackers.events import records
+from ray_trackers.events.records import Record, Status
+from ray_trackers.sinks.base import FatalError, TransientError, Upload
+from ray_trackers.sinks.wandb.client import Client
+from ray_trackers.sinks.wandb.rows import Rows
+from ray_trackers.sinks.wandb.run_files import RunFiles
+from ray_trackers.sinks.wandb.server import LastRow, Server
+from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
+
+_ASK_SECONDS = 3.0
+#: Rows that a server which answers has not shown after this long are taken as lost.
+_OVERDUE_SECONDS = 600.0
+#: To open a run that has ended shows it as running, so a store that is down gets a rest.
+_REOPEN_SECONDS = 60.0
+#: The files' lane tries again, and says why. The core would go on in silence for 15 minutes.
+_FEW_FILE_RETRIES = {
+    "x_file_transfer_retry_max": 2,
+    "x_file_transfer_retry_wait_min_seconds": 0.3,
+    "x_file_transfer_retry_wait_max_seconds": 1.0,
+}
+
+
+class OnlineWriter(Writer):
+    """Asks the server for its last row: a replay skips up to there, and the cursor follows it."""
+
+    #: When and why an upload of this process last failed.
+    _upload_failed_at, _upload_error = float("-inf"), ""
+
+    def open(self) -> None:
+        """The run itself is opened only once there is something to send."""
+        sink = self._sink
+        self._starting = threading.Lock()
+        self._at_open, self._asked_at = LastRow(), 0.0
+        self._is_started = self._is_aborted = False
+        # A login by identity token has no key to ask with, so the SDK has to be believed.
+        self._can_ask = bool(sink.key.value)
+        self._server = server = Server(sink.base_url, sink.key.value or "", sink.settings)
+        self._rows = Rows(server, self._run, self._address)
+        self._files = RunFiles(lambda names: server.files_held(self._address(), names))
+
+    def write(self, batch: Sequence[Record]) -> None:
+        self._started()
+        self._steps = {r.number: self._step_of(r) for r in batch if isinstance(r, records.Result)}
+        if (last := max(self._steps.values(), default=0)) > self._at_open.step:
+            self._rows.note_sending(last)
+        super().write(batch)
+
+    def uploads(self, record: Record) -> Iterator[Upload]:
+        if isinstance(record, records.Artifact):
+            yield record.name, functools.partial(self._send_artifact, record)
+        elif isinstance(record, records.Result):
+            yield ", ".join(record.media), functools.partial(self._see_to_media, record)
+
+    def confirmed(self) -> int | None:
+        rows = self._rows
+        if self._is_started:
+            self._client.check_alive()
+        if not self._can_ask:
+            return NOTHING
+        is_due = time.monotonic() >= self._asked_at + _ASK_SECONDS and self._server.is_ready
+        if is_due and not rows.are_held:
+            self._asked_at = time.monotonic()
+            if rows.try_asking() and rows.seconds_awaited > _OVERDUE_SECONDS:
+                raise TransientError("the server has stopped taking rows")
+        return None if rows.are_held else rows.held.step - int(self._state.get("shift", 0))
+
+    def close(self, status: Status | None) -> None:
+        code, rows = EXIT_CODES[status], self._rows
+        if not self._is_started and (status is None or self._state.get("exit_code") == code):
+            return
+        self._started().finish(code, self._look_at_rows)
+        if self._can_ask:
+            if rows.are_held:
+                with contextlib.suppress(TransientError):  # `finish` hides a refused key.
+                    self._server.check_key()
+            elif not rows.wait_for(rows.sent, since=time.time()):
+                self._fail_for_lack_of_rows()
+        self._state["exit_code"] = code
+
+    def abort(self) -> None:
+        self._is_aborted = True
+        super().abort()
+
+    def _started(self) -> Client:
+        with self._starting:
+            if self._is_aborted:
+                raise TransientError("wandb-core was started again")
+            if not self._is_started:
+                if self._can_ask:
+                    self._rows.settle()
+                    self._at_open = self._rows.held
+                if self._state.pop("exit_code", None) is not None:
+                    self._run.save_state()
+                resume = None if self._run.resumed else self._sink.init.get("resume")
+                self._start(resume or "allow", _FEW_FILE_RETRIES if self._can_ask else {})
+                self._state["entity"] = self._client.wandb_run.entity
+                self._state.setdefault("created", time.time())
+                self._run.save_state()
+                self._is_started = True
+        return self._client
+
+    def _address(self) -> dict[str, Any]:
+        entity = self._state.get("entity") or self._sink.init.get("entity")
+        return {"entity": entity, "project": str(self._sink.project), "name": self._run_id}
+
+    def _step_of(self, result: records.Result) -> int:
+        step, held = result.number + int(self._state.get("shift", 0)), self._at_open
+        if step <= held.step and held.time and result.time > held.time + 1e-4:
+            # Newer than the server's last row, so no replay: the run has rows that this
+            # journal never had, or lost. Carry on after them.
+            step = held.step + 1
+            self._state["shift"] = step - result.number
+        return step
+
+    def _log(self, result: records.Result) -> None:
+        step, names = self._steps[result.number], []
+        if step > self._at_open.step:
+            names = self._client.log(result, step)
+            if not names:
+                return
+        # A row that the server has may still lack its files, whose names only the SDK knows.
+        if result.media and self._can_ask:
+            self._files.note_sending(self._client.wandb_run.dir, names)
+            self._sink.upload_later(replace(result, step=step, values=dict.fromkeys(names)))
+
+    def _upload(self, artifact: records.Artifact) -> None:
+        # A version 1 cursor notes there which artifact past it was uploaded.
+        if artifact.number > self._state.get("artifact", 0):
+            self._sink.upload_later(artifact)
+
+    def _send_artifact(self, artifact: records.Artifact) -> None:
+        with self._sending() as client:
+            client.upload(artifact)
+
+    def _see_to_media(self, result: records.Result) -> None:
+        """`step` is the row's, and the keys of `values` are its files' names, if they are known."""
+        if result.step <= self._rows.sent:  # Files show no sooner than their row.
+            self._rows.wait_for(result.step, since=self._state["sent"]["at"])
+        if result.values and self._files.are_held(result.values):
+            return
+        with self._sending() as client:
+            names = client.send_media(result)
+            self._files.note_sending(client.wandb_run.dir, names)
+            if not self._files.are_held(names):
+                raise TransientError("the server's storage did not take a media file")
+
+    @contextlib.contextmanager
+    def _sending(self) -> Iterator[Client]:
+        is_resting = time.monotonic() < OnlineWriter._upload_failed_at + _REOPEN_SECONDS
+        if is_resting and "exit_code" in self._state:
+            raise TransientError(OnlineWriter._upload_error)
+        client = self._started()
+        try:
+            yield client
+        except TransientError as error:
+            OnlineWriter._upload_failed_at, OnlineWriter._upload_error = (
+                time.monotonic(),
+                str(error),
+            )
+            raise
+
+    def _look_at_rows(self) -> None:
+        """While the core finishes: shows its progress, an outage, or a key that is refused."""
+        if self._can_ask and self._server.is_ready:
+            self._rows.try_asking()
+
+    def _fail_for_lack_of_rows(self) -> None:
+        reason = "the run was finished, but the server lacks its last rows"
+        if self._state.pop("lacking_after", None) == self._rows.held.step:
+            raise FatalError(f"{reason}, also after they were sent again")
+        self._state["lacking_after"] = self._rows.held.step
+        self._run.save_state()
+        raise TransientError(reason)

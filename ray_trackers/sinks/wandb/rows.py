@@ -1,0 +1,118 @@
+"""Which of a run's rows the server holds, given that its answers may fail or trail its writes."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ray_trackers.common.secrets import explain
+from ray_trackers.sinks.base import FatalError, Run, TransientError
+from ray_trackers.sinks.wandb.server import LastRow, Server
+
+#: The most that the server's answers are taken to trail its writes.
+TRAIL_SECONDS = 90.0
+#: A core that dies may have a request under way.
+_IN_FLIGHT_SECONDS = 2.0
+
+
+class Rows:
+    """What must outlive the process is in `state["sent"]`: the last row's `step` and time `at`."""
+
+    def __init__(self, server: Server, run: Run, address: Callable[[], Mapping[str, Any]]) -> None:
+        self._server, self._run, self._address = server, run, address
+        self.held = LastRow()
+        #: The last row that this copy of the sink sent.
+        self.sent = 0
+        #: The oldest batch that has not shown yet: its last step, and when it was sent.
+        self._awaited: tuple[int, float] | None = None
+        self._failures = self._absences = 0
+        self._was_seen = False
+        self._lock = threading.RLock()
+
+    @property
+    def are_held(self) -> bool:
+        return self.held.step >= self.sent
+
+    @property
+    def seconds_awaited(self) -> float:
+        return time.time() - self._awaited[1] if self._awaited else 0.0
+
+    def note_sending(self, step: int) -> None:
+        """Call it before the rows up to `step` go to the core."""
+        now = time.time()
+        self.sent, self._awaited = step, self._awaited or (step, now)
+        sent = self._run.state.setdefault("sent", {"lag": 0.0})
+        sent |= {"step": step, "at": now}
+        self._run.save_state()
+
+    def settle(self) -> None:
+        """Before a run is opened: wait until rows from an earlier core have shown, or are lost."""
+        self.ask()
+        sent = self._run.state.get("sent")
+        while sent and self.held.step < sent["step"]:
+            patience = min(TRAIL_SECONDS, 2 * sent["lag"] + _IN_FLIGHT_SECONDS)
+            if not 0 <= time.time() - sent["at"] < patience:
+                return
+            if self.try_asking():
+                self._run.progress()
+
+    def wait_for(self, step: int, since: float) -> bool:
+        """Tell whether row `step`, which was sent at `since`, shows within the longest trail."""
+        while self.held.step < step:
+            is_last_try = time.time() > since + TRAIL_SECONDS
+            if self.try_asking():
+                if is_last_try:
+                    break
+                self._run.progress()  # What a server has taken and not shown yet is no stall.
+        return self.held.step >= step
+
+    def try_asking(self) -> bool:
+        """Ask, and tell whether an answer came. A failure is shown, and restarts nothing."""
+        try:
+            self.ask()
+        except TransientError as error:
+            self._failures += 1
+            if self._failures == 2:
+                self._run.failing(explain(error))
+            return False
+        if self._failures >= 2:
+            self._run.failing(None)
+        self._failures = 0
+        return True
+
+    def ask(self) -> None:
+        row = self._server.last_row(self._address())
+        with self._lock:
+            if row is None:
+                self._note_absence()
+            else:
+                self._was_seen, self._absences = True, 0
+                self._note_row(row)
+
+    def _note_row(self, row: LastRow) -> None:
+        if row.step > self.held.step:
+            self.held = row
+            if self.sent:
+                self._run.progress()
+        if self._awaited is None:
+            return
+        sent = self._run.state["sent"]
+        if self.held.step >= self._awaited[0]:
+            sent["lag"] = min(sent["lag"], self.seconds_awaited)
+            self._awaited = None if self.are_held else (self.sent, sent["at"])
+        elif self.seconds_awaited > sent["lag"] + _IN_FLIGHT_SECONDS:
+            sent["lag"] = self.seconds_awaited
+            self._run.save_state()
+
+    def _note_absence(self) -> None:
+        state = self._run.state
+        if "entity" not in state:  # It was never created.
+            return
+        self._absences += 1
+        if self._was_seen or time.time() > state.get("created", 0.0) + TRAIL_SECONDS:
+            if self._absences == 1:  # One replica may be behind the others.
+                raise TransientError("the server does not show the run")
+            raise FatalError(f"the run {self._run.info.name!r} was deleted")
+        self._note_row(LastRow())
