@@ -2,22 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
+import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+_CHUNK_BYTES = 1 << 20
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Replace `path`, so that a reader sees the old content or the new and never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
+    draft = path.with_name(f".{path.name[:40]}.{os.getpid()}.{threading.get_ident()}.tmp")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            yield file
         os.replace(draft, path)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def chunks_of(file: IO[bytes], size: int | None = None) -> Iterator[bytes]:
+    """Yield the next `size` bytes, or all the rest."""
+    left = sys.maxsize if size is None else size
+    while left and (chunk := file.read(min(left, _CHUNK_BYTES))):
+        left -= len(chunk)
+        yield chunk
 
 
 def link_or_copy(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:

@@ -47,3 +47,7 @@ SNAPSHOT_BUDGET_GIB = 20.0
 SNAPSHOT_BUDGET_VARIABLE = "RAY_TRACKERS_SNAPSHOT_GIB"
 #: How often a spooled journal is copied to remote storage.
 MIRROR_SECONDS = 10.0
+#: A snapshot is copied there too once it has waited this long. Most are gone within seconds.
+WAITING_SECONDS = 20.0
+#: Whoever has not renewed its lease in remote storage for this long is taken for dead.
+LEASE_SECONDS = 45.0

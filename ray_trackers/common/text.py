@@ -8,6 +8,9 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
+
+from ray_trackers.common.segments import open_whole
 
 _AS_WINDOWS_1252 = "ray_trackers.windows-1252"
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
@@ -19,7 +22,7 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
     Raises `ValueError`, naming the file and the cause.
     """
     try:
-        with open(path, "rb") as file:
+        with open_whole(Path(path)) as file:
             encoding = json.detect_encoding(file.peek())
             errors = _AS_WINDOWS_1252 if encoding.startswith("utf-8") else "replace"
             with io.TextIOWrapper(file, encoding, errors) as lines:
