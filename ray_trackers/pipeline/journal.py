@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.common.files import write_atomically
+from ray_trackers.common.segments import open_whole
 from ray_trackers.events import records
 from ray_trackers.events.records import Media, Record, Result, RunInfo
 
@@ -106,7 +107,7 @@ class Journal:
     def read(self, start: Position | None = None) -> Iterator[tuple[Record | Damage, Position]]:
         """Yield each whole line after `start` and the header, with the position after it."""
         offset, number = (start.offset, start.line) if start else (0, 0)
-        with self.path.open("rb") as file:
+        with open_whole(self.path) as file:
             file.seek(offset)
             for line in file:
                 if not line.endswith(b"\n"):

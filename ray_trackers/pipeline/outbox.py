@@ -14,6 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ray_trackers.common.segments import open_whole
 from ray_trackers.events.records import Artifact, Record
 from ray_trackers.pipeline.cursor import CursorFile, count_drop
 from ray_trackers.pipeline.journal import Journal, from_fields, to_fields, to_json
@@ -48,7 +49,7 @@ class Outbox:
 
     def refresh(self) -> None:
         """Read what was appended since the last look."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError), self.path.open("rb") as f:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), open_whole(self.path) as f:
             f.seek(self._offset)
             for line in f:
                 if not line.endswith(b"\n"):

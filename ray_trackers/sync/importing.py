@@ -53,7 +53,7 @@ def find_importable(root: Path) -> list[Found]:
 def _kind_of(directory: Path, pass_over: PassOver) -> Kind | None:
     if is_tune_experiment(directory):
         return None
-    if any(home.name != IMPORTED for home in (directory / HOME).glob("*")):
+    if any(home.name != IMPORTED and home.is_dir() for home in (directory / HOME).glob("*")):
         return "ray_trackers"
     return plain_kind(directory, pass_over)
 
