@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
-import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
-from ray_trackers.common.files import link_or_copy, write_atomically
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import BadValueError
-from ray_trackers.sinks.local import LocalSink
-from ray_trackers.sinks.names import clash_is_bad_value, safe_file_name, safe_path
+from ray_trackers.sinks.base import BadValueError, FatalError, Upload
+from ray_trackers.sinks.file_sink import FileSink
+from ray_trackers.sinks.names import safe_file_name, safe_path
 
 
-class JsonlSink(LocalSink):
+class JsonlSink(FileSink):
     """Writes `metrics.jsonl`, or `metrics.<scope>.jsonl`, with one line for each result.
 
     Beside them go `run.json` (config, tags, summary, status), `media/` and `artifacts/`.
 
     Args:
-        directory: Each run gets a folder in it. Default: the run's own directory.
+        directory: A path or a URI, in which each run gets a folder. Default: the run's own
+            directory.
     """
 
     kind = "jsonl"
@@ -32,7 +34,7 @@ class JsonlSink(LocalSink):
     def open(self) -> None:
         super().open()
         self._facts: dict[str, Any] = self.run.state.setdefault("facts", {})
-        self._describe_run(None)
+        self._describe_run()
 
     def write(self, batch: Sequence[Record]) -> None:
         files: dict[str, bytearray] = defaultdict(bytearray)
@@ -50,12 +52,29 @@ class JsonlSink(LocalSink):
                     self._note("summary", record.values)
                 case records.Failure():
                     self._note("errors", {f"attempt {record.attempt}": record.traceback})
+                # Shown at once, because `close` waits for the uploads.
+                case records.End():
+                    self.run.state["status"] = record.status
+                case records.Open():
+                    self.run.state["status"] = None
+        self.folder.append(files)
         if not all(isinstance(record, records.Result) for record in batch):
-            self._describe_run(None)
-        self.append(files)
+            self._describe_run()
+
+    def uploads(self, record: Record) -> Iterator[Upload]:
+        match record:
+            case records.Result():
+                for key in record.media:
+                    yield key, functools.partial(self._upload_media, key, record)
+            case records.Artifact(path=str(path)):
+                for file in sorted(filter(Path.is_file, Path(path).rglob("*"))):
+                    name = f"{self._artifact_folder(record)}/{file.relative_to(path).as_posix()}"
+                    yield name, functools.partial(self.folder.copy, name, file)
 
     def close(self, status: Status | None) -> None:
-        self._describe_run(status)
+        if status and status != self.run.state.get("status"):
+            self.run.state["status"] = status
+            self._describe_run()
         super().close(status)
 
     def _metrics_file(self, scope: str) -> str:
@@ -66,21 +85,24 @@ class JsonlSink(LocalSink):
     def _note(self, section: str, values: dict[str, Any]) -> None:
         self._facts.setdefault(section, {}).update(values)
 
-    def _describe_run(self, status: Status | None) -> None:
+    def _describe_run(self) -> None:
         info = self.run.info
         run: dict[str, Any] = {
             "id": info.id,
             "name": info.name,
             "group": info.group,
-            "status": status or "running",
+            "status": self.run.state.get("status") or "running",
         }
         run |= {"started": _zoned(info.started), "config": info.config, **self._facts}
-        write_atomically(self.home / self._run_file(), _json(run, indent=2) + b"\n")
+        try:
+            self.folder.put(self._run_file(), _json(run, indent=2) + b"\n")
+        except BadValueError as error:  # No record is to blame.
+            raise FatalError(f"{self._run_file()}: {error}. Use another directory.") from error
 
     def _run_file(self) -> str:
         """Return "run.json", unless the user keeps a file of that name in the directory."""
         if "run_file" not in self.run.state:
-            taken = (self.home / "run.json").exists()
+            taken = self.folder.is_taken("run.json")
             self.run.state["run_file"] = "run.tracker.json" if taken else "run.json"
             self.run.save_state()
         return safe_file_name(self.run.state["run_file"])
@@ -94,6 +116,8 @@ class JsonlSink(LocalSink):
                 values[key] = self._media(key, media, result)
             except BadValueError as error:
                 self.run.drop(f"{key!r}: {error}")
+        if not self.folder.is_local and (stored := _stored_media(result, values)):
+            self.upload_later(replace(result, values={}, media=stored))
         prefix = f"{result.scope}/" if result.scope else ""
         for key, value in values.items():
             name = key.removeprefix(prefix)
@@ -108,27 +132,39 @@ class JsonlSink(LocalSink):
 
         if (value := encoding.inline(media)) is not None:
             return value
-        extension, content = encoding.to_file(media)
-        # A retry logs a step again, and both lines must keep their own file.
-        folder = safe_path(key, self.run.warn)
-        name = f"media/{folder}/{result.step}-{result.number}.{safe_file_name(extension)}"
-        with clash_is_bad_value():
-            (self.home / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.home / name, content)
+        name, content = self._media_file(key, result)
+        if self.folder.is_local:
+            self.folder.put(name, content)
         return {"type": media.kind, "path": name}
+
+    def _media_file(self, key: str, result: records.Result) -> tuple[str, bytes]:
+        from ray_trackers.sinks import encoding
+
+        extension, content = encoding.to_file(result.media[key])
+        # A retry logs a step again, and both lines must keep their own file.
+        name = f"{result.step}-{result.number}.{safe_file_name(extension)}"
+        return f"media/{safe_path(key, self.run.warn)}/{name}", content
+
+    def _upload_media(self, key: str, result: records.Result) -> None:
+        self.folder.put(*self._media_file(key, result))
+
+    def _artifact_folder(self, artifact: records.Artifact) -> str:
+        return f"artifacts/{safe_path(artifact.folder, self.run.warn)}"
 
     def _keep(self, artifact: records.Artifact) -> dict[str, Any]:
         entry = {key: getattr(artifact, key) for key in ("name", "type", "aliases", "step", "uri")}
         # A second copy of each checkpoint inside its trial would defeat `num_to_keep`.
         beside_original = artifact.source == records.CHECKPOINT and self.directory is None
         if artifact.path and not beside_original:
-            entry["path"] = f"artifacts/{safe_path(artifact.folder, self.run.warn)}"
-            target = self.home / entry["path"]
-            with clash_is_bad_value():
-                shutil.copytree(
-                    artifact.path, target, copy_function=link_or_copy, dirs_exist_ok=True
-                )
+            entry["path"] = self._artifact_folder(artifact)
+            self.upload_later(artifact)
         return {"at": _zoned(artifact.time), **entry}
+
+
+def _stored_media(result: records.Result, values: dict[str, Any]) -> dict[str, records.Media]:
+    """Return the media for which the line names a file."""
+    named = {key for key, value in values.items() if isinstance(value, dict) and "path" in value}
+    return {key: media for key, media in result.media.items() if key in named}
 
 
 def _zoned(time: float) -> str:

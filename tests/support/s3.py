@@ -7,6 +7,7 @@ import sys
 import uuid
 
 import boto3
+import requests
 
 from tests.support.mlflow_server import free_port
 from tests.support.processes import wait_until
@@ -42,6 +43,16 @@ class S3:
             for key in keys
             if not key.endswith("/")
         }
+
+    @contextlib.contextmanager
+    def refusing_keys(self):
+        """Have moto check keys, of which it knows none."""
+        url = f"{self.url}/moto-api/reset-auth"
+        requests.post(url, b"0", timeout=30).raise_for_status()
+        try:
+            yield
+        finally:
+            requests.post(url, b"inf", timeout=30).raise_for_status()
 
     def download(self, bucket, prefix, directory):
         for name, content in self.files(bucket, prefix).items():

@@ -7,21 +7,23 @@ from collections.abc import Sequence
 
 from ray_trackers.common.imports import import_lean
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.local import LocalSink
+from ray_trackers.sinks.file_sink import FileSink
 from ray_trackers.sinks.names import safe_file_name
 
 
-class TensorBoardSink(LocalSink):
+class TensorBoardSink(FileSink):
     """Writes scalars, media, text and hyperparameters for TensorBoard.
 
     Args:
-        directory: Each run gets a folder in it. Default: `tensorboard/` in the run's directory.
+        directory: A path or a URI, in which each run gets a folder. Default: `tensorboard/` in
+            the run's directory.
     """
 
     kind = "tensorboard"
     default_subdirectory = "tensorboard"
 
     def warm_up(self) -> None:
+        super().warm_up()
         import_lean("tensorboardX", without=["torch", "matplotlib", "boto3", "comet_ml"])
         importlib.import_module("ray_trackers.sinks.tensorboard.events")
 
@@ -34,12 +36,12 @@ class TensorBoardSink(LocalSink):
         self._encoder = EventEncoder(self.run)
 
     def write(self, batch: Sequence[Record]) -> None:
-        path = self.home / self._file
-        is_new = not path.exists() or path.stat().st_size == 0
-        opening = self._encoder.opening() if is_new else b""
-        self.append({self._file: opening + b"".join(map(self._encoder.encode, batch))})
+        opening = self._encoder.opening() if self.folder.is_empty(self._file) else b""
+        self.folder.append({self._file: opening + b"".join(map(self._encoder.encode, batch))})
+        self.run.state["ended"] = None
 
     def close(self, status: Status | None) -> None:
-        if status is not None:
-            self.append({self._file: self._encoder.ending(status)})
+        if status is not None and status != self.run.state.get("ended"):
+            self.folder.append({self._file: self._encoder.ending(status)})
+            self.run.state["ended"] = status
         super().close(status)
