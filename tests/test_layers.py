@@ -8,8 +8,8 @@ import pytest
 from tests.support.processes import ROOT, run_python
 
 #: Each may import those before it, and no others.
-LAYERS = ["common", "events", "sinks", "pipeline", "tracker", "tune", "training", "readers"]
-LAYERS += ["compare", "sync", "demo", "cli", "__main__", "__init__"]
+LAYERS = ["common", "events", "sinks", "pipeline", "journal", "tracker", "tune", "training"]
+LAYERS += ["readers", "compare", "sync", "demo", "cli", "__main__", "__init__"]
 PACKAGE = ROOT / "ray_trackers"
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from ray_trackers.common import limits
 from ray_trackers.common.files import link_or_copy
+from ray_trackers.common.remote import RemoteFolder, local_path
 from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
 from ray_trackers.events.cleaning import as_text
@@ -20,7 +21,6 @@ from ray_trackers.pipeline import attachments
 from ray_trackers.pipeline.background import Background
 from ray_trackers.pipeline.journal import HOME
 from ray_trackers.pipeline.recorder import Recorder, is_better
-from ray_trackers.tune.storage import download, local_path, remote_files
 
 BEST_CHECKPOINT = "best_checkpoint/"
 # Ray's own logs repeat the whole config and every metric, whatever `excludes` says.
@@ -165,9 +165,10 @@ def _list(
     """Return each file's size, and a function that copies it, by relative name."""
     source = Path(path) if filesystem is None else local_path(filesystem, path)
     if source is None:
+        folder = RemoteFolder(filesystem, path)
         return {
-            name: (info.size, functools.partial(download, filesystem, info.path))
-            for name, info in remote_files(filesystem, path)
+            name: (info.size, functools.partial(folder.download, name))
+            for name, info in folder.files().items()
             if not name.startswith((*skipped, "wandb/") if skipped else ())
         }
     if not source.is_dir():

@@ -9,6 +9,7 @@ import posixpath
 import time
 import uuid
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from filelock import Timeout
@@ -58,10 +59,12 @@ class Experiment:
         self.recorder = Recorder(self.journal, info, self._session)
         self.recorder.open()
         self.storage.watch(self.journal)
+        self.storage.open()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._lock.release()
+        self.storage.close()
 
     def journals(self) -> list[Journal]:
         return [self.journal, *map(self._journal_in, list(self._directories.values()))]
@@ -104,19 +107,25 @@ class Experiment:
         for trial in trials:
             directory = posixpath.basename(trial.path)
             journal = self._journal_in(directory)
-            info = journal.info()
-            if info is None or trial.trial_id in self._directories:
+            if trial.trial_id in self._directories:
+                continue
+            self._fetch(journal, self._is_pending)
+            if (info := journal.info()) is None:
                 continue
             self._directories[trial.trial_id] = directory
-            if any(standing_of(journal, each).pending for each in self._session.destinations):
+            if self._is_pending(journal):
                 self._session.announce(journal, info, live=False, ended=True)
+                self.storage.unwatch(journal, ended=True)
+
+    def _is_pending(self, journal: Journal) -> bool:
+        return any(standing_of(journal, each).pending for each in self._session.destinations)
 
     def _journal_in(self, directory: str) -> Journal:
         return Journal.of(self.storage.root / directory, self._journal_name)
 
-    def _fetch(self, journal: Journal) -> None:
+    def _fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:
         try:
-            self.storage.fetch(journal)
+            self.storage.fetch(journal, wanted)
         except Exception as error:
             self._session.warn(f"cannot fetch earlier journals from storage: {explain(error)}")
 

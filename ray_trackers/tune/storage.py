@@ -2,50 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import posixpath
-import shutil
-import threading
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pyarrow import fs
-
 from ray_trackers.common import limits
-from ray_trackers.common.secrets import explain
+from ray_trackers.common.remote import RemoteFolder, local_path
+from ray_trackers.journal.layout import mend_download
+from ray_trackers.journal.mirror import Mirror
 from ray_trackers.pipeline import attachments
-from ray_trackers.pipeline.journal import FILE, HOME, Journal
+from ray_trackers.pipeline.cursor import DIRECTORY as CURSORS
+from ray_trackers.pipeline.cursor import CursorFile
+from ray_trackers.pipeline.journal import Journal, find_journals
 
 SPOOL_VARIABLE = "RAY_TRACKERS_SPOOL_DIR"
-
-
-def local_path(filesystem: Any, path: str) -> Path | None:
-    """Return where `path` is on this machine, or None if the filesystem is remote."""
-    while isinstance(filesystem, fs.SubTreeFileSystem):
-        path = posixpath.join(filesystem.base_path, path.lstrip("/"))
-        filesystem = filesystem.base_fs
-    return Path(os.path.abspath(path)) if isinstance(filesystem, fs.LocalFileSystem) else None
-
-
-def remote_files(filesystem: Any, directory: str) -> Iterator[tuple[str, Any]]:
-    """Yield each file under a remote directory: its relative name and its `FileInfo`."""
-    selector = fs.FileSelector(directory, recursive=True, allow_not_found=True)
-    for info in filesystem.get_file_info(selector):
-        name = posixpath.relpath("/" + info.path.lstrip("/"), "/" + directory.lstrip("/"))
-        if info.is_file and not name.startswith(".."):
-            yield name, info
-
-
-def download(filesystem: Any, source: str, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        filesystem.open_input_stream(source, compression=None) as theirs,
-        target.open("wb") as ours,
-    ):
-        shutil.copyfileobj(theirs, ours, 1 << 20)
+_HURRIED_SECONDS = 1.0
 
 
 class Storage:
@@ -55,17 +30,25 @@ class Storage:
         #: The experiment's directory on this machine.
         self.root = root
 
-    def fetch(self, journal: Journal) -> None:
-        """Bring back a journal that an earlier driver left in storage."""
+    def fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:
+        """Bring back a run that an earlier driver left in storage, if its records are `wanted`."""
+        if journal.run_directory == self.root and journal.path.exists():
+            mend_download(self.root)
+
+    def open(self) -> None:
+        """Begin to copy."""
 
     def watch(self, journal: Journal) -> None:
         """Keep storage's copy of a run up to date."""
 
-    def unwatch(self, journal: Journal) -> None:
+    def unwatch(self, journal: Journal, *, ended: bool = False) -> None:
         """Note that a run will soon stop changing."""
 
-    def finish(self, timeout: float, *, delivered: bool) -> None:
-        """Make the last copy, and clear the spool if nothing in it is still needed."""
+    def close(self) -> None:
+        """Begin the last copy."""
+
+    def finish(self, *, interrupted: bool, delivered: bool) -> None:
+        """Wait for the last copy, and clear the spool if nothing in it is still needed."""
 
 
 class SpooledStorage(Storage):
@@ -76,100 +59,55 @@ class SpooledStorage(Storage):
         spool = os.environ.get(SPOOL_VARIABLE) or os.path.join(cache, "ray_trackers", "spool")
         digest = hashlib.sha256(f"{filesystem.type_name}:{remote}:{name}".encode()).hexdigest()
         super().__init__(Path(spool, f"{posixpath.basename(remote)}-{digest[:10]}").absolute())
-        self._filesystem, self._remote, self._warn = filesystem, remote, warn
-        #: How many more rounds each run is looked at: a finished one still moves its cursors.
-        self._watched: dict[Path, float] = {}
-        self._copied: dict[Path, tuple[int, int]] = {}
-        self._finishing, self._complete = threading.Event(), False
-        self._thread = threading.Thread(target=self._mirror, name="ray_trackers", daemon=True)
-        self._thread.start()
+        self._mirror = Mirror(RemoteFolder(filesystem, remote), self.root, name, warn)
+        self._warn = warn
 
-    def fetch(self, journal: Journal) -> None:
-        remote = self._remote_path(journal.directory)
-        files = dict(remote_files(self._filesystem, remote))
-        if FILE in files and not (journal.path.exists() and journal.size() >= files[FILE].size):
-            # Sinks append to their files in the run's directory, so those must come back too.
-            for name, info in remote_files(
-                self._filesystem, posixpath.dirname(posixpath.dirname(remote))
-            ):
-                if journal.run_directory != self.root and _is_sink_output(name):
-                    download(self._filesystem, info.path, journal.run_directory / name)
-            for name in sorted(files, key=lambda name: name == FILE):  # The journal last.
-                download(self._filesystem, files[name].path, journal.directory / name)
+    def fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:
+        # All that an old spool holds will be copied up, so none of it may be behind storage.
+        left = find_journals(self.root) if journal.run_directory == self.root else []
+        for each in [journal, *(other for other in left if other.path != journal.path)]:
+            if self._is_worth_fetching(each, wanted):
+                attachments.discard(each.directory / CURSORS)
+                self._mirror.download_files(each)
+                self._mirror.download_records(each)
+
+    def _is_worth_fetching(self, journal: Journal, wanted: Callable[[Journal], bool]) -> bool:
+        """The spool is ahead after a kill, and storage after another machine or a `sync`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            self._mirror.download_records(journal, into=Path(scratch))
+            stored = Journal.of(Path(scratch), journal.directory.name)
+            is_ahead = _how_far(stored) > _how_far(journal)
+            return is_ahead and (journal.path.exists() or wanted(stored))
+
+    def open(self) -> None:
+        self._mirror.start()
 
     def watch(self, journal: Journal) -> None:
-        self._watched[self._tree_of(journal)] = float("inf")
+        self._mirror.watch(journal, live=True)
 
-    def unwatch(self, journal: Journal) -> None:
-        self._watched[self._tree_of(journal)] = 6
+    def unwatch(self, journal: Journal, *, ended: bool = False) -> None:
+        self._mirror.watch(journal, live=False, ended=ended)
 
-    def finish(self, timeout: float, *, delivered: bool) -> None:
-        self._finishing.set()
-        copied = -1
-        while self._thread.is_alive() and len(self._copied) > copied:
-            copied = len(self._copied)
-            self._thread.join(timeout)
-        if not self._complete:
+    def close(self) -> None:
+        self._mirror.stop()
+        self._mirror.wait(_HURRIED_SECONDS, in_a_hurry=True)  # The process may be about to exit.
+
+    def finish(self, *, interrupted: bool, delivered: bool) -> None:
+        if not interrupted:
+            self._mirror.wait(limits.STALL_SECONDS)
+        if not self._mirror.is_complete:
             self._warn(f"not all of the journals reached storage; they are kept in {self.root}")
         elif delivered:
             attachments.discard(self.root)
 
-    def _tree_of(self, journal: Journal) -> Path:
-        return journal.directory if journal.run_directory == self.root else journal.run_directory
 
-    def _remote_path(self, path: Path) -> str:
-        return posixpath.join(self._remote, path.relative_to(self.root).as_posix())
-
-    def _mirror(self) -> None:
-        while not self._finishing.wait(limits.MIRROR_SECONDS):
-            for tree, rounds in list(self._watched.items()):
-                if self._copy_up(tree, final=False) and self._watched.get(tree) == rounds:
-                    self._watched[tree] = rounds - 1
-                    if rounds <= 1:
-                        del self._watched[tree]
-        self._complete = self._copy_up(self.root, final=True)
-
-    def _copy_up(self, tree: Path, *, final: bool) -> bool:
-        files = [Path(parent, name) for parent, _, names in os.walk(tree) for name in names]
-        # Cursors first, so that the copy of one never points past the copy of its journal.
-        files.sort(key=lambda file: (file.parent.name != "cursors", file.name == FILE))
-        try:
-            for file in files:
-                # Snapshots are mostly gone within seconds, so only those left at the end travel.
-                is_snapshot = HOME in file.parts and attachments.SNAPSHOTS in file.parts
-                is_passing = file.suffix in (".lock", ".tmp", attachments.PENDING)
-                if not (is_passing or file.is_symlink() or (is_snapshot and not final)):
-                    with contextlib.suppress(_VanishedError):
-                        self._copy_file(file)
-        except Exception as error:
-            self._warn(f"cannot copy journals to storage, and will try again: {explain(error)}")
-            return False
-        return True
-
-    def _copy_file(self, file: Path) -> None:
-        try:
-            stat = file.stat()
-            if self._copied.get(file) == (stat.st_size, stat.st_mtime_ns):
-                return
-            ours = file.open("rb")
-        except FileNotFoundError:
-            raise _VanishedError from None
-        target = self._remote_path(file)
-        with ours:
-            if file not in self._copied:
-                self._filesystem.create_dir(posixpath.dirname(target))
-            with self._filesystem.open_output_stream(target, compression=None) as theirs:
-                shutil.copyfileobj(ours, theirs, 1 << 20)
-        self._copied[file] = (stat.st_size, stat.st_mtime_ns)
-
-
-class _VanishedError(Exception):
-    """A logging process deleted the file since it was listed."""
-
-
-def _is_sink_output(name: str) -> bool:
-    top = name.partition("/")[0]
-    return top in ("tensorboard", "run.json") or top.endswith(".jsonl")
+def _how_far(journal: Journal) -> tuple[int, int]:
+    """Return how much was recorded, and a measure of how much of that was delivered."""
+    if not journal.path.exists():
+        return 0, 0
+    cursors = [file.load() for file in CursorFile.all_of(journal)]
+    outboxes = sum(path.stat().st_size for path in (journal.directory / CURSORS).glob("*.files"))
+    return journal.size(), outboxes + sum(cursor.offset + cursor.closed for cursor in cursors)
 
 
 def storage_for(trial: Any, name: str, warn: Callable[[str], None]) -> Storage:

@@ -132,8 +132,7 @@ class Sweep:
             delivered = report(
                 self._session, experiment.journals(), experiment.storage.root, outcome
             )
-            patience = 1.0 if self._is_interrupted() else limits.STALL_SECONDS
-            experiment.storage.finish(patience, delivered=delivered)
+            experiment.storage.finish(interrupted=self._is_interrupted(), delivered=delivered)
 
     def abandon(self) -> None:
         """Let go without waiting. The supervisor goes on delivering for a bounded time."""
@@ -198,7 +197,7 @@ class Sweep:
                 note_if_best(experiment.recorder, run, *self._objective)
             run.end(status, with_directory=self._wants_directories and status != "interrupted")
             run.snapshots.after_pending(lambda: self._closing.pop(trial_id, None))
-            experiment.storage.unwatch(run.recorder.journal)
+            experiment.storage.unwatch(run.recorder.journal, ended=True)
 
         self._after_last_letter(trial_id, close)
 

@@ -1,0 +1,1 @@
+"""Journals in remote storage: copying them there, and bringing them back."""
