@@ -5,32 +5,32 @@ from __future__ import annotations
 import json
 import shlex
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ray_trackers.cli.errors import BadInput
 from ray_trackers.common.notices import counted, printable
+from ray_trackers.common.secrets import explain
 
 if TYPE_CHECKING:
+    from ray_trackers.journal.checkout import Checkout
     from ray_trackers.pipeline.status import RunStatus, Standing
 
 
 @click.command(short_help="Show what is delivered, pending and dropped.")
-@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def status(path: Path, as_json: bool) -> None:
+def status(path: str, as_json: bool) -> None:
     """Show what each destination holds of each run under PATH, and why not the rest.
 
-    It sends nothing. Exits 2 if there is no journal, or one cannot be read.
+    PATH is a directory, or a URI such as s3://bucket/sweep. It sends nothing. Exits 2 if there
+    is no journal, or one cannot be read.
     """
-    from ray_trackers.pipeline.status import survey
-
-    found, problems = survey(path)
-    if not found and not problems:
-        raise BadInput(f"{path}: there is no journal in it")
-    runs = [_run_fields(run) for run in found if run.standings or run.info.kind != "sweep"]
+    try:
+        place, runs, problems = _look_at(path)
+    except ValueError as error:
+        raise BadInput(printable(explain(error))) from None
     pending = any(each["state"] != "delivered" for run in runs for each in run["destinations"])
     if as_json:
         click.echo(json.dumps({"runs": runs, "pending": pending, "errors": problems}, indent=2))
@@ -39,22 +39,38 @@ def status(path: Path, as_json: bool) -> None:
             for line in _lines(run):
                 click.echo(printable(line))
         if pending:
-            click.echo(f"To deliver what is pending: ray-trackers sync {shlex.quote(str(path))}")
+            click.echo(f"To deliver what is pending: ray-trackers sync {shlex.quote(place)}")
     for problem in problems:
         click.echo(f"Error: {printable(problem)}", err=True)
     if problems:
         sys.exit(BadInput.exit_code)
 
 
-def _run_fields(run: RunStatus) -> dict[str, Any]:
+def _look_at(location: str) -> tuple[str, list[dict[str, Any]], list[str]]:
+    """Return the location as it may be shown, its runs, and what could not be read."""
+    from ray_trackers.pipeline.status import survey
+    from ray_trackers.sync.opening import opened_for_status
+
+    with opened_for_status(location) as checkout:
+        found, problems = survey(checkout.root)
+        if not found and not problems:
+            raise ValueError(f"{checkout.name}: there is no journal in it")
+        shown = [run for run in found if run.standings or run.info.kind != "sweep"]
+        runs = [_run_fields(run, checkout) for run in shown]
+        return checkout.name, runs, [checkout.shown(problem) for problem in problems]
+
+
+def _run_fields(run: RunStatus, checkout: Checkout) -> dict[str, Any]:
     from ray_trackers.pipeline.ownership import has_writer
 
+    is_live = run.journal.run_directory in checkout.live
+    is_live |= run.status is None and has_writer(run.journal, run.info)
     return {
         "name": run.info.name,
         "id": run.info.id,
         "kind": run.info.kind,
-        "directory": str(run.journal.run_directory),
-        "status": run.status or ("running" if has_writer(run.journal, run.info) else "abandoned"),
+        "directory": checkout.shown(run.journal.run_directory),
+        "status": run.status or ("running" if is_live else "abandoned"),
         "damage": [str(damage) for damage in run.damage],
         "destinations": [_standing_fields(standing, run) for standing in run.standings],
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 
 import click
 
@@ -12,16 +11,17 @@ from ray_trackers.common.notices import printable
 
 
 @click.command(short_help="Deliver what is pending, or replay a sweep into another tracker.")
-@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument("path")
 @click.option(
     "--to",
     "targets",
     metavar="KIND:TARGET",
     multiple=True,
-    help="mlflow:URI, wandb:[ENTITY/]PROJECT, tensorboard:DIR or jsonl:DIR. Can be repeated.",
+    help="mlflow:URI, wandb:[ENTITY/]PROJECT, tensorboard:DIR or jsonl:DIR. DIR may be a URI. "
+    "Can be repeated.",
 )
-def sync(path: Path, targets: tuple[str, ...]) -> None:
-    """Deliver what is pending under PATH, an experiment, trial or Tracker directory.
+def sync(path: str, targets: tuple[str, ...]) -> None:
+    """Deliver what is pending under PATH, an experiment, trial or Tracker directory, or its URI.
 
     With --to, replay its runs into that tracker instead; plain Tune results and the logs of
     Lightning and Transformers work too. It is safe to run twice, or beside a live sweep. Exits 1

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
-from pathlib import Path
 
 from ray_trackers.common.notices import counted, say
 from ray_trackers.common.secrets import explain
+from ray_trackers.journal.checkout import Checkout
 from ray_trackers.pipeline.finishing import Tally
 from ray_trackers.pipeline.session import Session
 from ray_trackers.pipeline.status import RunStatus, Standing, standing_of
+from ray_trackers.sync.opening import opened_for_sync
 from ray_trackers.sync.watching import take_stock, watch
 
 _Owed = list[tuple[RunStatus, Standing]]
 
 
-def deliver_pending(root: Path) -> bool:
-    """Tell whether nothing is left. Raise `ValueError` if `root` holds no journal."""
-    runs, complete = take_stock(root)
+def deliver_pending(location: str | os.PathLike[str]) -> bool:
+    """Tell whether nothing is left. Raise `ValueError` if there is no journal to be read."""
+    with opened_for_sync(location, replaying=False) as checkout:
+        return _deliver_all(checkout)
+
+
+def _deliver_all(checkout: Checkout) -> bool:
+    runs, complete = take_stock(checkout)
     if not runs and complete:
-        raise ValueError(f"{root}: there is no journal in it. For plain Tune results, add --to.")
+        raise ValueError(
+            f"{checkout.name}: there is no journal in it. For plain Tune results, add --to."
+        )
     # By options too: sweeps that share a tracker may differ in their tags or their parent run.
     plan: dict[str, _Owed] = defaultdict(list)
     for run in runs:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from ray_trackers.common.notices import counted, say
-from ray_trackers.common.secrets import redact_uri
+from ray_trackers.common.secrets import redact, redact_uri
+from ray_trackers.journal.checkout import Checkout
 from ray_trackers.pipeline.cursor import CursorFile
 from ray_trackers.pipeline.destinations import Destination, prepare_sinks
 from ray_trackers.pipeline.finishing import tally
@@ -18,21 +20,29 @@ from ray_trackers.readers.journal_runs import IMPORTED
 from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.registry import sink_class
 from ray_trackers.sync.importing import find_importable, import_run
+from ray_trackers.sync.opening import opened_for_sync
 from ray_trackers.sync.watching import take_stock, watch
 
 
-def replay(root: Path, targets: Sequence[str]) -> bool:
+def replay(location: str | os.PathLike[str], targets: Sequence[str]) -> bool:
     """Tell whether all arrived. Raise `ValueError` for a bad target, or if there are no runs."""
     sinks = [prepare_sinks([_sink_for(target)])[0] for target in targets]
-    runs, complete = take_stock(root)
+    with opened_for_sync(location, replaying=True) as checkout:
+        return _replay_all(checkout, sinks)
+
+
+def _replay_all(checkout: Checkout, sinks: list[Sink]) -> bool:
+    runs, complete = take_stock(checkout)
     logged: dict[Path, list[RunStatus]] = defaultdict(list)
     for run in runs:
         if run.info.kind != "sweep" and run.journal.directory.name != IMPORTED:
             logged[run.journal.run_directory].append(run)
-    plain = find_importable(root)
+    plain = find_importable(checkout.root)
     if not logged and not plain:
+        if checkout.live:
+            return False
         raise ValueError(
-            f"{root}: there are neither journals nor Tune results in it, "
+            f"{checkout.name}: there are neither journals nor Tune results in it, "
             "nor logs of Lightning or Transformers"
         )
     count = len(logged) + len(plain)
@@ -61,7 +71,7 @@ def _sink_for(target: str) -> Sink:
     try:
         return sink_class(kind.strip()).from_target(place)
     except (ValueError, TypeError) as error:
-        raise ValueError(f"--to {redact_uri(target)}: {error}") from None
+        raise ValueError(f"--to {redact(redact_uri(target))}: {error}") from None
 
 
 def _fullest(choices: list[RunStatus], destination: Destination) -> RunStatus:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ray_trackers.common.notices import printable, say
+from ray_trackers.common.notices import counted, printable, say
+from ray_trackers.journal.checkout import Checkout
 from ray_trackers.pipeline.finishing import Outcome, drain
 from ray_trackers.pipeline.journal import JournalError, find_journals
 from ray_trackers.pipeline.ownership import end_if_abandoned
@@ -17,18 +17,20 @@ from ray_trackers.pipeline.session import Session
 from ray_trackers.pipeline.status import RunStatus, survey
 
 
-def take_stock(root: Path) -> tuple[list[RunStatus], bool]:
+def take_stock(checkout: Checkout) -> tuple[list[RunStatus], bool]:
     """End the runs whose writer died, and return all runs and whether each could be read."""
-    for journal in find_journals(root):
+    for journal in find_journals(checkout.root):
         with contextlib.suppress(JournalError, OSError):  # The survey meets the same error.
             end_if_abandoned(journal)
-    runs, problems = survey(root)
+    runs, problems = survey(checkout.root)
     for problem in problems:
-        say(problem)
+        say(checkout.shown(problem))
     for run in runs:
         for damage in run.damage:
-            say(f"{run.journal.path}: {damage}")
-    return runs, not problems
+            say(checkout.shown(f"{run.journal.path}: {damage}"))
+    if checkout.live:
+        say(f"left to the process that is still writing them: {counted(len(checkout.live), 'run')}")
+    return runs, not problems and not checkout.live
 
 
 def watch(session: Session, runs: int) -> Outcome:
