@@ -189,3 +189,15 @@ def test_a_restore_takes_whichever_of_spool_and_storage_is_ahead(machine, tmp_pa
     drive("first", [3])
     lines = Journal.of(tmp_path / "stored/trial", "jsonl").path.read_text().splitlines()
     assert [json.loads(line)["step"] for line in lines[2:]] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_an_ended_trial_is_fetched_only_if_its_records_are_wanted(machine, tmp_path, wanted):
+    stored = new_journal(tmp_path / "stored/trial")
+    add_artifact(stored, JsonlSink())
+    (stored.run_directory / "result.json").write_text("Ray's own")
+    storage = machine("other")
+    storage.fetch(Journal.of(storage.root / "trial", "jsonl"), lambda seen: seen.info() and wanted)
+
+    ours = {n: data for n, data in files_in(tmp_path / "stored").items() if "result" not in n}
+    assert files_in(storage.root) == (ours if wanted else {})
