@@ -120,7 +120,7 @@ def remember_variables() -> None:
 
 
 def _remember(secret: str) -> None:
-    if not (passwords := credentials_in(secret)):
+    if not (passwords := credentials_in(secret)) and "://" not in secret:
         _known.add(secret)
     # As in `mysql://mlflow:mlflow@host`: stars for the public word would spell out the password.
     public = re.split(r"\W+", hide_credentials(secret))

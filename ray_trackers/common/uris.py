@@ -49,12 +49,12 @@ def credentials_in(text: str) -> list[str]:
 def as_identity(text: str) -> str:
     """Hide credentials in a destination's name or options.
 
-    Stored cursors are found by this text. So its rules are frozen, and unlike `redact` it does
-    not depend on which secrets a process happens to know.
+    Stored cursors are found by this text. So what the first rule hides must stay as it is, and
+    unlike `redact` it does not depend on which secrets a process happens to know.
     """
     if "://" not in text:
         return text
-    return _hide_query(re.sub(r"(://[^\s/:@]*:)[^\s/]+@", rf"\1{HIDDEN}@", text))
+    return hide_credentials(re.sub(r"(://[^\s/:@]*:)[^\s/]+@", rf"\1{HIDDEN}@", text))
 
 
 def _hide_query(text: str) -> str:

@@ -126,6 +126,7 @@ class Lane(threading.Thread):
 
     def _follow(self, delivery: Delivery) -> None:
         orders, files = self._orders, delivery.files
+        closed_after = files.rounds
         while True:
             with orders.changed:  # Read before the journal, so the ticket claims no more.
                 count, ready, leaving = orders.count, orders.ready, orders.making_way
@@ -133,7 +134,10 @@ class Lane(threading.Thread):
             if step is Step.MOVED and leaving:
                 step = delivery.step()  # It may have been the last batch.
             caught_up = step is Step.CAUGHT_UP
-            if files.is_due and not (leaving and files.rounds):
+            is_over = leaving or (caught_up and not ready.live)
+            # Uploads that fail get one round, and then the status goes first.
+            closes_first = is_over and files.failures and files.rounds > closed_after
+            if files.is_due and not closes_first and not (leaving and files.rounds):
                 delivery.start_uploads()
             if leaving:
                 files.wind_down()
@@ -141,8 +145,9 @@ class Lane(threading.Thread):
             if caught_up and not has_work and self.written < ready.ticket:
                 self.written, self.whole = ready.ticket, not delivery.owes_files
                 orders.on_written()
-            if not busy and (leaving or (caught_up and not ready.live)):
+            if is_over and not busy:
                 delivery.close(caught_up=caught_up)
+                closed_after = files.rounds
                 if caught_up and not has_work:
                     self.done = ready.ticket
                 if leaving or not has_work:

@@ -99,10 +99,10 @@ class Uploader:
         while (now := time.monotonic()) < self._end_at:
             self._wake.clear()
             before = min(before, self.failures)
+            if self.failures - before >= _TRIES or not (self._new or self._failed):
+                return
             if self._new:
                 yield self._new.popleft()
-            elif not self._failed or self.failures - before >= _TRIES:
-                return
             elif now >= self._retry_at:
                 yield self._failed.popleft()
             else:
@@ -114,10 +114,9 @@ class Uploader:
             finished = self._upload(key, sink)
         except Exception as error:
             cause, stopped = explain(error), isinstance(error, FatalError)
-            again = self._outbox.owed[key].error is not None
             self._outbox.fail(key, cause, slow=time.monotonic() - started > pulse.SECONDS)
             self.failures += 1
-            if stopped or (again and self.failures > 1):
+            if stopped or self.failures > 1:
                 self._reporter.uploads_failing(cause, stopped=stopped)
             if not stopped:
                 self._failed.append(key)

@@ -2,8 +2,10 @@
 
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
+import ray.tune
 
 from tests.support import trackers
 from tests.support.processes import ROOT, run_command, run_file
@@ -42,6 +44,17 @@ def test_inside_a_trial(tmp_path, store):
     ]
     ours += [tmp_path / "mlflow.db", *tmp_path.rglob("run.json"), *tmp_path.rglob("metrics*.jsonl")]
     assert not [path for path in ours if path.is_file() and b"never logged" in path.read_bytes()]
+
+
+@pytest.mark.system
+def test_rays_own_mlflow_example_needs_only_its_import_switched(tmp_path, mlflow_http):
+    source = (Path(ray.tune.__file__).parent / "examples" / "mlflow_example.py").read_text()
+    # Its first sweep, and the query that follows it.
+    source = source.partition("    tune_with_setup(mlflow_tracking_uri, finish_fast=args")[0]
+    switch = "from ray_trackers import MLflowLoggerCallback\n\n\ndef evaluation_fn"
+    (script := tmp_path / "example.py").write_text(source.replace("def evaluation_fn", switch))
+    said = run_file(script, "--tracking-uri", mlflow_http.uri, cwd=tmp_path, timeout=170).stdout
+    assert "[5 rows x" in said
 
 
 def test_sqlite_sink_in_a_script_and_through_an_entry_point(tmp_path):

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ import psutil
 import wandb
 
 from ray_trackers.common import limits
+from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
 from ray_trackers.sinks.base import BadValueError, FatalError, TransientError
 from ray_trackers.sinks.names import Renamer, repair_path
@@ -142,7 +144,16 @@ class Client:
             "_timestamp": result.time,
             "_runtime": max(0.0, result.time - self._run.info.started),
         }
-        self.wandb_run.log(row, step=step, commit=True)
+        if media:  # The SDK names files after the step that it has reached, not the row's.
+            self.wandb_run.log({}, step=step, commit=False)
+        try:
+            self.wandb_run.log(row, step=step, commit=True)
+        except (ValueError, TypeError) as error:  # The SDK binds media only now.
+            if not media:
+                raise
+            for key in result.media:
+                self._run.drop(f"{key!r}: {explain(error)}")
+            return self.log(replace(result, media={}), step)
         return self._file_names(media.values())
 
     def send_media(self, result: records.Result) -> list[str]:

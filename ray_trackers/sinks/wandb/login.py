@@ -40,11 +40,7 @@ def find_key(key_file: str | None, base_url: str, warn: Callable[[str], None]) -
 
 def read_key_file(path: str) -> str:
     """Return the first line that is not blank. No error quotes the file: it is a secret."""
-    try:
-        lines = read_text(path).splitlines()
-    except OSError as error:
-        raise ValueError(f"cannot read api_key_file {path}: {error.strerror}") from None
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_text(path).splitlines(), 1):
         if key := line.strip().strip("'\""):
             if not key.replace("-", "").replace("_", "").isalnum() or not key.isascii():
                 raise ValueError(

@@ -29,6 +29,9 @@ class RunFiles:
         self._awaited.update({n: os.path.getsize(os.path.join(directory, n)) for n in names})
         self._news_at = time.monotonic()
 
+    def is_awaiting(self, names: Collection[str]) -> bool:
+        return any(name in self._awaited for name in names)
+
     def are_held(self, names: Collection[str]) -> bool:
         """Wait while the core may still be sending any of `names`, and tell whether all came."""
         while missing := set(names) - self._held:
@@ -37,7 +40,9 @@ class RunFiles:
             size = sum(self._awaited.get(name, 0) for name in missing)
             patience = _PATIENCE_SECONDS + size / limits.SLOWEST_UPLOAD_BYTES_PER_SECOND
             is_over = asked_at > self._news_at + min(patience, limits.QUIET_UPLOAD_SECONDS)
-            if (is_over or missing.isdisjoint(self._awaited)) and missing - self._held:
+            if (is_over or not self.is_awaiting(missing)) and missing - self._held:
+                for name in missing:
+                    self._awaited.pop(name, None)
                 return False
         self._held.difference_update(names)
         return True

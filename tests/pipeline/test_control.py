@@ -1,0 +1,195 @@
+"""A session's ledger and a supervisor's scheduler, joined by queues whose order is left to dice."""
+
+import random
+from collections import defaultdict, deque
+
+import pytest
+
+from ray_trackers.common import limits
+from ray_trackers.pipeline import messages
+from ray_trackers.pipeline.destinations import Destination
+from ray_trackers.pipeline.ledger import Ledger
+from ray_trackers.pipeline.scheduler import Scheduler
+
+DESTINATION = Destination("kind", "description", {})
+
+
+class Process:
+    """Keeps a logging process's side of the protocol, one small step at a time."""
+
+    def __init__(self, world, ready):
+        self.world, self.ready, self.inbox = world, ready, deque()
+        self.written, self.making_way = 0, False
+
+    def tell(self, message):
+        self.inbox.append(message)
+
+    def kill(self):
+        del self.world.processes[self.ready.directory]
+
+    def step(self):
+        world, directory = self.world, self.ready.directory
+        if self.inbox and world.dice.random() < 0.6:
+            message = self.inbox.popleft()
+            self.making_way |= isinstance(message, messages.MakeWay)
+            self.ready = message if isinstance(message, messages.Ready) else self.ready
+        elif world.delivered[directory] < world.journalled[directory]:
+            world.delivered[directory] += 1
+            self.report(messages.Progress())
+            if self.making_way:
+                self.report(messages.Left(failing=False))
+        elif self.written < self.ready.ticket:
+            self.written = self.ready.ticket
+            self.report(messages.Written(directory, self.written, whole=True))
+        elif self.making_way or not self.ready.live:
+            self.report(messages.Done(directory, self.written))
+
+    def report(self, message):
+        if isinstance(message, messages.Done | messages.Left):
+            self.kill()
+        self.world.scheduler.on_report(self.ready.directory, message)
+
+
+class World:
+    def __init__(self, seed=0, cap=2):
+        self.dice, self.cap, self.now = random.Random(seed), cap, 0.0
+        self.journalled, self.delivered = defaultdict(int), defaultdict(int)
+        self.launches, self.warnings = [], []
+        self.ledger = Ledger(lambda message: self.down.append(message))
+        self.new_supervisor()
+
+    def new_supervisor(self):
+        self.down, self.up, self.processes = deque(), deque(), {}
+        setup = messages.Configure([(DESTINATION, b"")], self.cap, {}, "/", 0.0)
+        self.scheduler = Scheduler(setup, self.launch, self.up.append, lambda: self.now)
+        self.ledger.repeat_all()
+
+    def launch(self, ready, setup):
+        assert ready.directory not in self.processes
+        assert len(self.processes) < self.cap
+        assert not ready.fresh or ready.directory not in self.launches
+        self.launches.append(ready.directory)
+        self.processes[ready.directory] = Process(self, ready)
+        return self.processes[ready.directory]
+
+    def announce(self, directory, *, live, ended=False):
+        is_new = not self.journalled[directory]
+        self.journalled[directory] += 1
+        self.ledger.announce(messages.Ready(directory, 0, live, is_new), ended=ended)
+
+    def crash(self, directory):
+        self.processes[directory].kill()
+        self.scheduler.on_crash(directory, "exit code -9")
+
+    def step(self):
+        action = self.dice.randrange(4)
+        if action == 0 and self.down:
+            self.scheduler.on_message(self.down.popleft())
+        elif action == 1:
+            while self.up and self.dice.random() < 0.8:
+                match message := self.up.popleft():
+                    case messages.Written() | messages.Done():
+                        self.ledger.on_answer(message)
+                    case messages.Warn():
+                        self.warnings.append(message.text)
+        elif action == 2 and self.processes:
+            self.dice.choice(list(self.processes.values())).step()
+        elif action == 3:
+            self.now += 0.1
+            self.scheduler.tick()
+
+    def run_until(self, condition):
+        for _ in range(20_000):
+            if condition():
+                return
+            self.step()
+        raise AssertionError("it never came to that")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_in_any_order_of_messages_and_deaths_all_is_delivered_and_no_flush_lies(seed):
+    world = World(seed, cap=1 + seed % 3)
+    dice, live, flushes = world.dice, set(), []
+    for _ in range(150):
+        directory, roll = dice.choice("abcde"), dice.random()
+        if directory not in live:
+            world.announce(directory, live=True)
+            live.add(directory)
+        elif roll < 0.2:
+            world.announce(directory, live=False, ended=roll < 0.1)
+            live.remove(directory)
+        elif roll < 0.9:
+            world.journalled[directory] += 1
+            ticket = world.ledger.repeat(directory)
+            flushes.append((directory, ticket, world.journalled[directory]))
+        elif roll < 0.92:
+            world.new_supervisor()
+        elif directory in world.processes:
+            world.crash(directory)
+        for _ in range(dice.randrange(30)):
+            world.step()
+            for name, ticket, count in flushes[-10:]:
+                assert not world.ledger.answer_to(name, ticket) or world.delivered[name] >= count
+            assert not world.ledger.is_done or world.delivered == world.journalled
+
+    for directory in "abcde":
+        world.announce(directory, live=False, ended=True)
+    world.run_until(lambda: world.ledger.is_done and not world.down)
+    assert world.delivered == world.journalled
+    assert (world.scheduler.directories, world.processes) == ([], {})
+    assert all(world.ledger.answer_to(name, ticket) for name, ticket, _ in flushes)
+
+
+def test_live_runs_take_turns_in_order():
+    world = World(cap=1)
+    for directory in "abc":
+        world.announce(directory, live=True)
+    world.run_until(lambda: len(world.launches) == 3)
+    assert (world.launches, world.now > 2 * limits.TURN_SECONDS) == (["a", "b", "c"], True)
+
+
+@pytest.mark.parametrize("makes_progress", [True, False])
+def test_one_that_makes_way_is_killed_only_if_nothing_is_accepted(makes_progress):
+    world = World(cap=1)
+    for directory in "ab":
+        world.scheduler.on_message(messages.Ready(directory, 1, live=True))
+    for _ in range(int(limits.STALL_SECONDS) + 5):
+        world.now += 1
+        world.scheduler.tick()
+        if makes_progress:
+            world.processes["a"].report(messages.Progress())
+    assert list(world.processes) == ["a" if makes_progress else "b"]
+
+
+def test_a_crash_loop_ends_the_run_and_fails_its_flush():
+    world = World()
+    world.announce("a", live=False, ended=True)
+    for _ in range(limits.MAX_CRASHES):
+        world.run_until(lambda: world.processes)
+        world.crash("a")
+    world.run_until(lambda: world.ledger.is_done)
+    assert (len(world.launches), world.ledger.answer_to("a", 1)) == (limits.MAX_CRASHES, False)
+    assert ["not started again" in text for text in world.warnings] == [False, True]
+
+
+def test_a_sink_that_stopped_fails_the_flushes_of_later_processes_too():
+    world = World()
+    world.announce("a", live=True)
+    world.run_until(lambda: world.processes)
+    world.processes["a"].report(messages.Stopped("another sink"))
+    world.crash("a")
+    ticket = world.ledger.repeat("a")
+    world.run_until(lambda: world.ledger.answer_to("a", ticket) is not None)
+    assert world.ledger.answer_to("a", ticket) is False
+
+
+def test_runs_whose_writer_died_are_ended_without_word_from_it():
+    world = World(cap=1)
+    for directory in "ab":
+        world.announce(directory, live=True)
+    world.run_until(lambda: not world.down)
+    world.journalled["a"] += 5
+    for directory in world.scheduler.directories:
+        world.scheduler.look_again(directory, ended=True)
+    world.run_until(lambda: not world.scheduler.has_work)
+    assert world.delivered == world.journalled

@@ -1,0 +1,102 @@
+"""A logging process's lane, run in the test's own process on a journal that the test writes."""
+
+import time
+import uuid
+
+from ray_trackers.common.secrets import pickle_with_secrets
+from ray_trackers.events import records
+from ray_trackers.pipeline import messages
+from ray_trackers.pipeline.cleanup import expect_delivery
+from ray_trackers.pipeline.destinations import Destination, prepare_sinks
+from ray_trackers.pipeline.journal import Journal
+from ray_trackers.pipeline.lane import Lane, Orders
+from ray_trackers.pipeline.status import standing_of
+from tests.support.processes import run_command, wait_until
+
+
+class Bench:
+    def __init__(self, directory, sink, config=None):
+        [self.sink] = prepare_sinks([sink], directory)
+        self.destination = Destination.of(self.sink)
+        self.journal = Journal.of(directory, "tracker")
+        key = uuid.uuid4().hex
+        self.info = records.RunInfo(key=key, id=key[:8], name="run", started=time.time())
+        self.info.config = config or {}
+        self.journal.create(self.info)
+        self.add(records.Open, destinations=[vars(self.destination)])
+        self.results = self.artifacts = 0
+        self.reports, self.lane = [], None
+
+    def add(self, kind, **fields):
+        self.journal.append(kind(time=time.time(), **fields))
+        self.journal.close()
+
+    def log(self, values, step=None, media=None):
+        step = self.results if step is None else step
+        self.results += 1
+        self.add(records.Result, number=self.results, step=step, values=values, media=media or {})
+
+    def log_image(self, values, shade=0):
+        from PIL import Image
+
+        path = f"media/{self.results}.png"
+        (self.journal.directory / "media").mkdir(exist_ok=True)
+        Image.new("L", (4, 4), shade).save(self.journal.directory / path)
+        self.log(values, media={"picture": records.Media(kind="image", format="png", path=path)})
+
+    def log_artifact(self, files, aliases=("latest",)):
+        self.artifacts += 1
+        path = f"snapshots/{self.artifacts}"
+        (snapshot := self.journal.directory / path).mkdir(parents=True)
+        for name, content in files.items():
+            (snapshot / name).write_bytes(content)
+        expect_delivery(snapshot, self.artifacts, [self.destination.id])
+        self.add(
+            records.Artifact,
+            number=self.artifacts,
+            name="model",
+            type="model",
+            folder=f"model/v{self.artifacts}",
+            aliases=list(aliases),
+            path=path,
+            size_bytes=sum(map(len, files.values())),
+        )
+
+    def end(self, status="finished"):
+        self.add(records.End, status=status)
+
+    def start(self, live=False):
+        ready = messages.Ready(str(self.journal.directory), 1, live)
+        self.orders = Orders(ready, time.time(), self.reports.append, lambda: None)
+        self.lane = Lane(self.orders, self.info, self.destination, pickle_with_secrets(self.sink))
+        self.lane.start()
+
+    def tell(self, live):
+        ready = self.orders.ready
+        self.orders.take(messages.Ready(ready.directory, ready.ticket + 1, live))
+
+    def make_way(self):
+        self.orders.take(messages.MakeWay())
+        self.lane.join(60)
+        assert not self.lane.is_alive()
+
+    def finish(self):
+        wait_until(lambda: (self.lane.done or 0) >= self.orders.ready.ticket, interval=0.02)
+        self.make_way()
+        return self.standing()
+
+    def deliver(self):
+        self.start()
+        return self.finish()
+
+    def sync(self, **variables):
+        run_command("sync", self.journal.run_directory, **variables)
+
+    def standing(self):
+        return standing_of(self.journal, self.destination)
+
+    def snapshots(self):
+        return list(self.journal.directory.glob("snapshots/*"))
+
+    def warnings(self):
+        return [each.text for each in self.reports if isinstance(each, messages.Warn)]
