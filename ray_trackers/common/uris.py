@@ -19,6 +19,8 @@ _DATABASE = re.compile(
 #: Here a lone user name is a token. In `ssh://git@host` or `abfs://box@account` it is not.
 _TAKES_TOKEN = re.compile(r"(?:https?|wss?|rediss?)$", re.IGNORECASE)
 _TOKEN_AS_USER = re.compile(r"([^\s/:?#\"]+)(?::|:x-oauth-basic)?@(?=[^\s/@]*(?:[\s/]|$))")
+#: In a destination's address a shorter one is a user's name, which `sync` needs.
+_SHORTEST_TOKEN = 16
 _USER = re.compile(r"(?:[^\s/:?#\[][^\s/:?]*)?:")
 _PORT = re.compile(r"\d{1,5}(?:/|\?[\w.-]+=|['\"][,;\]})]|\s|$)")
 # Other URIs may have an "@" in their path, as in `repo.git@main`; a database's only in its query.
@@ -27,14 +29,15 @@ _DATABASE_PASSWORD = re.compile(r"(?:(?!\?\w+=)\S)+(?=@)|\S+?(?=@)")
 _PASSWORD_WITH_SPACES = re.compile(r"(?!\d+[/\s])[^\n@]{1,100}(?<! )(?=@\w)")
 
 
-def hide_credentials(text: str) -> str:
+def hide_credentials(text: str, shortest_token: int = 1) -> str:
     """Hide the passwords and tokens inside any URIs in `text`."""
     if "://" not in text:
         return text
     kept, position = [], 0
     for start, end in _logins(text):
-        kept.append(text[position:start])
-        position = end
+        if end - start >= shortest_token or not text.endswith("://", 0, start):
+            kept.append(text[position:start])
+            position = end
     return _hide_query(HIDDEN.join([*kept, text[position:]]))
 
 
@@ -54,7 +57,9 @@ def as_identity(text: str) -> str:
     """
     if "://" not in text:
         return text
-    return hide_credentials(re.sub(r"(://[^\s/:@]*:)[^\s/]+@", rf"\1{HIDDEN}@", text))
+    return hide_credentials(
+        re.sub(r"(://[^\s/:@]*:)[^\s/]+@", rf"\1{HIDDEN}@", text), _SHORTEST_TOKEN
+    )
 
 
 def _hide_query(text: str) -> str:

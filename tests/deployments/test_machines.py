@@ -178,7 +178,11 @@ def test_the_driver_can_query_the_callbacks_store_and_later_sinks_keep_their_def
 
 @pytest.mark.parametrize(
     "uri",
-    ["postgresql://admin@srv:hunter2@h/db", "https://hunter2@h/mlflow", "mysql://u:hunter2/x@h/db"],
+    [
+        "postgresql://admin@srv:hunter2@h/db",
+        "https://hunter2_0123456789@h/mlflow",
+        "mysql://u:hunter2/x@h/db",
+    ],
 )
 def test_no_spelling_of_a_tracking_uri_stores_its_password(uri):
     sink = MLflowSink(uri)
