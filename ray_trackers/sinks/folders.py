@@ -65,7 +65,7 @@ class LocalFolder(Folder):
 
     def __init__(self, run: Run, home: Path) -> None:
         super().__init__(run)
-        self._home = home
+        self.home = home
         with _sorted_errors(FatalError):
             home.mkdir(parents=True, exist_ok=True)
             for name, size in self._sizes.items():
@@ -86,10 +86,10 @@ class LocalFolder(Folder):
         return cls(run, wanted if owner == run.info.key else spare)
 
     def is_taken(self, name: str) -> bool:
-        return (self._home / name).exists()
+        return (self.home / name).exists()
 
     def is_empty(self, name: str) -> bool:
-        return not self.is_taken(name) or (self._home / name).stat().st_size == 0
+        return not self.is_taken(name) or (self.home / name).stat().st_size == 0
 
     def append(self, contents: Mapping[str, bytes | bytearray]) -> None:
         # A name is refused before anything is appended, as the rest is then written again.
@@ -98,7 +98,7 @@ class LocalFolder(Folder):
                 self._sizes |= {name: self._create(name) for name in new}
             self._run.save_state()
         for name, content in contents.items():
-            with _sorted_errors(FatalError), (self._home / name).open("ab") as file:
+            with _sorted_errors(FatalError), (self.home / name).open("ab") as file:
                 file.write(content)
                 self._sizes[name] = file.tell()
 
@@ -115,12 +115,12 @@ class LocalFolder(Folder):
         self._sizes.clear()
 
     def _create(self, name: str) -> int:
-        with (self._home / name).open("ab") as file:
+        with (self.home / name).open("ab") as file:
             return file.tell()
 
     def _place_for(self, name: str) -> Path:
-        (self._home / name).parent.mkdir(parents=True, exist_ok=True)
-        return self._home / name
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.home / name
 
 
 @contextlib.contextmanager

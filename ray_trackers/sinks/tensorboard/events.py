@@ -7,8 +7,10 @@ cut back to a cursor. So we take its protocol buffers and its checksum, and fram
 from __future__ import annotations
 
 import json
+import mmap
 import struct
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from tensorboardX.proto import api_pb2, plugin_hparams_pb2
 from tensorboardX.proto.event_pb2 import Event
@@ -20,6 +22,10 @@ from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import Record, Scalar, Status
 from ray_trackers.sinks.base import BadValueError, Run
 from ray_trackers.sinks.tensorboard.media import text_value, to_summary_values
+
+_ENDING_TAG = b"_hparams_/session_end_info"
+#: An event's length, and the checksum of that.
+_HEADER_BYTES = 12
 
 
 class EventEncoder:
@@ -84,6 +90,25 @@ class EventEncoder:
                 yield from to_summary_values(media, key)
             except BadValueError as error:
                 self._run.drop(f"{key!r}: {error}")
+
+
+def replace_ending(path: Path, ending: bytes) -> bool:
+    """Write over the file's first ending, which alone TensorBoard heeds. Tell if there was one.
+
+    All endings have one length, so a reader that follows the file keeps its place.
+    """
+    if not path.is_file() or path.is_symlink() or not path.stat().st_size:
+        return False
+    lead = ending.index(_ENDING_TAG)
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        found = lead - 1
+        while (found := data.find(_ENDING_TAG, found + 1)) >= 0:
+            start = found - lead
+            if data[start : start + _HEADER_BYTES] == ending[:_HEADER_BYTES]:  # No user's text.
+                file.seek(start)
+                file.write(ending)
+                return True
+    return False
 
 
 def _hparams(field: str, message: object) -> Summary.Value:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ray_trackers.common.imports import import_lean
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.file_sink import FileSink
+from ray_trackers.sinks.folders import LocalFolder
 from ray_trackers.sinks.names import safe_file_name
 
 
@@ -42,6 +43,15 @@ class TensorBoardSink(FileSink):
 
     def close(self, status: Status | None) -> None:
         if status is not None and status != self.run.state.get("ended"):
-            self.folder.append({self._file: self._encoder.ending(status)})
+            self._end(self._encoder.ending(status))
             self.run.state["ended"] = status
         super().close(status)
+
+    def _end(self, ending: bytes) -> None:
+        from ray_trackers.sinks.tensorboard.events import replace_ending
+
+        folder = self.folder  # Remote storage cannot change a file in place.
+        if not (
+            isinstance(folder, LocalFolder) and replace_ending(folder.home / self._file, ending)
+        ):
+            folder.append({self._file: ending})
