@@ -36,6 +36,9 @@ class SqliteSink(Sink):
     def close(self, status):
         self.store.close()
 
+    def abort(self):
+        self.store.close()
+
 
 if __name__ == "__main__":
     with Tracker("runs/halving", sinks=[SqliteSink("points.db")]) as run:

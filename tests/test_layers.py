@@ -45,7 +45,14 @@ def test_every_library_that_is_imported_is_declared():
     packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names
     libraries = {{"PIL": "pillow", "yaml": "pyyaml"}.get(name, name) for name in packages}
     # These two are imported only when the user hands over one of their objects.
-    assert libraries - set(declared) == {"ray_trackers", "plotly", "torch"}
+    assert libraries - set(declared) - {"pytest"} == {"ray_trackers", "plotly", "torch"}
+
+
+def test_pytest_is_needed_by_the_sink_contract_alone():
+    users = [f for f in PACKAGE.rglob("*.py") if re.search(r"(import|from) pytest", f.read_text())]
+    assert {file.parent for file in users} == {PACKAGE / "sinks" / "testing"}
+    loaded = run_python("import ray_trackers.sinks, sys; print(*sys.modules)").stdout.split()
+    assert "pytest" not in loaded
 
 
 @pytest.mark.parametrize(

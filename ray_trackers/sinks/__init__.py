@@ -1,5 +1,6 @@
 """Destinations for runs, and what it takes to write one. See `docs/writing-a-sink.md`."""
 
+from ray_trackers.common.secrets import Secret
 from ray_trackers.events.records import (
     Artifact,
     Config,
@@ -32,6 +33,7 @@ __all__ = [
     "Result",
     "Run",
     "RunInfo",
+    "Secret",
     "Sink",
     "Summary",
     "Tags",
