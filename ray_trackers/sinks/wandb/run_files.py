@@ -11,8 +11,8 @@ from ray_trackers.common import limits
 from ray_trackers.sinks.wandb.server import UnknownQueryError
 
 _NAMES_PER_QUESTION = 200
-#: Longer than the core's own retries take.
-_PATIENCE_SECONDS = 4.0
+#: The core gathers files for 5 s before it sends any, and then its own retries take up to 2.
+_PATIENCE_SECONDS = 8.0
 
 
 class RunFiles:
