@@ -10,10 +10,12 @@ import zlib
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 import ray_trackers
 from ray_trackers import Tracker, sinks
+from ray_trackers.cli import main
 from ray_trackers.pipeline.destinations import Destination
 from tests.support import trackers, wandb_standin
 from tests.support.processes import run_command
@@ -57,7 +59,7 @@ def redirect(root, replacements):
 
 
 def standings(root):
-    runs = json.loads(run_command("status", root, "--json").stdout)["runs"]
+    runs = json.loads(CliRunner().invoke(main, ["status", str(root), "--json"]).stdout)["runs"]
     return [standing for run in runs for standing in run["destinations"]]
 
 

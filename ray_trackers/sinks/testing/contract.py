@@ -110,7 +110,7 @@ class SinkContract(ABC):
 
     def test_a_replay_repeats_and_loses_nothing(self, driver: Driver) -> None:
         script = driver.script
-        script.report_picture(1)
+        script.report(1)
         driver.write(then_crash=True)  # There is no cursor yet.
         script.report(2)
         driver.write()
