@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from ray_trackers.events.values import Audio, Histogram, Image, Table, Text, Video
     from ray_trackers.tracker import Tracker
     from ray_trackers.tune.callback import TrackerCallback
-    from ray_trackers.tune.in_trial import trial_tracker
     from ray_trackers.tune.named import (
         JsonlLoggerCallback,
         MLflowLoggerCallback,
         TensorBoardLoggerCallback,
         WandbLoggerCallback,
     )
+    from ray_trackers.tune.trial.tracker import trial_tracker
 
 __version__ = "0.1.0"
 
@@ -41,7 +41,7 @@ _HOMES = {
     **{name: "tune.named" for name in __all__ if name.endswith("LoggerCallback")},
     "Tracker": "tracker",
     "TrackerCallback": "tune.callback",
-    "trial_tracker": "tune.in_trial",
+    "trial_tracker": "tune.trial.tracker",
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from ray_trackers.common import limits
 from ray_trackers.common.files import check_directory
+from ray_trackers.common.locations import is_uri, normalized, without_credentials
 from ray_trackers.common.rank import current_rank
 from ray_trackers.events.cleaning import as_number, as_text, one_scalar
 from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
@@ -18,9 +19,9 @@ from ray_trackers.events.options import check_goals, check_positive, clean_confi
 from ray_trackers.events.records import Scalar, Status
 from ray_trackers.events.selection import Selection, as_patterns
 from ray_trackers.events.steps import as_step
-from ray_trackers.pipeline.destinations import check_sinks
-from ray_trackers.pipeline.local_run import LocalRun, describe_failure
+from ray_trackers.pipeline.client.local_run import LocalRun, describe_failure
 from ray_trackers.sinks import JsonlSink, Sink, TensorBoardSink
+from ray_trackers.sinks.destinations import check_sinks
 
 _Self = TypeVar("_Self", bound="Tracker")
 
@@ -74,6 +75,11 @@ class Tracker:
         selection = Selection(as_patterns("includes", includes), as_patterns("excludes", excludes))
         goals = check_goals(goals)
         check_positive("upload_timeout", upload_timeout, or_zero=True)
+        if is_uri(directory := normalized(directory)):
+            raise ValueError(
+                f"a Tracker keeps its journal in a local directory, not in "
+                f"{without_credentials(directory)}. Pass that URI to JsonlSink or TensorBoardSink."
+            )
         if current_rank() > 0:
             return
         dropped: list[tuple[str, str]] = []

@@ -1,5 +1,9 @@
+import contextlib
+import itertools
+import json
 import logging
 import os
+import pickle
 import shutil
 import signal
 import tempfile
@@ -9,11 +13,14 @@ import pytest
 from hypothesis import settings
 
 from ray_trackers.common.isolation import isolated_environment
+from ray_trackers.events.media.capture import capture
+from ray_trackers.sinks import Media, MLflowSink
 from tests.support import trackers
 from tests.support.mlflow_server import mlflow_server
 from tests.support.postgres import postgres_server
 from tests.support.processes import ROOT
 from tests.support.s3 import s3_server
+from tests.support.troubled_proxy import TroubledProxy
 from tests.support.wandb_standin import WandbStandIn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -29,6 +36,14 @@ def pytest_configure(config):
     os.environ.update(isolated)
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests run side by side, but only one Ray cluster runs at a time."""
+    for item in items:
+        if item.path.parent.name in ("tune", "faults", "whole"):
+            item.add_marker(pytest.mark.xdist_group("ray"))
 
 
 @pytest.fixture(autouse=True)
@@ -119,3 +134,51 @@ def jsonl(tmp_path):
 )
 def each_tracker(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def proxied():
+    """Return a proxy in front of a URL, which lasts as long as the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda url, trouble: stack.enter_context(TroubledProxy(url, trouble))
+
+
+@pytest.fixture
+def mlflow_behind(mlflow_http, proxied):
+    def sink(trouble):
+        url = proxied(mlflow_http.uri, trouble).url
+        return MLflowSink(url, experiment_name=mlflow_http.experiment)
+
+    return sink
+
+
+@pytest.fixture
+def wandb_behind(wandb_online, proxied):
+    def sink(trouble, **settings):
+        server = wandb_online.server
+        server.url = proxied(server.url, trouble).url  # Uploads go through it too.
+        return wandb_online.sink(settings={"base_url": server.url, **settings})
+
+    return sink
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Take a value as far as a sink gets it: captured, sent to another process, and filed."""
+    numbers = itertools.count()
+
+    def store(value):
+        captured = pickle.loads(pickle.dumps(capture(value).rendered()))
+        path = None
+        if captured.payload is not None:
+            path = tmp_path / f"stored-{next(numbers)}.{captured.format}"
+            path.write_bytes(captured.payload)
+        return Media(
+            kind=captured.kind,
+            format=captured.format,
+            path=path and str(path),
+            meta=json.loads(json.dumps(captured.meta, allow_nan=False)),
+            optional=captured.optional,
+        )
+
+    return store

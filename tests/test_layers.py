@@ -7,35 +7,67 @@ import pytest
 
 from tests.support.processes import ROOT, run_python
 
-#: Each may import those before it, and no others.
-LAYERS = ["common", "events", "sinks", "pipeline", "journal", "tracker", "tune", "training"]
-LAYERS += ["readers", "compare", "sync", "demo", "cli", "__main__", "__init__"]
+#: Each folder may import those before it, and no others. A folder's own modules are one part.
+ORDER = """
+    common  events.media events  journal journal.remote
+    sinks.shared sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
+    recording  pipeline pipeline.client pipeline.supervisor pipeline.worker  tracker
+    tune.driver tune.trial tune  training  readers  compare.model compare.render compare
+    sync __init__ demo cli __main__
+"""
+LAYERS = ORDER.split()
 PACKAGE = ROOT / "ray_trackers"
+
+
+def layer_of(name):
+    """Return the layer of a dotted name within the package."""
+    return max(
+        (each for each in LAYERS if f"{name}.".startswith(f"{each}.")), key=len, default=None
+    )
 
 
 def imports():
     for file in PACKAGE.rglob("*.py"):
-        layer = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        layer = layer_of(".".join(file.relative_to(PACKAGE).with_suffix("").parts))
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
                 yield from ((layer, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, file
                 yield from ((layer, f"{node.module}.{alias.name}") for alias in node.names)
 
 
+def our_imports():
+    ours = ((layer, name.partition(".")) for layer, name in imports())
+    return {
+        (layer, layer_of(rest) or "__init__")
+        for layer, (top, _, rest) in ours
+        if top == "ray_trackers"
+    }
+
+
+def test_every_folder_has_its_place():
+    folders = {".".join(f.parent.relative_to(PACKAGE).parts) for f in PACKAGE.rglob("*.py")}
+    assert folders - set(LAYERS) == {""}
+
+
 def test_imports_point_one_way():
-    ours = {(layer, name.split(".")[1]) for layer, name in imports() if "ray_trackers." in name}
-    wrong = {(a, b) for a, b in ours if b in LAYERS and LAYERS.index(b) > LAYERS.index(a)}
+    wrong = {(a, b) for a, b in our_imports() if LAYERS.index(b) > LAYERS.index(a)}
     assert wrong == set()
 
 
+def test_no_process_imports_the_code_of_another():
+    processes = {"pipeline.client", "pipeline.supervisor", "pipeline.worker"}
+    assert [(a, b) for a, b in our_imports() if a != b and {a, b} <= processes] == []
+
+
 def test_sync_does_not_import_compare():
-    assert not [name for layer, name in imports() if layer == "sync" and ".compare." in name]
+    assert [b for a, b in our_imports() if a == "sync" and b.startswith("compare")] == []
 
 
 def test_ray_is_imported_by_tune_alone_and_through_public_modules():
     of_ray = {(layer, name) for layer, name in imports() if re.match(r"ray\b", name)}
-    assert {layer for layer, _ in of_ray} == {"tune", "demo"}
+    assert {layer.partition(".")[0] for layer, _ in of_ray} == {"tune", "demo"}
     assert not [name for _, name in of_ray if "._" in name]
 
 

@@ -5,12 +5,12 @@ import pytest
 
 from ray_trackers import Tracker
 from ray_trackers.events.records import Result, Summary
-from ray_trackers.pipeline.status import survey
+from ray_trackers.journal.status import survey
 from ray_trackers.sinks import JsonlSink, MLflowSink, Sink
 from tests.support import trackers
+from tests.support.journals import records
 from tests.support.processes import commit_all, run_file, run_python, wait_until
 from tests.support.trackers import Jsonl
-from tests.training.journals import records
 
 
 def test_by_default_scopes_go_to_jsonl_and_tensorboard(tmp_path):
@@ -179,9 +179,10 @@ def test_a_second_process_is_refused(tmp_path):
         ({"sinks": [JsonlSink]}, "Sink instances"),
         ({"sinks": [JsonlSink(), JsonlSink()]}, "one destination"),
         ({"goals": {"loss": "low"}}, "'min' or 'max'"),
+        ({"directory": "s3://bucket/run"}, "local directory"),
         ({"config": 3}, "config must be a mapping"),
     ],
 )
 def test_mistakes_are_named(tmp_path, options, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
-        Tracker(tmp_path, **options)
+        Tracker(**{"directory": tmp_path} | options)

@@ -14,8 +14,8 @@ from ray_trackers.common.notices import counted, printable
 from ray_trackers.common.secrets import explain
 
 if TYPE_CHECKING:
-    from ray_trackers.journal.checkout import Checkout
-    from ray_trackers.pipeline.status import RunStatus, Standing
+    from ray_trackers.journal.remote.checkout import Checkout
+    from ray_trackers.journal.status import RunStatus, Standing
 
 
 @click.command(short_help="Show what is delivered, pending and dropped.")
@@ -48,7 +48,7 @@ def status(path: str, as_json: bool) -> None:
 
 def _look_at(location: str) -> tuple[str, list[dict[str, Any]], list[str]]:
     """Return the location as it may be shown, its runs, and what could not be read."""
-    from ray_trackers.pipeline.status import survey
+    from ray_trackers.journal.status import survey
     from ray_trackers.sync.opening import opened_for_status
 
     with opened_for_status(location) as checkout:
@@ -61,7 +61,7 @@ def _look_at(location: str) -> tuple[str, list[dict[str, Any]], list[str]]:
 
 
 def _run_fields(run: RunStatus, checkout: Checkout) -> dict[str, Any]:
-    from ray_trackers.pipeline.ownership import has_writer
+    from ray_trackers.journal.ownership import has_writer
 
     is_live = run.journal.run_directory in checkout.live
     is_live |= run.status is None and has_writer(run.journal, run.info)
@@ -92,7 +92,7 @@ def _standing_fields(standing: Standing, run: RunStatus) -> dict[str, Any]:
 
 
 def _lines(run: dict[str, Any]) -> list[str]:
-    from ray_trackers.pipeline.finishing import amount
+    from ray_trackers.pipeline.client.finishing import amount
 
     lines = [f"{run['name']} ({run['status']})", *(f"  {damage}" for damage in run["damage"])]
     for each in run["destinations"]:

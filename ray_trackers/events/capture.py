@@ -1,54 +1,5 @@
-"""Turn a reported value that is not a scalar into bytes and JSON for the journal."""
+"""Stored pickles of media values look for `Captured` here."""
 
-from __future__ import annotations
+from ray_trackers.events.media.capture import Captured
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any
-
-from ray_trackers.events.records import MediaKind
-
-
-@dataclass
-class Captured:
-    """A private copy of one media value. `docs/media.md` gives the layout of each kind."""
-
-    kind: MediaKind
-    #: The payload's file extension; "" if `meta` holds the whole value.
-    format: str = ""
-    #: A callable stands for slow work that only this process can do. Any thread may call it.
-    payload: bytes | Callable[[], bytes] | None = field(default=None, repr=False)
-    #: Plain JSON. `meta["notes"]` lists what had to be left out, for the user to be told.
-    meta: dict[str, Any] = field(default_factory=dict)
-    optional: bool = False
-
-    def rendered(self) -> Captured:
-        """Return this value with its slow work done, fit to pickle. Raise `ValueError` if bad."""
-        if not callable(self.payload):
-            return self
-        with _as_value_error():
-            return replace(self, payload=self.payload())
-
-
-def capture(value: object) -> Captured | None:
-    """Copy a media value, return None for any other, and raise `ValueError` for bad media."""
-    # Imported here, so that a run of scalars never loads numpy.
-    from ray_trackers.events.media.recognition import recognise
-
-    with _as_value_error():
-        return recognise(value)
-
-
-def cause_of(error: Exception) -> str:
-    """Word an error for a warning."""
-    return str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-
-
-@contextmanager
-def _as_value_error() -> Iterator[None]:
-    """Users' objects may raise anything, and callers should need to catch one thing."""
-    try:
-        yield
-    except Exception as error:
-        raise ValueError(cause_of(error)) from error
+__all__ = ["Captured"]

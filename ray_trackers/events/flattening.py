@@ -8,7 +8,6 @@ from typing import Any, TypeGuard
 
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain, redact_value
-from ray_trackers.events.capture import Captured, capture
 from ray_trackers.events.cleaning import (
     Cleaner,
     Drop,
@@ -17,6 +16,7 @@ from ray_trackers.events.cleaning import (
     free_key,
     one_scalar,
 )
+from ray_trackers.events.media.capture import Captured, capture
 from ray_trackers.events.printing import is_plain_text
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import Selection

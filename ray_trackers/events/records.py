@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ray_trackers.events.media.record import Media as Media
 from ray_trackers.events.steps import EXACT
 
 Scalar = bool | int | float | str | None
 Status = Literal["finished", "failed", "interrupted"]
-MediaKind = Literal[
-    "image", "audio", "video", "text", "histogram", "table", "plotly", "html", "file"
-]
 
 CHECKPOINT = "checkpoint"
 TRIAL_DIRECTORY = "trial_directory"
@@ -38,20 +36,6 @@ class RunInfo:
     origin: dict[str, str] = field(default_factory=dict)
     #: The `key` of the sweep that a trial belongs to.
     sweep: str | None = None
-
-
-@dataclass(kw_only=True)
-class Media:
-    """A value that is not a scalar, as it was captured. Sinks encode it for display."""
-
-    kind: MediaKind
-    #: The file's extension, such as "npy" or "png"; "" if `meta` holds the whole value.
-    format: str = ""
-    #: Relative in the journal; absolute, and known to exist, when a sink gets it.
-    path: str | None = None
-    meta: dict[str, Any] = field(default_factory=dict)
-    #: A sink that cannot show this value natively may pass over it without a warning.
-    optional: bool = False
 
 
 @dataclass(kw_only=True)

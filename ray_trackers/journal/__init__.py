@@ -1,1 +1,1 @@
-"""Journals in remote storage: copying them there, and bringing them back."""
+"""The format on disk: lines, cursors, outboxes and snapshots. Any process may read it."""

@@ -1,1 +1,1 @@
-"""How records travel: journal, delivery, logging processes and their supervisor. Internal."""
+"""From a journal to its sinks. Here is what the three kinds of process share."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ray_trackers.pipeline.destinations import Destination
+from ray_trackers.journal.destination import Destination
 
 # Down: from the user's process to the supervisor, and on to a logging process.
 

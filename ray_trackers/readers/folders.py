@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ray_trackers.pipeline.journal import HOME
+from ray_trackers.journal.lines import HOME
 from ray_trackers.readers.errors import PassOver, ReadError, Warn, listed
 from ray_trackers.readers.runs import Kind
 from ray_trackers.readers.transformers_runs import CHECKPOINT

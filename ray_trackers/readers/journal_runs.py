@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.events.records import Config, Loss, Result, RunInfo
-from ray_trackers.pipeline.journal import HOME, Damage, Journal, JournalError
+from ray_trackers.journal.lines import HOME, Damage, Journal, JournalError
 from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
 from ray_trackers.readers.folders import subfolders

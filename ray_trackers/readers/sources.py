@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ray_trackers.events.records import RunInfo
-from ray_trackers.pipeline.journal import FILE, HOME
+from ray_trackers.journal.lines import FILE, HOME
 from ray_trackers.readers import lightning_runs, transformers_runs
 from ray_trackers.readers.errors import PassOver, ReadError, Warn
 from ray_trackers.readers.folders import Found, find_folders

@@ -13,9 +13,9 @@ from ray_trackers.events.records import (
     Summary,
     Tags,
 )
-from ray_trackers.sinks.base import BadValueError, FatalError, Run, Sink, TransientError
 from ray_trackers.sinks.jsonl import JsonlSink
 from ray_trackers.sinks.mlflow.sink import MLflowSink
+from ray_trackers.sinks.shared.contract import BadValueError, FatalError, Run, Sink, TransientError
 from ray_trackers.sinks.tensorboard.sink import TensorBoardSink
 from ray_trackers.sinks.wandb.sink import WandbSink
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import BadValueError, FatalError, Upload
-from ray_trackers.sinks.file_sink import FileSink
-from ray_trackers.sinks.names import safe_file_name, safe_path
+from ray_trackers.sinks.shared.contract import BadValueError, FatalError, Upload
+from ray_trackers.sinks.shared.file_sink import FileSink
+from ray_trackers.sinks.shared.names import safe_file_name, safe_path
 
 
 class JsonlSink(FileSink):
@@ -128,7 +128,7 @@ class JsonlSink(FileSink):
         return row
 
     def _media(self, key: str, media: records.Media, result: records.Result) -> object:
-        from ray_trackers.sinks import encoding
+        from ray_trackers.sinks.shared import encoding
 
         if (value := encoding.inline(media)) is not None:
             return value
@@ -138,7 +138,7 @@ class JsonlSink(FileSink):
         return {"type": media.kind, "path": name}
 
     def _media_file(self, key: str, result: records.Result) -> tuple[str, bytes]:
-        from ray_trackers.sinks import encoding
+        from ray_trackers.sinks.shared import encoding
 
         extension, content = encoding.to_file(result.media[key])
         # A retry logs a step again, and both lines must keep their own file.

@@ -17,10 +17,9 @@ from ray_trackers.events.records import RunInfo, Status
 from ray_trackers.events.routing import ATTEMPT, Router
 from ray_trackers.events.selection import CONFIG_PREFIX, Selection
 from ray_trackers.events.steps import last_step
-from ray_trackers.pipeline.journal import HOME, Journal
-from ray_trackers.pipeline.ownership import writer_lock
-from ray_trackers.pipeline.recorder import Recorder
-from ray_trackers.pipeline.session import Session
+from ray_trackers.journal.lines import HOME, Journal
+from ray_trackers.journal.ownership import writer_lock
+from ray_trackers.pipeline.client.session import Session
 from ray_trackers.readers.errors import PassOver, listed
 from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED
@@ -34,6 +33,7 @@ from ray_trackers.readers.tune_files import (
     read_trial_results,
     result_file,
 )
+from ray_trackers.recording.recorder import Recorder
 from ray_trackers.sync.importing_logs import import_log
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)

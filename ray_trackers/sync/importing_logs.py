@@ -13,10 +13,10 @@ from ray_trackers.events.flattening import flatten_result
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Result, RunInfo, Status
 from ray_trackers.events.selection import Selection
-from ray_trackers.pipeline.journal import Journal
-from ray_trackers.pipeline.recorder import Recorder
-from ray_trackers.pipeline.session import Session
+from ray_trackers.journal.lines import Journal
+from ray_trackers.pipeline.client.session import Session
 from ray_trackers.readers.runs import Row, TrainingLog
+from ray_trackers.recording.recorder import Recorder
 
 
 def import_log(directory: Path, log: TrainingLog, journal: Journal, session: Session) -> None:

@@ -10,11 +10,11 @@ from pathlib import Path
 from ray_trackers.common.locations import is_uri, normalized, without_credentials
 from ray_trackers.common.remote import advice_on
 from ray_trackers.common.secrets import explain
-from ray_trackers.journal import checkout
-from ray_trackers.journal.checkout import Checkout
-from ray_trackers.journal.layout import mend_download
-from ray_trackers.pipeline.journal import Journal, JournalError
-from ray_trackers.pipeline.status import status_of
+from ray_trackers.journal.lines import Journal, JournalError
+from ray_trackers.journal.remote import checkout
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.journal.remote.layout import mend_download
+from ray_trackers.journal.status import status_of
 
 #: What `sync --to` reads of runs that ran without us: Tune's, Lightning's and Transformers'.
 _LOGS = {"result.json", "progress.csv", "params.json", "error.txt"}

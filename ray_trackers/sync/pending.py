@@ -7,10 +7,11 @@ from collections import defaultdict
 
 from ray_trackers.common.notices import counted, say
 from ray_trackers.common.secrets import explain
-from ray_trackers.journal.checkout import Checkout
-from ray_trackers.pipeline.finishing import Tally
-from ray_trackers.pipeline.session import Session
-from ray_trackers.pipeline.status import RunStatus, Standing, standing_of
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.journal.status import RunStatus, Standing, standing_of
+from ray_trackers.pipeline.client.finishing import Tally
+from ray_trackers.pipeline.client.session import Session
+from ray_trackers.sinks.destinations import sink_for
 from ray_trackers.sync.opening import opened_for_sync
 from ray_trackers.sync.watching import take_stock, watch
 
@@ -50,7 +51,7 @@ def _deliver_all(checkout: Checkout) -> bool:
 def _deliver(owed: _Owed) -> bool:
     destination = owed[0][1].destination
     try:
-        sink = destination.build()
+        sink = sink_for(destination)
         sink.prepare(None)
         session = Session([sink], destinations=[destination])
     except Exception as error:  # The journal may be anyone's, and the sink a third party's.

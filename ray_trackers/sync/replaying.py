@@ -9,16 +9,17 @@ from pathlib import Path
 
 from ray_trackers.common.notices import counted, say
 from ray_trackers.common.secrets import redact, redact_uri
-from ray_trackers.journal.checkout import Checkout
-from ray_trackers.pipeline.cursor import CursorFile
-from ray_trackers.pipeline.destinations import Destination, prepare_sinks
-from ray_trackers.pipeline.finishing import tally
-from ray_trackers.pipeline.journal import Journal
-from ray_trackers.pipeline.session import Session
-from ray_trackers.pipeline.status import RunStatus
+from ray_trackers.journal.cursor import CursorFile
+from ray_trackers.journal.destination import Destination
+from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.journal.status import RunStatus
+from ray_trackers.pipeline.client.finishing import tally
+from ray_trackers.pipeline.client.session import Session
 from ray_trackers.readers.journal_runs import IMPORTED
-from ray_trackers.sinks.base import Sink
+from ray_trackers.sinks.destinations import destination_of, prepare_sinks
 from ray_trackers.sinks.registry import sink_class
+from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.sync.importing import find_importable, import_run
 from ray_trackers.sync.opening import opened_for_sync
 from ray_trackers.sync.watching import take_stock, watch
@@ -26,7 +27,7 @@ from ray_trackers.sync.watching import take_stock, watch
 
 def replay(location: str | os.PathLike[str], targets: Sequence[str]) -> bool:
     """Tell whether all arrived. Raise `ValueError` for a bad target, or if there are no runs."""
-    sinks = [prepare_sinks([_sink_for(target)])[0] for target in targets]
+    sinks = [prepare_sinks([_sink_named(target)])[0] for target in targets]
     with opened_for_sync(location, replaying=True) as checkout:
         return _replay_all(checkout, sinks)
 
@@ -47,7 +48,7 @@ def _replay_all(checkout: Checkout, sinks: list[Sink]) -> bool:
         )
     count = len(logged) + len(plain)
     for sink in sinks:
-        say(f"sending {counted(count, 'run')} to {Destination.of(sink).description}")
+        say(f"sending {counted(count, 'run')} to {destination_of(sink).description}")
     for sink in sinks:
         session = Session([sink])
         [destination] = session.destinations
@@ -66,7 +67,7 @@ def _replay_all(checkout: Checkout, sinks: list[Sink]) -> bool:
     return complete
 
 
-def _sink_for(target: str) -> Sink:
+def _sink_named(target: str) -> Sink:
     kind, _, place = target.partition(":")
     try:
         return sink_class(kind.strip()).from_target(place)

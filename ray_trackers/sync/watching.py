@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ray_trackers.common.notices import counted, printable, say
-from ray_trackers.journal.checkout import Checkout
-from ray_trackers.pipeline.finishing import Outcome, drain
-from ray_trackers.pipeline.journal import JournalError, find_journals
-from ray_trackers.pipeline.ownership import end_if_abandoned
-from ray_trackers.pipeline.session import Session
-from ray_trackers.pipeline.status import RunStatus, survey
+from ray_trackers.journal.lines import JournalError, find_journals
+from ray_trackers.journal.ownership import end_if_abandoned
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.journal.status import RunStatus, survey
+from ray_trackers.pipeline.client.finishing import Outcome, drain
+from ray_trackers.pipeline.client.session import Session
 
 
 def take_stock(checkout: Checkout) -> tuple[list[RunStatus], bool]:

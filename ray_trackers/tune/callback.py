@@ -12,12 +12,12 @@ from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.routing import DROPPED, TO_CONFIG, Router
 from ray_trackers.events.selection import Selection
-from ray_trackers.pipeline.destinations import check_sinks, prepare_sinks
-from ray_trackers.pipeline.launching import Launch
-from ray_trackers.sinks.base import Sink
-from ray_trackers.tune.best_trial import tune_objective
+from ray_trackers.pipeline.client.launching import Launch
+from ray_trackers.sinks.destinations import check_sinks, prepare_sinks
+from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.tune.driver.best_trial import tune_objective
+from ray_trackers.tune.driver.sweep import Sweep
 from ray_trackers.tune.settings import UploadPolicy, check_settings
-from ray_trackers.tune.sweep import Sweep
 from ray_trackers.tune.yaml_config import read_arguments
 
 

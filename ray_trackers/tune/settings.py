@@ -1,43 +1,17 @@
-"""The options that all callbacks share."""
+"""Checking the options that all callbacks share. Stored pickles look for `Settings` here."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ray_trackers.common import limits
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.options import check_goals, check_positive
 from ray_trackers.events.selection import as_patterns
+from ray_trackers.tune.driver.settings import Settings
 
 UploadPolicy = bool | Literal["all", "last", "best", "reference"]
 _POLICIES = ("all", "last", "best", "reference")
-
-
-@dataclass
-class Settings:
-    """It is pickled with the callback, so a new field needs a plain default."""
-
-    includes: list[str] = field(default_factory=list)
-    excludes: list[str] = field(default_factory=list)
-    log_config: bool = False
-    step_key: str | None = None
-    goals: dict[str, str] = field(default_factory=dict)
-    upload_checkpoints: str | None = None
-    upload_timeout: float = limits.UPLOAD_TIMEOUT_SECONDS
-    max_processes: int = limits.MAX_PROCESSES
-
-    def with_objective(self, objective: tuple[str, str] | None) -> Settings:
-        """Take Tune's metric and mode for the goal, if the best checkpoint needs one."""
-        if self.upload_checkpoints != "best" or self.goals:
-            return self
-        if objective is None:
-            raise ValueError(
-                "upload_checkpoints='best' needs goals, such as goals={'loss': 'min'}, "
-                "or a metric and a mode in TuneConfig or tune.run"
-            )
-        return replace(self, goals=dict([objective]))
 
 
 def check_settings(

@@ -13,8 +13,8 @@ import yaml
 
 from ray_trackers.common.spelling import unknown
 from ray_trackers.common.yaml_files import parse_yaml
-from ray_trackers.sinks.base import Sink
 from ray_trackers.sinks.registry import sink_class
+from ray_trackers.sinks.shared.contract import Sink
 
 _Built = TypeVar("_Built")
 _REFERENCE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")

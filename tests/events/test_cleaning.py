@@ -17,7 +17,7 @@ from ray_trackers.events.flattening import flatten_result
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.routing import Router
 from ray_trackers.events.selection import Selection
-from ray_trackers.sinks.names import rename, repair_path
+from ray_trackers.sinks.shared.names import rename, repair_path
 
 
 class Hostile:

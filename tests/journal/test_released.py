@@ -16,7 +16,8 @@ from PIL import Image
 import ray_trackers
 from ray_trackers import Tracker, sinks
 from ray_trackers.cli import main
-from ray_trackers.pipeline.destinations import Destination
+from ray_trackers.journal.destination import Destination
+from ray_trackers.sinks.destinations import destination_of, sink_for
 from tests.support import trackers, wandb_standin
 from tests.support.processes import run_command
 from tests.support.trackers import WANDB_KEY, files_in
@@ -236,5 +237,5 @@ def test_pickled_callbacks_keep_their_options_and_can_be_set_up():
 )
 def test_a_destination_keeps_its_name_and_so_its_cursor(stored):
     sink = getattr(sinks, stored["class"])(**stored["arguments"])
-    assert (sink.describe(), Destination.of(sink).id) == (stored["describe"], stored["id"])
-    assert Destination.of(Destination.from_json(stored["destination"]).build()).id == stored["id"]
+    assert (sink.describe(), destination_of(sink).id) == (stored["describe"], stored["id"])
+    assert destination_of(sink_for(Destination.from_json(stored["destination"]))).id == stored["id"]

@@ -6,10 +6,10 @@ from collections import defaultdict, deque
 import pytest
 
 from ray_trackers.common import limits
+from ray_trackers.journal.destination import Destination
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.destinations import Destination
-from ray_trackers.pipeline.ledger import Ledger
-from ray_trackers.pipeline.scheduler import Scheduler
+from ray_trackers.pipeline.client.ledger import Ledger
+from ray_trackers.pipeline.supervisor.scheduler import Scheduler
 
 DESTINATION = Destination("kind", "description", {})
 

@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from ray_trackers import Image, Table, Tracker
-from ray_trackers.pipeline.status import survey
+from ray_trackers.journal.status import survey
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
-from ray_trackers.sinks.names import safe_file_name, safe_path
+from ray_trackers.sinks.shared.names import safe_file_name, safe_path
 from tests.support import trackers
 
 AWKWARD = [

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from ray_trackers.sinks import Artifact, BadValueError, Result, Secret, Sink
-from ray_trackers.sinks.encoding import to_file
+from ray_trackers.sinks.shared.encoding import to_file
 from ray_trackers.sinks.testing import Landed, SinkContract
 from tests.support import trackers
 from tests.support.processes import ROOT

@@ -5,19 +5,19 @@ import uuid
 
 from ray_trackers.common.secrets import pickle_with_secrets
 from ray_trackers.events import records
+from ray_trackers.journal.cleanup import expect_delivery
+from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.status import standing_of
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.cleanup import expect_delivery
-from ray_trackers.pipeline.destinations import Destination, prepare_sinks
-from ray_trackers.pipeline.journal import Journal
-from ray_trackers.pipeline.lane import Lane, Orders
-from ray_trackers.pipeline.status import standing_of
+from ray_trackers.pipeline.worker.lane import Lane, Orders
+from ray_trackers.sinks.destinations import destination_of, prepare_sinks
 from tests.support.processes import run_command, wait_until
 
 
 class Bench:
     def __init__(self, directory, sink, config=None):
         [self.sink] = prepare_sinks([sink], directory)
-        self.destination = Destination.of(self.sink)
+        self.destination = destination_of(self.sink)
         self.journal = Journal.of(directory, "tracker")
         key = uuid.uuid4().hex
         self.info = records.RunInfo(key=key, id=key[:8], name="run", started=time.time())

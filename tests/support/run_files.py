@@ -3,7 +3,7 @@
 import json
 
 from ray_trackers.events.records import Result, RunInfo
-from ray_trackers.pipeline.journal import Journal
+from ray_trackers.journal.lines import Journal
 
 
 def write(path, text, encoding="utf-8"):

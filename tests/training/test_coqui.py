@@ -6,8 +6,8 @@ import pytest
 
 from ray_trackers.events.records import Artifact, Config, End, Loss, Result, Tags
 from ray_trackers.training import DashboardLogger
+from tests.support.journals import lines, records
 from tests.support.processes import ROOT, run_file
-from tests.training.journals import lines, records
 
 pytestmark = pytest.mark.torch
 

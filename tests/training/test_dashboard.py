@@ -10,7 +10,7 @@ from ray_trackers import Tracker
 from ray_trackers.events.records import Artifact, Config, Result, Tags
 from ray_trackers.sinks import JsonlSink, Sink
 from ray_trackers.training import DashboardLogger
-from tests.training.journals import lines, records
+from tests.support.journals import lines, records
 
 TONE = np.sin(np.arange(80) / 4)
 

@@ -1,6 +1,6 @@
 from ray_trackers import training
+from tests.support.journals import lines
 from tests.support.processes import ROOT, run_file, run_python
-from tests.training.journals import lines
 
 
 def test_the_public_names():

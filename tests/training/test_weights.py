@@ -6,7 +6,7 @@ from ray_trackers import Histogram, Tracker
 from ray_trackers.events.records import Loss, Result
 from ray_trackers.events.weights import weight_values
 from ray_trackers.sinks import JsonlSink
-from tests.training.journals import records
+from tests.support.journals import records
 
 SUMMARY = ("max", "min", "mean", "std")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from ray_trackers import MLflowLoggerCallback, TrackerCallback
-from ray_trackers.pipeline.status import survey
+from ray_trackers.journal.status import survey
 from tests.support.cluster import report
 from tests.support.remote import remote_filesystem
 

@@ -5,7 +5,7 @@ import numpy as np
 from ray import tune
 
 from ray_trackers import Image, Text, TrackerCallback, trial_tracker
-from ray_trackers.pipeline.status import survey
+from ray_trackers.journal.status import survey
 from tests.support.cluster import report
 from tests.support.trackers import files_in
 

@@ -10,7 +10,7 @@ import wandb
 
 from ray_trackers import Audio, Histogram, Image, Table, Text, TrackerCallback, Video
 from ray_trackers.sinks import JsonlSink
-from tests.media import samples
+from tests.support import media_samples as samples
 from tests.support.cluster import report
 from tests.support.trackers import files_in
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ray_trackers.events.capture import Captured
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.inputs import (
     captioned,
     capture_array,

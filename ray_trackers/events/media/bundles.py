@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ray_trackers.events.capture import Captured
+from ray_trackers.events.media.capture import Captured
 
 INDEX = "parts.json"
 

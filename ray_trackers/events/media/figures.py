@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ray_trackers.common.imports import is_a
-from ray_trackers.events.capture import Captured
+from ray_trackers.events.media.capture import Captured
 
 # Drawing changes a figure and matplotlib's font cache, and each callback has its own thread.
 _DRAWING = threading.Lock()

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_trackers.events.capture import Captured
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.inputs import Array, capture_array, real_array
 
 DEFAULT_BINS = 64

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ray_trackers.common.imports import is_a
-from ray_trackers.events.capture import Captured
 from ray_trackers.events.media.bundles import capture_batch
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.figures import capture_figure
 from ray_trackers.events.media.inputs import (
     Array,

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ray_trackers.common import limits
 from ray_trackers.common.imports import is_a
-from ray_trackers.events.capture import Captured
-from ray_trackers.events.records import MediaKind
+from ray_trackers.events.media.capture import Captured
+from ray_trackers.events.media.record import MediaKind
 
 Array = NDArray[Any]
 

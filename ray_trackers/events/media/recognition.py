@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ray_trackers.common import limits
-from ray_trackers.events.capture import Captured, capture
 from ray_trackers.events.media.bundles import capture_list
+from ray_trackers.events.media.capture import Captured, capture
 from ray_trackers.events.media.figures import capture_figure
 from ray_trackers.events.media.histograms import capture_numbers
 from ray_trackers.events.media.images import capture_image, capture_video, is_pil_image

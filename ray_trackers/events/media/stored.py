@@ -16,7 +16,7 @@ import numpy as np
 from ray_trackers.events.media import histograms
 from ray_trackers.events.media.bundles import INDEX
 from ray_trackers.events.media.inputs import Array, encodable, real_array
-from ray_trackers.events.records import Media
+from ray_trackers.events.media.record import Media
 
 
 @dataclass

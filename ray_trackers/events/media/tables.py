@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ray_trackers.common.imports import is_a
-from ray_trackers.events.capture import Captured, capture
+from ray_trackers.events.media.capture import Captured, capture
 from ray_trackers.events.media.inputs import as_numpy, encodable, is_array
 
 Rows = list[list[Any]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ray_trackers.events.capture import Captured
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.inputs import check_size, encodable
 
 #: Longer text gets a file, to keep the journal's lines quick to read.

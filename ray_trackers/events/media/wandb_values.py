@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.common.imports import is_a
-from ray_trackers.events.capture import Captured
 from ray_trackers.events.media.bundles import bundle
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.histograms import capture_bins, from_counts
 from ray_trackers.events.media.inputs import as_numpy, captioned
+from ray_trackers.events.media.record import MediaKind
 from ray_trackers.events.media.tables import capture_table
-from ray_trackers.events.records import MediaKind
 
 _KINDS_OF_FILE: dict[str, MediaKind] = {
     "Audio": "audio",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 
-from ray_trackers.events.capture import Captured, cause_of
+from ray_trackers.events.media.capture import Captured, cause_of
 
 
 class Wrapper:

@@ -8,11 +8,11 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.tracking import MlflowClient
 
-from ray_trackers.sinks.base import BadValueError, Run
 from ray_trackers.sinks.mlflow.errors import PathRefusedError, classified_errors, refusal_is_fatal
 from ray_trackers.sinks.mlflow.held import count_held, mark
 from ray_trackers.sinks.mlflow.runs import KEY_TAG
-from ray_trackers.sinks.names import digest
+from ray_trackers.sinks.shared.contract import BadValueError, Run
+from ray_trackers.sinks.shared.names import digest
 
 _MAX_ENTITIES, _MAX_PARAMS_AND_TAGS = 1000, 100
 #: Once a key is refused this often in a row, the rest of a batch's points for it are not tried.
@@ -104,7 +104,9 @@ class BatchSender:
             # A store that refuses even this is full or locked, and the value is not to blame.
             with refusal_is_fatal():
                 self._client.log_batch(self._id, tags=[RunTag(KEY_TAG, self._run.info.key)])
-        reason = self._refused[_identity(entity)] = f"{entity.key!r}: {error}"
+        reason = self._refused[_identity(entity)] = f"{entity.key!r}: {error}".replace(
+            self._id, "…"
+        )
         self._run.save_state()
         if isinstance(entity, Metric):
             self._strikes[entity.key] += 1

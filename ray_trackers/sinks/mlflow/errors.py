@@ -14,9 +14,14 @@ from mlflow.exceptions import MlflowException
 from requests import Response
 
 from ray_trackers.common.secrets import explain
-from ray_trackers.sinks.base import BadValueError, FatalError, ThrottledError, TransientError
 from ray_trackers.sinks.mlflow.replies import watched
-from ray_trackers.sinks.throttling import seconds_to_wait
+from ray_trackers.sinks.shared.contract import (
+    BadValueError,
+    FatalError,
+    ThrottledError,
+    TransientError,
+)
+from ray_trackers.sinks.shared.throttling import seconds_to_wait
 
 _REFUSED_LOGIN = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
 _REFUSED_VALUE = (

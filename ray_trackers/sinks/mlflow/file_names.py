@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ray_trackers.sinks.names import digest
+from ray_trackers.sinks.shared.names import digest
 
 _SENT_BY_URL = ("mlflow-artifacts:", "http:", "https:")
 #: The server would store `shard#1` and `shard#2` both as `shard`, and report no error.

@@ -13,11 +13,11 @@ from mlflow.tracking import MlflowClient
 
 from ray_trackers.common import limits
 from ray_trackers.events import records
-from ray_trackers.sinks.base import BadValueError, Run, Upload
 from ray_trackers.sinks.mlflow.errors import classified_errors
 from ray_trackers.sinks.mlflow.file_names import fit_for
 from ray_trackers.sinks.mlflow.store import default_server
-from ray_trackers.sinks.names import safe_path
+from ray_trackers.sinks.shared.contract import BadValueError, Run, Upload
+from ray_trackers.sinks.shared.names import safe_path
 
 
 class RunFiles:

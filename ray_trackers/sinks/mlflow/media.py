@@ -9,9 +9,9 @@ from PIL import Image, ImageDraw
 from ray_trackers.events.media.histograms import Bins
 from ray_trackers.events.media.stored import Stored
 from ray_trackers.events.records import Media
-from ray_trackers.sinks import encoding
-from ray_trackers.sinks.base import BadValueError
-from ray_trackers.sinks.names import digest
+from ray_trackers.sinks.shared import encoding
+from ray_trackers.sinks.shared.contract import BadValueError
+from ray_trackers.sinks.shared.names import digest
 
 _IMAGES = "images"
 _THUMBNAIL_SIZE = (256, 256)

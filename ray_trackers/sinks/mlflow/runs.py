@@ -12,8 +12,8 @@ from filelock import FileLock
 from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
-from ray_trackers.sinks.base import FatalError
-from ray_trackers.sinks.names import within
+from ray_trackers.sinks.shared.contract import FatalError
+from ray_trackers.sinks.shared.names import within
 
 if TYPE_CHECKING:
     from ray_trackers.sinks.mlflow.sink import MLflowSink

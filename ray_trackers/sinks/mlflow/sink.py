@@ -12,9 +12,9 @@ from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import Secret, explain
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import Sink, Upload
 from ray_trackers.sinks.mlflow.address import Address, configured_uri, default_uri
 from ray_trackers.sinks.mlflow.notebook import notebook_login
+from ray_trackers.sinks.shared.contract import Sink, Upload
 
 _TOKEN_VARIABLE = "MLFLOW_TRACKING_TOKEN"
 # `mlflow-skinny` runs without these, and loading them is a third of the cost of `import mlflow`.

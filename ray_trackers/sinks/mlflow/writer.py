@@ -12,7 +12,6 @@ from mlflow.entities import Metric, Param, RunTag
 from ray_trackers.events import records
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import Record, Scalar, Status
-from ray_trackers.sinks.base import FatalError
 from ray_trackers.sinks.mlflow.batches import BatchSender
 from ray_trackers.sinks.mlflow.clock import Clock
 from ray_trackers.sinks.mlflow.errors import refusal_is_fatal
@@ -20,7 +19,8 @@ from ray_trackers.sinks.mlflow.files import RunFiles
 from ray_trackers.sinks.mlflow.held import mark
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
 from ray_trackers.sinks.mlflow.store import connect
-from ray_trackers.sinks.names import Renamer, repair_path
+from ray_trackers.sinks.shared.contract import FatalError
+from ray_trackers.sinks.shared.names import Renamer, repair_path
 
 if TYPE_CHECKING:
     from ray_trackers.sinks.mlflow.sink import MLflowSink

@@ -13,8 +13,8 @@ from tensorboardX.proto.tensor_shape_pb2 import TensorShapeProto
 
 from ray_trackers.events.media.stored import Stored
 from ray_trackers.events.records import Media
-from ray_trackers.sinks import encoding
-from ray_trackers.sinks.base import BadValueError
+from ray_trackers.sinks.shared import encoding
+from ray_trackers.sinks.shared.contract import BadValueError
 
 #: TensorBoard renders every cell of every step as Markdown on each page load.
 _MAX_TABLE_CELLS = 20_000

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ray_trackers.common.imports import import_lean
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.file_sink import FileSink
-from ray_trackers.sinks.folders import LocalFolder
-from ray_trackers.sinks.names import safe_file_name
+from ray_trackers.sinks.shared.file_sink import FileSink
+from ray_trackers.sinks.shared.folders import LocalFolder
+from ray_trackers.sinks.shared.names import safe_file_name
 
 
 class TensorBoardSink(FileSink):

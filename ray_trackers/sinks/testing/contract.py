@@ -18,7 +18,7 @@ from PIL import Image
 
 from ray_trackers.common.secrets import Secret
 from ray_trackers.events.records import Scalar, Status
-from ray_trackers.sinks.base import Sink
+from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.sinks.testing.driver import Driver
 from ray_trackers.sinks.testing.script import PICTURE_SIZE, WEIGHTS, Script
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from ray_trackers.common.secrets import pickle_with_secrets
 from ray_trackers.events.records import Artifact, End, Open, Record, Result, Status
-from ray_trackers.sinks.base import BadValueError, Run, Sink
+from ray_trackers.sinks.shared.contract import BadValueError, Run, Sink
 from ray_trackers.sinks.testing.script import Script
 
 _UPLOAD_SECONDS = 120.0

@@ -18,8 +18,8 @@ import wandb
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
-from ray_trackers.sinks.base import BadValueError, FatalError, TransientError
-from ray_trackers.sinks.names import Renamer, repair_path
+from ray_trackers.sinks.shared.contract import BadValueError, FatalError, TransientError
+from ray_trackers.sinks.shared.names import Renamer, repair_path
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import repair_labels
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ray_trackers.events.printing import as_text
-from ray_trackers.sinks.names import within
+from ray_trackers.sinks.shared.names import within
 
 _MAX_LENGTHS = {"group": 128, "job_type": 64}
 _MAX_TAG = 64

@@ -19,8 +19,8 @@ import wandb
 from ray_trackers.events.media.images import DEFAULT_FPS
 from ray_trackers.events.media.stored import Stored
 from ray_trackers.events.records import Media
-from ray_trackers.sinks import encoding
-from ray_trackers.sinks.base import BadValueError
+from ray_trackers.sinks.shared import encoding
+from ray_trackers.sinks.shared.contract import BadValueError
 
 _VIDEO_FORMATS = ("gif", "mp4", "webm", "ogg")
 

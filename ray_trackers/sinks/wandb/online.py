@@ -12,7 +12,7 @@ from typing import Any
 
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import FatalError, TransientError, Upload
+from ray_trackers.sinks.shared.contract import FatalError, TransientError, Upload
 from ray_trackers.sinks.wandb.client import Client
 from ray_trackers.sinks.wandb.rows import Rows
 from ray_trackers.sinks.wandb.run_files import RunFiles

@@ -18,8 +18,8 @@ from typing import Any
 import requests
 
 from ray_trackers.common.secrets import explain
-from ray_trackers.sinks.base import FatalError, TransientError
-from ray_trackers.sinks.throttling import seconds_to_wait
+from ray_trackers.sinks.shared.contract import FatalError, TransientError
+from ray_trackers.sinks.shared.throttling import seconds_to_wait
 
 _TIMEOUT_SECONDS = 10.0
 #: The SDK polls no faster.

@@ -15,7 +15,7 @@ from ray_trackers.common.secrets import Secret
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import Sink, Upload
+from ray_trackers.sinks.shared.contract import Sink, Upload
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import check_place
 

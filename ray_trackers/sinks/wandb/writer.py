@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.base import Upload
+from ray_trackers.sinks.shared.contract import Upload
 from ray_trackers.sinks.wandb.client import Client, kill_core
 
 if TYPE_CHECKING:

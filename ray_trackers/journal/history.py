@@ -1,0 +1,76 @@
+"""What a journal says of its run so far: all that a writer needs to carry on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from ray_trackers.events import records
+from ray_trackers.events.flattening import flatten_config
+from ray_trackers.events.records import Record, RunInfo, Scalar, Status
+from ray_trackers.journal.lines import Journal, Position
+
+
+class History:
+    def __init__(self, info: RunInfo) -> None:
+        self.info = info
+        self.results = 0
+        self.artifacts = 0
+        self.attempt = 0
+        self.status: Status | None = None
+        #: The last step of each axis and scope.
+        self.steps: dict[tuple[str, str], int] = {}
+        self.last_time = 0.0
+        self.config: dict[str, Any] = flatten_config(info.config)
+        #: The config keys that no longer have their first value, or once did not.
+        self.changed: dict[str, None] = {}
+        self.tags: dict[str, Scalar] = {}
+        self.summary: dict[str, Scalar] = {}
+        self.last_summary: records.Summary | None = None
+        self.versions: Counter[str] = Counter()
+        self.candidate: records.Candidate | None = None
+        #: The end of the last whole line, when the journal was read.
+        self.end = Position()
+
+    @classmethod
+    def read(cls, journal: Journal, info: RunInfo) -> History:
+        history = cls(info)
+        for record, history.end in journal.read():
+            if isinstance(record, Record):
+                history.apply(record)
+        return history
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case records.Result():
+                self.results = max(self.results, record.number)
+                self.steps[record.axis, record.scope] = record.step
+                self.last_time = record.time
+            case records.Config():
+                self.config.update(record.added, **record.changed)
+                self.changed.update(dict.fromkeys(record.changed))
+            case records.Tags():
+                self.tags.update(record.values)
+            case records.Summary():
+                self.last_summary = record
+                self.summary.update(record.values)
+            case records.Artifact():
+                self.artifacts = max(self.artifacts, record.number)
+                self.versions[record.name] += 1
+                if isinstance(record, records.Candidate):
+                    self.candidate = record
+                elif self.candidate and self.candidate.name == record.name:
+                    self.candidate = None
+            case records.Open():
+                self.status, self.attempt = None, record.attempt
+            case records.End():
+                self.status = record.status
+
+    def ending(self, status: Status, time: float) -> list[Record]:
+        """Return the records that end the run."""
+        ending: list[Record] = [records.End(time=time, status=status)]
+        if self.candidate:
+            chosen = records.Artifact(**vars(self.candidate))
+            chosen.number = self.artifacts + 1
+            ending.insert(0, chosen)
+        return ending

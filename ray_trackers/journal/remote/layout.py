@@ -1,0 +1,81 @@
+"""What the files of a run's directory are, told from their names relative to that directory."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from ray_trackers.common import segments
+from ray_trackers.journal import attachments
+from ray_trackers.journal.cursor import DIRECTORY as CURSORS
+from ray_trackers.journal.destination import Destination
+from ray_trackers.journal.lines import FILE, HOME
+
+#: Lies beside a snapshot in storage for as long as some of its files may be missing.
+PARTIAL = ".partial"
+#: W&B writes an unfinished one again, and deletes the first.
+OFFLINE_RUNS = "wandb/offline-run-*"
+#: By a cursor's id: what its sink goes on writing in the run's own directory.
+_OUTPUTS = {
+    Destination("jsonl", "jsonl", {}).id: ("metrics*.jsonl", "artifacts.jsonl", "run*.json"),
+    Destination("tensorboard", "tensorboard", {}).id: ("tensorboard/*",),
+    "wandb-*": (OFFLINE_RUNS,),
+}
+
+
+def is_record(name: str, journal: str) -> bool:
+    """Tell whether it is the journal of this name, or one of its cursors or outboxes."""
+    return name == f"{HOME}/{journal}/{FILE}" or name.startswith(f"{HOME}/{journal}/{CURSORS}/")
+
+
+def is_passing(name: str) -> bool:
+    is_the_users = name.startswith("artifacts/")
+    return name.endswith((".lock", ".tmp", attachments.PENDING)) and not is_the_users
+
+
+def snapshot_of(name: str) -> str | None:
+    """Return the snapshot's directory, for one of its files or the notes beside it."""
+    match name.split("/"):
+        case [home, journal, attachments.SNAPSHOTS, entry, *_] if home == HOME:
+            return "/".join([home, journal, attachments.SNAPSHOTS, entry.partition(".")[0]])
+    return None
+
+
+def needed_for_delivery(names: Iterable[str], journal: str) -> list[str]:
+    """Choose a journal's media and whole snapshots, and the files that its sinks go on with."""
+    names = list(names)
+    patterns = [
+        pattern
+        for cursor, outputs in _OUTPUTS.items()
+        if fnmatch.filter(names, f"{HOME}/{journal}/{CURSORS}/{cursor}.json")
+        for pattern in outputs
+    ]
+    present = set(names)
+    return [
+        name
+        for name in names
+        if name.startswith(f"{HOME}/{journal}/")
+        if not is_record(name, journal) and f"{snapshot_of(name)}{PARTIAL}" not in present
+    ] + [name for pattern in patterns for name in fnmatch.filter(names, pattern)]
+
+
+def mend_download(root: Path) -> None:
+    """Make a copy that somebody downloaded fit for writing: whole files, and no half snapshots."""
+    for parent, children, names in os.walk(root):
+        directory = Path(parent)
+        if directory.name == attachments.SNAPSHOTS and directory.parent.parent.name == HOME:
+            children.clear()
+            for marker in directory.glob(f"[!.]*{PARTIAL}"):
+                attachments.discard(marker.with_suffix(""))
+                marker.unlink()
+            continue
+        found: dict[str, list[Path]] = defaultdict(list)
+        for name in names:
+            whole, offset = segments.split_name(name)
+            if offset:
+                found[whole].append(directory / name)
+        for whole, parts in found.items():
+            segments.join(directory / whole, parts)

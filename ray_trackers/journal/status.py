@@ -1,0 +1,119 @@
+"""What each destination holds of a journal, read from the journal and its cursors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ray_trackers.events import records
+from ray_trackers.journal.cursor import Cursor, CursorFile
+from ray_trackers.journal.destination import Destination
+from ray_trackers.journal.lines import Damage, Journal, JournalError, find_journals
+from ray_trackers.journal.outbox import Outbox
+
+
+@dataclass
+class Standing:
+    """One destination's share of one run."""
+
+    destination: Destination
+    cursor: Cursor
+    #: The offset at which the run stopped naming this destination, if it did.
+    until: int | None = None
+    pending_results: int = 0
+    pending_artifacts: int = 0
+    #: Anything at all is pending, if only a tag or the run's final status.
+    pending: bool = False
+    dropped: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class RunStatus:
+    journal: Journal
+    info: records.RunInfo
+    status: records.Status | None = None
+    damage: list[Damage] = field(default_factory=list)
+    standings: list[Standing] = field(default_factory=list)
+
+
+def standing_of(journal: Journal, destination: Destination, until: int | None = None) -> Standing:
+    """Count what lies past a destination's cursor."""
+    cursor = CursorFile(journal, destination.id).load()
+    standing = Standing(destination, cursor, until, dropped=Counter(cursor.dropped))
+    standing.pending = cursor.owes_close or cursor.stopped
+    _count_files(standing, Outbox(journal, destination.id))
+    for entry, position in journal.read(cursor.position):
+        if until is not None and position.offset > until:
+            break
+        standing.pending = True
+        standing.pending_results += isinstance(entry, records.Result)
+        standing.pending_artifacts += type(entry) is records.Artifact
+        if isinstance(entry, records.Loss):
+            standing.dropped[entry.reason] += entry.count
+        elif isinstance(entry, Damage):
+            standing.dropped[str(entry)] += 1
+    return standing
+
+
+def _count_files(standing: Standing, outbox: Outbox) -> None:
+    """Take what the outbox holds out of the cursor's figures. A result's media count as one."""
+    cursor = standing.cursor
+    missing = set(outbox.broken_artifacts)
+    for owed in outbox.owed.values():
+        standing.pending, cursor.error = True, cursor.error or owed.error
+        if isinstance(owed.record, records.Artifact):
+            missing.add(owed.record.number)
+            standing.pending_artifacts += owed.record.number <= cursor.last_artifact
+        else:
+            standing.pending_artifacts += 1
+    cursor.artifacts -= sum(number <= cursor.last_artifact for number in missing)
+    standing.dropped.update(outbox.dropped)
+
+
+def status_of(journal: Journal) -> RunStatus | None:
+    """Return the status of a run, or None if its journal ends before its header does."""
+    info = journal.info()
+    if info is None:
+        return None
+    run = RunStatus(journal, info)
+    named: dict[str, Destination] = {}
+    left_at: dict[str, int] = {}
+    offset = 0
+    for entry, position in journal.read():
+        if isinstance(entry, Damage):
+            run.damage.append(entry)
+        elif isinstance(entry, records.End):
+            run.status = entry.status
+        elif isinstance(entry, records.Open):
+            run.status = None
+            current = _parse(entry.destinations)
+            left_at = {id_: left_at.get(id_, offset) for id_ in named if id_ not in current}
+            named |= current
+        offset = position.offset
+    # Destinations of `sync --to` are in no `open` record, and neither is a damaged one's.
+    named = _parse([file.load().destination for file in CursorFile.all_of(journal)]) | named
+    run.standings = [standing_of(journal, named[id_], left_at.get(id_)) for id_ in sorted(named)]
+    return run
+
+
+def survey(root: Path) -> tuple[list[RunStatus], list[str]]:
+    """Return the status of each run under `root`, and why any journal could not be read."""
+    runs, problems = [], []
+    for journal in find_journals(root):
+        try:
+            if (run := status_of(journal)) is not None:
+                runs.append(run)
+        except (JournalError, OSError) as error:
+            problems.append(str(error))
+    return runs, problems
+
+
+def _parse(entries: list[dict[str, object]]) -> dict[str, Destination]:
+    destinations = {}
+    for fields in entries:
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            destination = Destination.from_json(fields)
+            destinations[destination.id] = destination
+    return destinations

@@ -1,0 +1,180 @@
+"""The run behind a `Tracker`: its journal, its session, and its end."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import time
+import traceback
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from ray_trackers.common.secrets import explain
+from ray_trackers.events.expectations import Expectations
+from ray_trackers.events.flattening import Flat
+from ray_trackers.events.records import RunInfo, Scalar, Status
+from ray_trackers.events.selection import Selection
+from ray_trackers.journal import attachments
+from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.ownership import writer_lock
+from ray_trackers.pipeline.client.finishing import Outcome, drain, report
+from ray_trackers.pipeline.client.session import Session
+from ray_trackers.recording.one_at_a_time import OneAtATime
+from ray_trackers.recording.origin import find_origin
+from ray_trackers.recording.recorder import BEST, Recorder
+from ray_trackers.sinks.destinations import prepare_sinks
+from ray_trackers.sinks.shared.contract import Sink
+
+JOURNAL_NAME = "tracker"
+
+_open_runs: dict[Path, LocalRun] = {}
+
+
+class LocalRun:
+    def __init__(
+        self,
+        directory: Path,
+        sinks: list[Sink],
+        name: str,
+        config: dict[str, Any],
+        goals: dict[str, str],
+        upload_timeout: float,
+        selection: Selection,
+    ) -> None:
+        prepared = prepare_sinks(sinks, directory)
+        self._budget = attachments.SnapshotBudget()
+        self._directory, self._upload_timeout = directory, upload_timeout
+        self._pid, self._closed = os.getpid(), False
+        self._in_turn = OneAtATime()
+        self._earlier_error = getattr(sys, "last_value", None)
+        journal = Journal.of(directory, JOURNAL_NAME)
+        journal.info()  # A journal that cannot be opened raises before anything starts.
+        if earlier := _open_runs.get(directory):  # Such as a notebook cell that is run again.
+            earlier.close("interrupted")
+        self._lock = writer_lock(journal)
+        try:
+            journal.directory.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=3.0)
+        except Timeout:
+            raise RuntimeError(f"another process is logging to {directory}") from None
+        except OSError:
+            pass  # The recorder says that it cannot write, and counts what is lost.
+        try:
+            self._session = Session(prepared)
+        except BaseException:
+            self._lock.release()
+            raise
+        key = uuid.uuid4().hex
+        info = RunInfo(key=key, id=key[:8], name=name, started=time.time(), config=config)
+        info.goals, info.origin = goals, find_origin()
+        self._recorder = Recorder(journal, info, self._session)
+        self._recorder.history.info.goals = goals or self._recorder.history.info.goals
+        history = self._recorder.history
+        awaited = [goal for goal in history.info.goals if BEST + goal not in history.summary]
+        self._expectations = Expectations(awaited, selection, self._session.warn)
+        self._recorder.open()
+        self._recorder.config(config)
+        _open_runs[directory] = self
+        atexit.register(self._close_at_exit)
+
+    def result(self, flat: Flat, step: float | None, scope: str) -> None:
+        def record() -> None:
+            self._expectations.see(flat.values)
+            at = self._recorder.next_step(scope) if step is None else step
+            self._recorder.result(flat, at, scope=scope)
+
+        self._write(record)
+
+    def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None:
+        if not self._is_open():
+            return
+        target = self._recorder.new_snapshot()
+        try:
+            skip = attachments.own_output_filter(self._directory)
+            size = attachments.tree_size(path, skip)
+            self._budget.reserve(target, size)
+            # Not a hard link: `torch.save` and its like write over the same file next time.
+            attachments.snapshot(path, target, shutil.copyfile, skip)
+        except (OSError, attachments.AttachmentError) as error:
+            attachments.discard(target)
+            self.drop(name, explain(error))
+        else:
+            self._write(lambda: self._recorder.file_artifact(target, name, type, aliases, size))
+
+    def tags(self, values: dict[str, Scalar]) -> None:
+        self._write(lambda: self._recorder.tags(values))
+
+    def config(self, config: dict[str, Any]) -> None:
+        self._write(lambda: self._recorder.config(config))
+
+    def drop(self, key: str, cause: str) -> None:
+        self._write(lambda: self._recorder.drop(key, cause))
+
+    def flush(self, timeout: float | None) -> bool:
+        if os.getpid() != self._pid or self._in_turn.is_interrupted:
+            return False
+        return self._session.flush(self._recorder.journal, timeout)
+
+    def close(self, status: Status, traceback: str | None = None) -> None:
+        if self._closed or os.getpid() != self._pid:
+            return
+        self._closed = True
+        self._in_turn(lambda: self._end(status, traceback))
+
+    def _write(self, task: Callable[[], None]) -> None:
+        if self._is_open():
+            self._in_turn(task)
+
+    def _end(self, status: Status, traceback: str | None) -> None:
+        _open_runs.pop(self._directory, None)
+        atexit.unregister(self._close_at_exit)
+        if traceback:
+            self._recorder.failure(traceback)
+        self._expectations.finish()
+        self._recorder.end(status)
+        with contextlib.suppress(OSError):
+            self._lock.release()
+        outcome = Outcome.DETACHED
+        try:
+            outcome = drain(self._session, self._upload_timeout, lambda: status == "interrupted")
+        finally:
+            report(self._session, [self._recorder.journal], self._directory, outcome)
+
+    def _is_open(self) -> bool:
+        if os.getpid() != self._pid:
+            self._session.warn(
+                "a forked process cannot use its parent's Tracker; nothing is logged"
+            )
+        elif self._closed:
+            self._session.warn(f"the Tracker for {self._directory} is closed; nothing is logged")
+        else:
+            return True
+        return False
+
+    def _close_at_exit(self) -> None:
+        # Python keeps the exception that ended a script. At a prompt it is merely the last one.
+        error = getattr(sys, "last_value", None)
+        is_fatal = error is not self._earlier_error and not hasattr(sys, "ps1")
+        self.close(*describe_failure(error if is_fatal else None))
+
+
+def describe_failure(error: BaseException | None) -> tuple[Status, str | None]:
+    """Return the status of a run that ended with `error`, and a traceback if it failed."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return "finished", None
+    # With these codes, a handler of SIGTERM exits: Ray's, and one that does as a shell would.
+    is_ended = isinstance(error, SystemExit) and error.code in (
+        signal.SIGTERM,
+        128 + signal.SIGTERM,
+    )
+    if is_ended or isinstance(error, KeyboardInterrupt):
+        return "interrupted", None
+    return "failed", "".join(traceback.format_exception(error))

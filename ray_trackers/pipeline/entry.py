@@ -1,0 +1,13 @@
+"""The way into a logging process, by name: the supervisor loads neither sinks nor delivery."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+#: The fork server imports this, and every logging process is forked from it.
+PRELOAD = "ray_trackers.pipeline.worker.preload"
+
+
+def run_logging_process(*arguments: Any) -> None:
+    importlib.import_module("ray_trackers.pipeline.worker.process").run(*arguments)

@@ -1,0 +1,1 @@
+"""In a process of its own: start, restart and retire logging processes."""

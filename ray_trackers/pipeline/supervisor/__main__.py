@@ -1,0 +1,131 @@
+"""The supervisor's entry point. multiprocessing never imports a `__main__` module again."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import multiprocessing
+import multiprocessing.forkserver
+import multiprocessing.resource_tracker
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from multiprocessing.connection import wait
+from typing import Any, TextIO
+
+from ray_trackers.common import limits
+from ray_trackers.common.rank import started_by_ray
+from ray_trackers.pipeline.channel import END_SIGNAL, Channel
+from ray_trackers.pipeline.entry import PRELOAD
+
+#: A socket's path may have about 100 bytes, and multiprocessing adds 32 to its directory's.
+_LONGEST_SOCKET_DIRECTORY = 45
+
+
+def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> None:
+    _set_signals()
+    os.set_inheritable(descriptor, False)
+    if started_by_ray():
+        parent_pid = _step_behind_a_stand_in(descriptor, parent_pid)
+    channel = Channel(socket.socket(fileno=descriptor))
+    scratch = tempfile.tempdir = _scratch_directory()
+
+    def end(*_: object) -> None:
+        shutil.rmtree(scratch, ignore_errors=True)
+        signal.signal(END_SIGNAL, signal.SIG_DFL)
+        os.killpg(0, END_SIGNAL)
+
+    signal.signal(END_SIGNAL, end)
+    to_preload = _start_fork_server(directory, kinds)
+
+    # Imported only now, so that the fork server's slow imports start first.
+    from ray_trackers.common.secrets import explain
+    from ray_trackers.pipeline.messages import Warn
+    from ray_trackers.pipeline.supervisor.serving import Supervisor
+
+    supervisor: Supervisor | None = None
+
+    def end_when_overdue() -> None:
+        """The main thread may be stuck, waiting for a fork server that hangs in an SDK."""
+        while os.getppid() == parent_pid and not channel.peer_gone:
+            time.sleep(1.0)
+        left_at = active_at = time.monotonic()
+        while time.monotonic() < active_at + limits.DRAIN_SECONDS + 5.0:
+            time.sleep(1.0)
+            active_at = max(left_at, supervisor.scheduler.progress_at if supervisor else 0.0)
+        os.killpg(0, END_SIGNAL)
+
+    threading.Thread(target=end_when_overdue, daemon=True).start()
+    try:
+        received: list[Any] = []
+        while not received and not channel.peer_gone:
+            wait([channel])  # type: ignore[list-item]
+            received = channel.receive()
+        if received:
+            setup, *first = received
+            with contextlib.suppress(BrokenPipeError), to_preload:
+                for destination, _ in setup.sinks:
+                    print(json.dumps([destination.kind, destination.options]), file=to_preload)
+            supervisor = Supervisor(channel, setup, parent_pid)
+            signal.signal(signal.SIGTERM, supervisor.hurry)
+            supervisor.serve(first)
+    except Exception as error:
+        channel.send(Warn(f"the supervisor failed: {type(error).__name__}: {explain(error)}"))
+    finally:
+        end()
+
+
+def _set_signals() -> None:
+    """Replace whatever the user's process ignored or blocked. Our children inherit these."""
+    # A scheduler sends SIGTERM to every process of a job, and we have until its SIGKILL.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Only the resource tracker outlives the end, to remove the queues' semaphores.
+    signal.signal(END_SIGNAL, signal.SIG_IGN)
+    multiprocessing.resource_tracker.ensure_running()
+    signal.signal(END_SIGNAL, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def _step_behind_a_stand_in(descriptor: int, parent_pid: int) -> int:
+    """Fork, and return the parent's pid: `ray.kill` also kills an actor's direct children."""
+    stand_in = os.getpid()
+    if child := os.fork():
+        os.close(descriptor)
+        while os.getppid() == parent_pid and os.waitpid(child, os.WNOHANG) == (0, 0):
+            time.sleep(0.5)
+        os._exit(1)
+    return stand_in
+
+
+def _scratch_directory() -> str:
+    """Return a new directory for the fork server's socket, however long `TMPDIR` is."""
+    for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"):
+        if len(os.fsencode(parent)) <= _LONGEST_SOCKET_DIRECTORY:
+            with contextlib.suppress(OSError):
+                return tempfile.mkdtemp(prefix="ray_trackers-", dir=parent)
+    return tempfile.mkdtemp()
+
+
+def _start_fork_server(directory: str, kinds: list[str]) -> TextIO:
+    """Return the way to the fork server's standard input, the one file that it inherits."""
+    reading, writing = os.pipe()
+    os.dup2(reading, 0)
+    os.close(reading)
+    multiprocessing.set_forkserver_preload([PRELOAD])
+    multiprocessing.forkserver.ensure_running()
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    to_preload = open(writing, "w", buffering=1)  # noqa: SIM115
+    to_preload.write(json.dumps(directory) + "\n")
+    to_preload.writelines(json.dumps([kind, {}]) + "\n" for kind in kinds)
+    return to_preload
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])

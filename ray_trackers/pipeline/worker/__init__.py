@@ -1,0 +1,1 @@
+"""In a logging process: journal → sink → cursor."""

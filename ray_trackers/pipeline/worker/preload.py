@@ -1,0 +1,29 @@
+"""Imported by the fork server: pays once for what every logging process needs."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+import os
+import signal
+import sys
+
+from ray_trackers.pipeline.worker import process  # noqa: F401
+from ray_trackers.sinks.registry import sink_class
+
+signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Not inherited by a fork server's second start.
+# Python was started elsewhere, so that no file in the user's directory stands in for a module.
+sys.path[:] = filter(None, sys.path)
+with contextlib.suppress(OSError, ValueError):
+    os.chdir(json.loads(sys.stdin.readline()))
+
+gc.disable()  # An import makes little garbage, and looking for it takes a fifth of the time.
+# The supervisor sends each sink's kind at once, and its options when it learns them.
+for _line in sys.stdin:
+    _kind, _options = json.loads(_line)
+    # Only speed is at stake: the same error comes up, and is reported, when a run opens.
+    with contextlib.suppress(Exception):
+        sink_class(_kind).from_options(_options).warm_up()
+gc.freeze()  # The collector would otherwise write to, and so copy, every shared page.
+gc.enable()

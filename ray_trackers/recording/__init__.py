@@ -1,0 +1,1 @@
+"""In the user's process: values in, journal records out."""

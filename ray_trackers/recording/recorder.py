@@ -1,0 +1,275 @@
+"""Writes one run's journal. It runs in the user's process, so it neither waits nor raises."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.common import limits
+from ray_trackers.common.secrets import explain, redact
+from ray_trackers.events import records, steps
+from ray_trackers.events.flattening import Flat, flatten_config
+from ray_trackers.events.media.capture import Captured
+from ray_trackers.events.records import Record, RunInfo, Scalar, Status
+from ray_trackers.journal import attachments
+from ray_trackers.journal.cleanup import discard_snapshot, discard_unjournalled, expect_delivery
+from ray_trackers.journal.cursor import CursorFile
+from ray_trackers.journal.history import History
+from ray_trackers.journal.lines import Journal
+from ray_trackers.recording.courier import Courier
+from ray_trackers.recording.media_files import Defer, store
+
+BEST = "best/"
+BEST_STEP = "best_step/"
+
+
+class Recorder:
+    """Starts the run in `journal` as `info`, or continues the one that is there.
+
+    `fresh=False` says that destinations may know the run even if the journal is new.
+    """
+
+    def __init__(
+        self, journal: Journal, info: RunInfo, courier: Courier, *, fresh: bool = True
+    ) -> None:
+        self.journal = journal
+        self._courier = courier
+        self._lock = threading.RLock()
+        self._unrecorded: Counter[str] = Counter()
+        self._backlog: list[Record] = []
+        stored = journal.info()
+        self.continued = self._created = stored is not None
+        self._fresh = fresh and not self.continued
+        self.history = History.read(journal, stored) if stored else History(info)
+        if stored:
+            with contextlib.suppress(OSError):  # The first append reports it.
+                self._repair()
+
+    def open(self, *, new_attempt: bool = True) -> None:
+        attempt = max(1, self.history.attempt + new_attempt)
+        destinations = [vars(each) for each in self._courier.destinations_of(self.history.info)]
+        self.write(records.Open(time=time.time(), destinations=destinations, attempt=attempt))
+        self._announce(live=self.history.info.kind != "sweep")
+
+    def result(
+        self,
+        flat: Flat,
+        step: float,
+        axis: str = "step",
+        scope: str = "",
+        *,
+        at: float | None = None,
+        defer: Defer | None = None,
+    ) -> records.Result:
+        with self._lock:
+            history = self.history
+            history.results += 1
+            step, axis = self._place(flat, step, axis, scope)
+            # W&B tells a replay from a new row by its time, so that must never go back.
+            now = max(time.time() if at is None else at, history.last_time)
+            result = records.Result(
+                time=now, number=history.results, step=step, axis=axis, scope=scope
+            )
+            result.values = flat.values
+            for index, (key, captured) in enumerate(flat.media.items()):
+                self._attach(result, key, captured, f"{result.number}-{index}", defer)
+            self.write(result)
+            if history.info.goals:
+                self.summary(self._improvements(result), step, at=now)
+            return result
+
+    def summary(self, values: dict[str, Scalar], step: int = 0, *, at: float | None = None) -> None:
+        if not values:
+            return
+        with self._lock:
+            now = time.time() if at is None else at
+            summary = records.Summary(time=now, step=step, values=values)
+            if last := self.history.last_summary:
+                summary.step = max(step, last.step)
+            self.write(summary)
+
+    def config(self, config: Mapping[str, Any]) -> None:
+        """Journal how a clean, nested config differs from the one known."""
+        with self._lock:
+            known, change = self.history.config, records.Config(time=time.time())
+            for key, value in flatten_config(config).items():
+                if key not in known:
+                    change.added[key] = value
+                elif known[key] != value and repr(known[key]) != repr(value):  # NaN is NaN.
+                    change.changed[key] = value
+            if change.added or change.changed:
+                self.write(change)
+
+    def tags(self, values: Mapping[str, Scalar]) -> None:
+        with self._lock:
+            known = self.history.tags
+            if new := {key: value for key, value in values.items() if known.get(key, ...) != value}:
+                self.write(records.Tags(time=time.time(), values=new))
+
+    def new_snapshot(self) -> Path:
+        """Return an unused path for the files of an artifact."""
+        return self.journal.directory / attachments.SNAPSHOTS / uuid.uuid4().hex[:12]
+
+    def next_step(self, scope: str) -> int:
+        last = steps.last_step("step", scope, self.history.steps)
+        return 0 if last is None else math.floor(last) + 1
+
+    def file_artifact(
+        self, snapshot: Path, name: str, type: str, aliases: list[str], size_bytes: int
+    ) -> None:
+        """Journal a snapshot as the next version of `name`."""
+        with self._lock:
+            artifact = records.Artifact(
+                time=time.time(),
+                name=name,
+                type=type,
+                folder=f"{name}/v{self.history.versions[name]}",
+                aliases=list(dict.fromkeys(["latest", *aliases])),
+                size_bytes=size_bytes,
+            )
+            self.artifact(artifact, snapshot)
+
+    def artifact(self, artifact: records.Artifact, snapshot: Path | None) -> None:
+        with self._lock:
+            is_candidate = isinstance(artifact, records.Candidate)
+            replaced = self.history.candidate if is_candidate else None
+            artifact.number = self.history.artifacts + 1
+            if snapshot:
+                artifact.path = snapshot.relative_to(self.journal.directory).as_posix()
+                owed = [destination.id for destination in self._courier.destinations]
+                with contextlib.suppress(OSError):
+                    expect_delivery(snapshot, None if is_candidate else artifact.number, owed)
+            self.write(artifact)
+        if replaced and replaced.path:
+            with contextlib.suppress(attachments.AttachmentError):
+                discard_snapshot(attachments.locate(self.journal, replaced.path))
+
+    def failure(self, traceback: str) -> None:
+        text = redact(traceback[-limits.MAX_TEXT_CHARACTERS :])
+        text = text.encode("utf-8", "backslashreplace").decode()
+        self.write(records.Failure(time=time.time(), attempt=self.history.attempt, traceback=text))
+
+    def drop(self, key: str, cause: str) -> None:
+        """Count a value that will never reach the journal."""
+        reason = f"{key!r}: {cause}"
+        self._courier.warn(f"dropped {reason}")
+        self.write(records.Loss(time=time.time(), reason=reason))
+
+    def close_file(self) -> None:
+        with self._lock:
+            self.journal.close()
+
+    def pause(self) -> None:
+        """Let go of the journal's file and of the logging process. The run goes on later."""
+        with self._lock:
+            self.journal.close()
+            self._announce(live=False)
+
+    def end(self, status: Status, at: float | None = None) -> None:
+        with self._lock:
+            self.write(*self.history.ending(status, time.time() if at is None else at))
+            self._courier.unrecorded += self._unrecorded.total()
+            self._unrecorded.clear()
+            self.pause()
+
+    def write(self, *entries: Record) -> None:
+        with self._lock:
+            for entry in entries:
+                self.history.apply(entry)
+            owed = self._backlog
+            if self._unrecorded:
+                losses = self._unrecorded.items()
+                owed = owed + [records.Loss(time=time.time(), reason=r, count=n) for r, n in losses]
+            try:
+                if not self._created:
+                    self.journal.create(self.history.info)
+                    self._created = True
+                    if owed:  # `open` found no journal to announce.
+                        self._announce(live=True)
+                self.journal.append(*owed, *entries)
+            except OSError as error:
+                self._lose(entries, error)
+            else:
+                if owed:
+                    self._backlog = []
+                    self._unrecorded.clear()
+                self._courier.touch(self.journal)
+
+    def _place(self, flat: Flat, step: float, axis: str, scope: str) -> tuple[int, str]:
+        whole, placed_on = steps.place(step, axis, scope, self.history.steps)
+        if placed_on != axis:
+            flat.values[placed_on] = step
+            self._courier.warn(
+                f"{axis!r} has fractions. MLflow and TensorBoard take whole steps, so there it "
+                f"counts in millionths, and {placed_on!r} charts its true value"
+            )
+        return whole, placed_on
+
+    def _lose(self, entries: tuple[Record, ...], error: OSError) -> None:
+        cause = f"the journal could not be written ({error.strerror or explain(error)})"
+        self._courier.warn(f"{cause}. The run goes on, and what is lost is counted.")
+        for entry in entries:
+            # These few are worth their memory: what follows makes no sense without them.
+            if isinstance(entry, records.Open | records.Config) and len(self._backlog) < 100:
+                self._backlog.append(entry)
+            elif isinstance(entry, records.Result | records.Artifact | records.Loss):
+                self._unrecorded[cause] += 1
+
+    def _announce(self, *, live: bool) -> None:
+        if self._created:
+            ended = self.history.status is not None
+            info = self.history.info
+            self._courier.announce(self.journal, info, live=live, ended=ended, fresh=self._fresh)
+            self._fresh = False
+
+    def _repair(self) -> None:
+        end = self.history.end
+        self.journal.drop_torn_tail(end)
+        for file in CursorFile.all_of(self.journal):
+            cursor = file.load()
+            if cursor.offset > self.journal.size():  # It would skip what is appended next.
+                cursor.offset, cursor.line = end.offset, end.line
+                file.save(cursor)
+        for marker in (self.journal.directory / attachments.MEDIA).glob(f"*{attachments.PENDING}"):
+            marker.unlink()
+        discard_unjournalled(self.journal)
+
+    def _attach(
+        self, result: records.Result, key: str, captured: Captured, stem: str, defer: Defer | None
+    ) -> None:
+        warn = self._courier.warn
+        for note in captured.meta.get("notes", ()):
+            warn(f"{key!r}: {note}")
+        try:
+            result.media[key] = store(
+                captured,
+                self.journal,
+                stem,
+                defer,
+                lambda why: warn(f"could not render {key!r}: {why}"),
+            )
+        except Exception as error:
+            self.drop(key, explain(error))
+
+    def _improvements(self, result: records.Result) -> dict[str, Scalar]:
+        improved: dict[str, Scalar] = {}
+        for key, mode in self.history.info.goals.items():
+            value = result.values.get(key)
+            if is_better(value, self.history.summary.get(BEST + key), mode):
+                improved |= {BEST + key: value, BEST_STEP + key: result.as_reported()[1]}
+        return improved
+
+
+def is_better(value: object, best: object, mode: str) -> bool:
+    if not isinstance(value, int | float) or math.isnan(value):
+        return False
+    if not isinstance(best, int | float):
+        return True
+    return value < best if mode == "min" else value > best

@@ -1,0 +1,1 @@
+"""What every sink builds on: the contract, names, and files."""

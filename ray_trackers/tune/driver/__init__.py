@@ -1,0 +1,1 @@
+"""In Tune's driver: the callbacks' work."""

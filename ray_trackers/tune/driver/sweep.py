@@ -1,0 +1,271 @@
+"""One callback's share of one running sweep: which trials are live, and how it all ends."""
+
+from __future__ import annotations
+
+import atexit
+import enum
+import functools
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.common import limits
+from ray_trackers.common.secrets import explain
+from ray_trackers.events.expectations import Expectations
+from ray_trackers.events.records import Status
+from ray_trackers.events.routing import Router
+from ray_trackers.journal.attachments import SnapshotBudget
+from ray_trackers.pipeline.client.finishing import Outcome, drain, report
+from ray_trackers.pipeline.client.session import Session
+from ray_trackers.recording.background import Background
+from ray_trackers.recording.recorder import Recorder
+from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.tune.driver.best_trial import note_if_best, tune_objective
+from ray_trackers.tune.driver.collector import Collector
+from ray_trackers.tune.driver.experiment import Experiment
+from ray_trackers.tune.driver.letters import Letter
+from ray_trackers.tune.driver.reader import Reader
+from ray_trackers.tune.driver.settings import Settings
+from ray_trackers.tune.driver.trial_run import TrialRun
+
+_PAUSE_CHECK_SECONDS = 0.2
+
+#: By the directory of their own journal.
+_unfinished: dict[Path, Sweep] = {}
+
+
+class _State(enum.Enum):
+    LIVE = enum.auto()
+    #: It holds neither a file nor a logging process.
+    PAUSED = enum.auto()
+    #: Tune has ended it, and may still be saving its last checkpoint.
+    ENDING = enum.auto()
+    #: Tune is done with it. Its last letters and snapshots are awaited.
+    CLOSING = enum.auto()
+
+
+@dataclass
+class _Trial:
+    run: TrialRun
+    state: _State = _State.LIVE
+    #: How it ends, unless Tune says otherwise.
+    status: Status = "interrupted"
+
+
+class Sweep:
+    _experiment: Experiment | None = None
+    _collector: Collector | None = None
+    _first_trial: object = None
+
+    def __init__(self, sinks: list[Sink], settings: Settings, router: Router) -> None:
+        self._settings, self._router = settings, router
+        self._budget = SnapshotBudget()
+        self._session = Session(sinks, settings.max_processes)
+        self.warn = self._session.warn
+        self._background = Background(self.warn)
+        self._expectations = Expectations(settings.goals, router.selection, self.warn)
+        self._wants_directories = any(sink.wants_trial_directory for sink in sinks)
+        self._objective = next(iter(settings.goals.items()), None) or tune_objective()
+        if self._objective is None and any(sink.wants_sweep for sink in sinks):
+            self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
+        self._trials: dict[str, _Trial] = {}
+        self._has_ending = False
+        self._next_pause_check = 0.0
+        self._pid = os.getpid()
+        self._ended_at: float | None = None
+        atexit.register(self.abandon)
+
+    def begin(self, trials: Sequence[Any]) -> None:
+        """Find the sweep's storage, which Tune tells only through a trial."""
+        if self._experiment is not None or not trials:
+            return
+        self._tune_sigint_handler = signal.getsignal(signal.SIGINT)
+        experiment = Experiment(trials[0], self._session)
+        if earlier := _unfinished.get(experiment.journal.directory):  # Such as in a notebook.
+            earlier.abandon()
+        _unfinished[experiment.journal.directory] = self
+        experiment.open()
+        self._experiment, self._first_trial = experiment, trials[0]
+        if experiment.recorder.continued:
+            ended = [trial for trial in trials if trial.status in ("TERMINATED", "ERROR")]
+            self._background.submit(functools.partial(experiment.deliver_leftovers, ended))
+        try:
+            excludes = self._settings.excludes
+            self._collector = Collector(experiment.name, excludes, self._deliver, self.warn)
+        except Exception as error:
+            self.warn(f"trial_tracker() will log nothing: {explain(error)}")
+
+    def start(self, trial: Any) -> TrialRun:
+        entry = self._unclosed(trial) or _Trial(self._open(trial))
+        assert self._experiment is not None
+        entry.state, entry.status = _State.LIVE, "interrupted"
+        self._experiment.storage.watch(entry.run.recorder.journal)
+        entry.run.start()
+        self._trials[trial.trial_id] = entry
+        return entry.run
+
+    def run_of(self, trial: Any) -> TrialRun:
+        entry = self._unclosed(trial)
+        return entry.run if entry else self.start(trial)
+
+    def end_soon(self, trial: Any, status: Status) -> None:
+        """End the run after this step, or after its last checkpoint if that is still to come."""
+        self.run_of(trial)
+        entry = self._trials[trial.trial_id]
+        entry.state, entry.status, self._has_ending = _State.ENDING, status, True
+
+    def after_step(self) -> None:
+        now = time.monotonic()
+        if not self._has_ending and now < self._next_pause_check:
+            return
+        self._has_ending, self._next_pause_check = False, now + _PAUSE_CHECK_SECONDS
+        for entry in list(self._trials.values()):
+            trial = entry.run.trial
+            if entry.state is _State.ENDING:
+                if trial.status == "RUNNING" and trial.is_saving:
+                    self._has_ending = True
+                else:
+                    self._end(entry)
+            elif entry.state is _State.LIVE and trial.status in ("PAUSED", "PENDING"):
+                self._pause(entry)  # Tune has no hook for that.
+
+    def finish(self) -> None:
+        """End every run, wait for delivery, and say what arrived."""
+        experiment, outcome = self._experiment, Outcome.DETACHED
+        try:
+            # Tune calls one callback after another. Started together, their waits do not add up.
+            for sweep in [self, *_unfinished.values()]:
+                if sweep._first_trial is self._first_trial:
+                    sweep._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
+            outcome = drain(
+                self._session,
+                self._settings.upload_timeout,
+                self._is_interrupted,
+                background=self._background,
+                since=self._ended_at,
+            )
+        finally:
+            self.abandon()
+        if experiment is not None:
+            delivered = report(
+                self._session, experiment.journals(), experiment.storage.root, outcome
+            )
+            experiment.storage.finish(interrupted=self._is_interrupted(), delivered=delivered)
+
+    def abandon(self) -> None:
+        """Let go without waiting. The supervisor goes on delivering while that makes progress."""
+        if os.getpid() != self._pid:
+            return
+        atexit.unregister(self.abandon)
+        self._end_runs(0.0)
+        if self._collector:
+            self._collector.close(0.0)
+        self._background.wait(0.3)
+        self._background.close()
+        if self._experiment is not None:
+            self._experiment.close()
+            if _unfinished.get(self._experiment.journal.directory) is self:
+                del _unfinished[self._experiment.journal.directory]
+        if not self._session.over:
+            self._session.detach()
+
+    def _is_interrupted(self) -> bool:
+        # Tune tells callbacks nothing of Ctrl-C, but its handler steps aside after the first.
+        handler = signal.getsignal(signal.SIGINT)
+        return self._experiment is not None and handler != self._tune_sigint_handler
+
+    def _open(self, trial: Any) -> TrialRun:
+        self.begin([trial])
+        assert self._experiment is not None
+        dropped: list[tuple[str, str]] = []
+        config = self._router.config(trial.config, lambda *loss: dropped.append(loss))
+        recorder = self._experiment.recorder_for(trial, config, self._settings.goals)
+        for loss in dropped:
+            recorder.drop(*loss)
+        return TrialRun(
+            trial,
+            recorder,
+            self._router,
+            self._settings,
+            self._expectations,
+            self._background,
+            self._budget,
+        )
+
+    def _unclosed(self, trial: Any) -> _Trial | None:
+        entry = self._trials.get(trial.trial_id)
+        return None if entry is None or entry.state is _State.CLOSING else entry
+
+    def _pause(self, entry: _Trial) -> None:
+        assert self._experiment is not None
+        run, entry.state = entry.run, _State.PAUSED
+
+        def let_go() -> None:
+            if entry.state is not _State.LIVE:  # It may have resumed while its snapshot was taken.
+                run.recorder.pause()
+
+        run.snapshots.after_pending(let_go)
+        self._experiment.storage.unwatch(run.recorder.journal)
+
+    def _end(self, entry: _Trial) -> None:
+        experiment, run, status = self._experiment, entry.run, entry.status
+        assert experiment is not None
+        entry.state, trial_id = _State.CLOSING, run.trial.trial_id
+
+        def forget() -> None:
+            if self._trials.get(trial_id) is entry:
+                del self._trials[trial_id]
+
+        def close() -> None:
+            if self._objective:
+                note_if_best(experiment.recorder, run, *self._objective)
+            run.end(status, with_directory=self._wants_directories and status != "interrupted")
+            run.snapshots.after_pending(forget)
+            experiment.storage.unwatch(run.recorder.journal, ended=True)
+
+        self._after_last_letter(trial_id, close)
+
+    def _after_last_letter(self, trial_id: str, task: Callable[[], None]) -> None:
+        if self._collector:
+            self._collector.after_last_letter(trial_id, task)
+        else:
+            task()
+
+    def _end_runs(self, timeout: float) -> None:
+        if self._ended_at is not None:
+            return
+        self._ended_at = time.monotonic()
+        entries = [e for e in list(self._trials.values()) if e.state is not _State.CLOSING]
+        cut_short = any(entry.state is not _State.ENDING for entry in entries)
+        for entry in entries:
+            self._end(entry)
+        if self._collector:
+            self._collector.close(timeout)
+        self._expectations.finish()
+        if self._experiment is not None:
+            self._experiment.recorder.end("interrupted" if cut_short else "finished")
+
+    def _deliver(self, trial_id: str, letters: list[Letter]) -> bool:
+        """Take what a trial logged itself. The collector's thread calls this."""
+        assert self._experiment is not None
+        if entry := self._trials.get(trial_id):
+            for letter in letters:
+                entry.run.letters.read(letter)
+            if entry.state is not _State.LIVE:
+                entry.run.recorder.close_file()
+        elif (recorder := self._experiment.ended_recorder(trial_id)) is not None:
+            self._add_to_ended_run(recorder, letters)
+        return bool(entry or recorder)
+
+    def _add_to_ended_run(self, recorder: Recorder, letters: list[Letter]) -> None:
+        status = recorder.history.status or "finished"
+        recorder.open(new_attempt=False)
+        reader = Reader(recorder, self._router.selection, self._budget, self._expectations)
+        for letter in letters:
+            reader.read(letter)
+        reader.finish()
+        recorder.end(status)

@@ -1,0 +1,140 @@
+"""A trial's side of the mailbox: batches what is logged, and posts it from a thread."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from ray_trackers.common import limits
+from ray_trackers.common.secrets import explain
+from ray_trackers.events.flattening import Flat
+from ray_trackers.events.records import Scalar, Status
+from ray_trackers.journal import attachments
+from ray_trackers.tune.driver import letters
+
+#: Tune ends an actor soon after its last result, so a batch may not wait any longer than this.
+_BATCH_SECONDS = 0.01
+_CHUNK_BYTES = 4 << 20
+#: Senders of files and media wait while the driver has this much left to take.
+_MAILBOX_BYTES = 64 << 20
+
+
+class Sender:
+    def __init__(self, trial_id: str, mailboxes: list[Any], warn: Callable[[str], None]) -> None:
+        self._trial_id, self._mailboxes, self._warn = trial_id, mailboxes, warn
+        greetings = [mailbox.greet.remote(trial_id) for mailbox in mailboxes]
+        first, *others = ray.get(greetings, timeout=limits.STALL_SECONDS)
+        #: What every callback excludes, and so need not leave this process.
+        self.excludes = [pattern for pattern in first if all(pattern in each for each in others)]
+        self.some_exclude = {p for each in (first, *others) for p in each} - set(self.excludes)
+        self._changed = threading.Condition()
+        self._unsent: list[letters.Letter] = []
+        self._one_artifact = threading.Lock()
+        self._pid, self._retired = os.getpid(), False
+        threading.Thread(target=self._work, name="ray_trackers", daemon=True).start()
+        atexit.register(self.flush, 2.0)
+
+    def result(self, flat: Flat, step: float | None, scope: str) -> None:
+        for key, media in list(flat.media.items()):
+            try:
+                flat.media[key] = media.rendered()
+            except ValueError as error:
+                del flat.media[key]
+                self.drop(key, explain(error))
+        self._queue(letters.Logged(flat, step, scope, time.time()))
+        if flat.media:  # Ray keeps a large argument with its sender, which may soon be gone.
+            self.flush(limits.STALL_SECONDS)
+
+    def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None:
+        with self._one_artifact:
+            try:
+                self._queue(letters.ArtifactBegun(name, attachments.tree_size(path)))
+                for file in attachments.files_under(path) if path.is_dir() else [path]:
+                    self._send_file(file, file.relative_to(path if path.is_dir() else path.parent))
+                self._queue(letters.ArtifactEnded(type, aliases))
+            except (OSError, attachments.AttachmentError) as error:
+                self.drop(name, explain(error))
+        self.flush(limits.STALL_SECONDS)
+
+    def tags(self, values: dict[str, Scalar]) -> None:
+        self._queue(letters.Tagged(values))
+
+    def config(self, config: dict[str, Any]) -> None:
+        self._queue(letters.Configured(config))
+
+    def drop(self, key: str, cause: str) -> None:
+        self._queue(letters.Dropped(key, cause))
+
+    def flush(self, timeout: float | None) -> bool:
+        """Wait until all so far has left this process, and the mailboxes have room."""
+        deadline = time.monotonic() + (86_400.0 if timeout is None else timeout)
+        while os.getpid() == self._pid and ray.is_initialized():
+            held = self._outcome(self._post(), max(0.0, deadline - time.monotonic()))
+            if held is None or time.monotonic() > deadline:
+                break
+            if held < _MAILBOX_BYTES:
+                return True
+            time.sleep(0.05)
+        return False
+
+    def close(self, status: Status, traceback: str | None = None) -> None:
+        self.flush(limits.STALL_SECONDS)
+
+    def retire(self) -> None:
+        """Let the thread end. A tracker that is still held then posts each value itself."""
+        atexit.unregister(self.flush)
+        with self._changed:
+            self._retired = True
+            self._changed.notify()
+
+    def _send_file(self, file: Path, name: Path) -> None:
+        with file.open("rb") as stream:
+            while True:
+                data = stream.read(_CHUNK_BYTES)
+                self._queue(letters.Chunk(name.as_posix(), data))
+                if len(data) > 1 << 16 and not self.flush(limits.STALL_SECONDS):
+                    raise TimeoutError("the driver did not take it")
+                if len(data) < _CHUNK_BYTES:
+                    return
+
+    def _queue(self, letter: letters.Letter) -> None:
+        if os.getpid() != self._pid:
+            self._warn("a forked process cannot use its parent's tracker; nothing is logged")
+            return
+        with self._changed:
+            self._unsent.append(letter)
+            self._changed.notify()
+            if self._retired:
+                self._post()
+
+    def _work(self) -> None:
+        while not self._retired:
+            with self._changed:
+                self._changed.wait_for(lambda: self._unsent or self._retired)
+            receipts = self._post()
+            time.sleep(_BATCH_SECONDS)
+            self._outcome(receipts, 0.0)
+
+    def _post(self) -> list[Any]:
+        with self._changed:  # Held to the end, so that batches leave in order.
+            batch, self._unsent = self._unsent, []
+            data = pickle.dumps(batch) if batch else None
+            return [mailbox.post.remote(self._trial_id, data) for mailbox in self._mailboxes]
+
+    def _outcome(self, receipts: list[Any], timeout: float) -> int | None:
+        """Return how many bytes the fullest mailbox holds, or None if one has not answered."""
+        try:
+            return int(max(ray.get(receipts, timeout=timeout)))
+        except ray.exceptions.GetTimeoutError:
+            return None
+        except ray.exceptions.RayError as error:
+            self._warn(f"trial_tracker() cannot reach the callback: {type(error).__name__}")
+            return None
