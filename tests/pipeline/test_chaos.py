@@ -75,7 +75,7 @@ class Chaos:
 
     def _hit(self, kind, role, seconds):
         supervisor = supervisors(os.getpid())[-1]
-        helpers = supervisor.children()
+        helpers = [p for p in supervisor.children() if p.status() != psutil.STATUS_ZOMBIE]
         victim = {
             "supervisor": [supervisor],
             "fork server": [p for p in helpers if "forkserver" in " ".join(p.cmdline())],
@@ -139,6 +139,8 @@ def test_nothing_is_lost_or_doubled(
         f"{len(steps):,} results, {pictures} images, {len(models)} artifacts;", dict(chaos.struck)
     )
 
+    if FAULTS >= 500:  # A short run cannot strike each.
+        assert all(chaos.struck[f"{kind} {role}"] for kind in ("kill", "stop") for role in ROLES)
     [standings] = [run.standings for run in survey(tmp_path / "run")[0]]
     assert [(each.pending, each.dropped) for each in standings] == [(False, {})] * 4
     for each in (mlflow_http, wandb_online, jsonl, tensorboard):
