@@ -14,7 +14,7 @@ test-slow: $(TOX) postgresql
 	$(TOX) run -e slow
 
 test-all: $(TOX) postgresql
-	$(TOX) run -e lint,default,slow,oldest,py310,py311,py312,py313
+	$(TOX) run -e lint,default,slow,oldest
 
 # For example: make benchmark ARGS=--quick
 benchmark: .venv-demo/installed

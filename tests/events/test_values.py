@@ -13,7 +13,7 @@ from ray_trackers.compare import compare
 from ray_trackers.sinks import JsonlSink
 from tests.support.trackers import files_in
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 class Db(pydantic.BaseModel):

@@ -117,7 +117,7 @@ def test_a_callback_that_is_never_used_leaves_no_process(monkeypatch):
 
 
 def test_callbacks_that_the_first_release_pickled_still_open():
-    stored = Path(__file__).with_name("fixtures") / "callbacks-v1.pkl"
+    stored = Path(__file__).parents[1] / "fixtures" / "callbacks-v1.pkl"
     wandb, mlflow, tensorboard, jsonl = pickle.loads(stored.read_bytes())
     assert described(wandb) == described(
         WandbLoggerCallback(
