@@ -50,6 +50,8 @@ def pytest_collection_modifyitems(items):
 def in_scratch_directory(tmp_path_factory, monkeypatch):
     """MLflow puts artifacts in the working directory."""
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    yield
+    os.environ.pop("MLFLOW_TRACKING_URI", None)  # The MLflow callback sets it.
 
 
 @pytest.fixture

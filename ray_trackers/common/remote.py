@@ -100,11 +100,16 @@ class RemoteFolder:
 
     def read_json(self, name: str) -> Any:
         """Read a small file that somebody may be replacing. None if it is missing or no JSON."""
-        # A read asks for the size first, and may then get that much of the next version.
-        for _ in range(_REREADS):
-            with contextlib.suppress(ValueError):
+        # A read asks for the size first, and may then get that much of the next version, or fail.
+        for left in reversed(range(_REREADS)):
+            try:
                 data = self.read(name)
                 return None if data is None else json.loads(data)
+            except OSError as error:
+                if not left or advice_on(error):
+                    raise
+            except ValueError:
+                pass
             time.sleep(0.1)
         return None
 

@@ -169,6 +169,8 @@ def test_the_driver_can_query_the_callbacks_store_and_later_sinks_keep_their_def
         assert (mlflow.get_tracking_uri(), configured_uri()) == ("http://127.0.0.1:9", None)
         MLflowLoggerCallback("http://127.0.0.1:10").setup()
         assert mlflow.get_tracking_uri() == "http://127.0.0.1:10"
+        mlflow.set_tracking_uri("http://127.0.0.1:10")
+        assert configured_uri() == "http://127.0.0.1:10"
         mlflow.set_tracking_uri("http://127.0.0.1:11")
         MLflowLoggerCallback("http://127.0.0.1:12").setup()
         print(mlflow.get_tracking_uri())

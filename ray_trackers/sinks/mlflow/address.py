@@ -16,7 +16,7 @@ READ_GLOBALLY = ("arn:", "databricks")
 _SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
 _VARIABLE = "MLFLOW_TRACKING_URI"
 #: What `share_with_driver` set, which is no choice of the user's for a later sink to follow.
-_shared: dict[str, str] = {}
+_shared: dict[str, bytes] = {}
 
 
 class Address:
@@ -56,18 +56,18 @@ def configured_uri() -> str | None:
         uri: str | None = str(mlflow.get_tracking_uri())
     else:
         uri = os.environ.get(_VARIABLE) or None
-    return None if uri == _shared.get("uri") else uri
+    # By identity, as the user may since have set the very same URI.
+    ours = _shared.get("value")
+    is_ours = ours is os.environb.get(_VARIABLE.encode()) and uri == os.environ.get(_VARIABLE)
+    return None if is_ours else uri
 
 
 def share_with_driver(address: Address) -> None:
     """Point the user's own MLflow calls at `address`, as Ray's callback does, unless they chose."""
-    if configured_uri() is not None:
-        return
-    if mlflow := sys.modules.get("mlflow"):
-        mlflow.set_tracking_uri(address.whole)
-        _shared["uri"] = mlflow.get_tracking_uri()
-    elif address.whole == address.public:  # A later import finds it here. A password stays out.
-        os.environ[_VARIABLE] = _shared["uri"] = address.whole
+    is_needed = "mlflow" in sys.modules or address.whole == address.public
+    if is_needed and configured_uri() is None:
+        os.environ[_VARIABLE] = address.whole
+        _shared["value"] = os.environb[_VARIABLE.encode()]
 
 
 def default_uri(directory: Path | None) -> str:
