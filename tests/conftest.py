@@ -16,12 +16,14 @@ from ray_trackers.common.isolation import isolated_environment
 from ray_trackers.events.media.capture import capture
 from ray_trackers.sinks import Media, MLflowSink
 from tests.support import trackers
-from tests.support.mlflow_server import mlflow_server
+from tests.support.mlflow_server import mlflow_server, once_up, starting_mlflow_server
 from tests.support.postgres import postgres_server
 from tests.support.processes import ROOT
 from tests.support.s3 import s3_server
 from tests.support.troubled_proxy import TroubledProxy
 from tests.support.wandb_standin import WandbStandIn
+
+_SHARED_SERVER = pytest.StashKey[str]()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -36,6 +38,17 @@ def pytest_configure(config):
     os.environ.update(isolated)
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure_node(node):
+    """Workers that run tests side by side share one `mlflow server`."""
+    config = node.config
+    if _SHARED_SERVER not in config.stash:
+        stack, home = contextlib.ExitStack(), Path.home()
+        config.add_cleanup(stack.close)
+        server = starting_mlflow_server(f"sqlite:///{home}/mlflow.db", home / "artifacts")
+        config.stash[_SHARED_SERVER] = stack.enter_context(server)
+    node.workerinput["mlflow_url"] = config.stash[_SHARED_SERVER]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -72,9 +85,12 @@ def mlflow_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def mlflow_url(mlflow_store, tmp_path_factory):
+def mlflow_url(request, tmp_path_factory):
+    if worker := getattr(request.config, "workerinput", None):
+        yield once_up(worker["mlflow_url"])
+        return
     root = tmp_path_factory.mktemp("server")
-    shutil.copy(mlflow_store.removeprefix("sqlite:///"), root)
+    shutil.copy(request.getfixturevalue("mlflow_store").removeprefix("sqlite:///"), root)
     with mlflow_server(f"sqlite:///{root}/mlflow.db", root / "artifacts") as url:
         yield url
 

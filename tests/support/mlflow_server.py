@@ -17,8 +17,14 @@ def free_port():
 
 
 @contextlib.contextmanager
-def mlflow_server(store, artifacts, timeout=120):
+def mlflow_server(store, artifacts):
     """Serve the store at the URI `store`, and yield the server's URL."""
+    with starting_mlflow_server(store, artifacts) as url:
+        yield once_up(url)
+
+
+@contextlib.contextmanager
+def starting_mlflow_server(store, artifacts):
     port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store]
     command += ["--artifacts-destination", str(artifacts), "--host", "127.0.0.1"]
@@ -34,17 +40,20 @@ def mlflow_server(store, artifacts, timeout=120):
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + timeout
     try:
-        while not _answers(f"{url}/health"):
-            assert server.poll() is None, "mlflow server exited"
-            assert time.monotonic() < deadline, "mlflow server did not start"
-            time.sleep(0.2)
-        yield url
+        yield f"http://127.0.0.1:{port}"
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait(timeout=30)
+
+
+def once_up(url, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not _answers(f"{url}/health"):
+        assert time.monotonic() < deadline, "mlflow server did not start"
+        time.sleep(0.2)
+    return url
 
 
 def _answers(url):

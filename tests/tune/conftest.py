@@ -10,9 +10,12 @@ def cluster():
 
 
 @pytest.fixture
-def sweep(tmp_path):
+def sweep(tmp_path, request):
     """`tune.run`, quietly and into `tmp_path / "sweep"`."""
-    from ray import tune
+    from ray import cloudpickle, tune
+
+    # Or each trial's process would import the test's module, and with it the SDKs and pytest.
+    cloudpickle.register_pickle_by_value(request.module)
 
     def sweep(trainable, *callbacks, **options):
         defaults = {"name": "sweep", "storage_path": str(tmp_path), "reuse_actors": True}

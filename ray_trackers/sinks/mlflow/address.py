@@ -16,7 +16,7 @@ READ_GLOBALLY = ("arn:", "databricks")
 _SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
 _VARIABLE = "MLFLOW_TRACKING_URI"
 #: What `share_with_driver` set, which is no choice of the user's for a later sink to follow.
-_shared: dict[str, bytes] = {}
+_shared: dict[str, bytes | None] = {}
 
 
 class Address:
@@ -58,7 +58,7 @@ def configured_uri() -> str | None:
         uri = os.environ.get(_VARIABLE) or None
     # By identity, as the user may since have set the very same URI.
     ours = _shared.get("value")
-    is_ours = ours is os.environb.get(_VARIABLE.encode()) and uri == os.environ.get(_VARIABLE)
+    is_ours = ours is os.environb.get(_VARIABLE.encode()) and uri == os.fsdecode(ours or b"")
     return None if is_ours else uri
 
 
@@ -67,7 +67,7 @@ def share_with_driver(address: Address) -> None:
     is_needed = "mlflow" in sys.modules or address.whole == address.public
     if is_needed and configured_uri() is None:
         os.environ[_VARIABLE] = address.whole
-        _shared["value"] = os.environb[_VARIABLE.encode()]
+        _shared["value"] = os.environb.get(_VARIABLE.encode())
 
 
 def default_uri(directory: Path | None) -> str:
