@@ -13,7 +13,7 @@ import trustme
 
 from ray_trackers.sinks import FatalError
 from ray_trackers.sinks.shared.throttling import seconds_to_wait
-from ray_trackers.sinks.wandb.client import kill_core
+from ray_trackers.sinks.wandb.core import kill_core
 from ray_trackers.sinks.wandb.server import Server
 from tests.support.delivering import Bench
 from tests.support.processes import wait_until

@@ -37,7 +37,7 @@ class OfflineWriter(Writer):
 
     def confirmed(self) -> int | None:
         if not self._between_folders:
-            self._client.check_alive()
+            self._client.core.check_alive()
             if self._artifact_bytes < _FOLDER_BYTES:
                 return NOTHING
             self.close(None)

@@ -66,7 +66,7 @@ class OnlineWriter(Writer):
     def confirmed(self) -> int | None:
         rows = self._rows
         if self._is_started:
-            self._client.check_alive()
+            self._client.core.check_alive()
         if not self._can_ask:
             return NOTHING
         is_due = time.monotonic() >= self._asked_at + _ASK_SECONDS and self._server.is_ready

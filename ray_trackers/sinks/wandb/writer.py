@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.shared.contract import Upload
-from ray_trackers.sinks.wandb.client import Client, kill_core
+from ray_trackers.sinks.wandb.client import Client
+from ray_trackers.sinks.wandb.core import kill_core
 
 if TYPE_CHECKING:
     from ray_trackers.sinks.wandb.sink import WandbSink
@@ -40,7 +41,7 @@ class Writer(ABC):
         return ()
 
     def write(self, batch: Sequence[Record]) -> None:
-        self._client.check_alive()
+        self._client.core.check_alive()
         config: dict[str, Any] = {}
         summary: dict[str, Any] = {}
         for record in batch:

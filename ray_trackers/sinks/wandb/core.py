@@ -1,0 +1,73 @@
+"""The wandb-core process behind a run, whose death the SDK does not notice."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING
+
+import psutil
+import wandb
+
+from ray_trackers.sinks.shared.contract import TransientError
+
+if TYPE_CHECKING:
+    pass
+
+
+class Core:
+    """The one that this process has started."""
+
+    def __init__(self) -> None:
+        self._cores = _cores()
+
+    def check_alive(self) -> None:
+        """The SDK goes on accepting rows for a dead core, and then waits for it for ever."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if all(core.status() != psutil.STATUS_ZOMBIE for core in self._cores):
+                return
+        raise TransientError("wandb-core died")
+
+    def wait_for(
+        self, call: Callable[[], object], meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """Make a call that has no time limit, and that a dead core would never answer."""
+        self.check_alive()
+        outcome: Future[object] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(call())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([outcome], timeout=1.0).done:
+            try:
+                self.check_alive()
+            except TransientError:
+                if not wait([outcome], timeout=1.0).done:  # Some SDKs end the core themselves.
+                    raise
+            meanwhile()
+        outcome.result()
+
+
+def kill_core() -> None:
+    """Drop the open run without ending it, so that the next `wandb.init` starts afresh."""
+    for core in _cores():
+        with contextlib.suppress(psutil.Error):
+            core.kill()
+    with contextlib.suppress(Exception, SystemExit):
+        wandb.teardown()
+    wandb.run = None  # Older SDKs would hand the dead run back.
+
+
+def _cores() -> list[psutil.Process]:
+    cores = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if child.name().startswith("wandb") and child.status() != psutil.STATUS_ZOMBIE:
+                cores.append(child)
+    return cores
