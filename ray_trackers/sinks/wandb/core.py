@@ -6,15 +6,11 @@ import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING
 
 import psutil
 import wandb
 
 from ray_trackers.sinks.shared.contract import TransientError
-
-if TYPE_CHECKING:
-    pass
 
 
 class Core:

@@ -19,9 +19,6 @@ from ray_trackers.sinks.wandb.run_files import RunFiles
 from ray_trackers.sinks.wandb.server import LastRow, Server
 from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
 
-_ASK_SECONDS = 3.0
-#: Rows that a server which answers has not shown after this long are taken as lost.
-_OVERDUE_SECONDS = 600.0
 #: To open a run that has ended shows it as running, so a store that is down gets a rest.
 _REOPEN_SECONDS = 60.0
 #: The files' lane tries again, and says why. The core would go on in silence for 15 minutes.
@@ -42,7 +39,7 @@ class OnlineWriter(Writer):
         """The run itself is opened only once there is something to send."""
         sink = self._sink
         self._starting = threading.Lock()
-        self._at_open, self._asked_at = LastRow(), 0.0
+        self._at_open = LastRow()
         self._is_started = self._is_aborted = False
         # A login by identity token has no key to ask with, so the SDK has to be believed.
         self._can_ask = bool(sink.key.value)
@@ -69,11 +66,8 @@ class OnlineWriter(Writer):
             self._client.core.check_alive()
         if not self._can_ask:
             return NOTHING
-        is_due = time.monotonic() >= self._asked_at + _ASK_SECONDS and self._server.is_ready
-        if is_due and not rows.are_held:
-            self._asked_at = time.monotonic()
-            if rows.try_asking() and rows.seconds_awaited > _OVERDUE_SECONDS:
-                raise TransientError("the server has stopped taking rows")
+        if not rows.are_held:
+            rows.ask_aside()
         return None if rows.are_held else rows.held.step - int(self._state.get("shift", 0))
 
     def close(self, status: Status | None) -> None:

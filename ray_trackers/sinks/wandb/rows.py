@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -13,6 +14,9 @@ from ray_trackers.sinks.wandb.server import LastRow, Server
 
 #: The most that the server's answers are taken to trail its writes.
 TRAIL_SECONDS = 90.0
+#: Rows that a server which answers has not shown after this long are taken as lost.
+_OVERDUE_SECONDS = 600.0
+_ASK_SECONDS = 3.0
 #: A core that dies may have a request under way.
 _IN_FLIGHT_SECONDS = 2.0
 
@@ -29,6 +33,8 @@ class Rows:
         self._awaited: tuple[int, float] | None = None
         self._failures = self._absences = 0
         self._was_seen = False
+        self._next_question_at = 0.0
+        self._verdict: Exception | None = None
         self._lock = threading.RLock()
 
     @property
@@ -67,6 +73,23 @@ class Rows:
                     break
                 self._run.progress()  # What a server has taken and not shown yet is no stall.
         return self.held.step >= step
+
+    def ask_aside(self) -> None:
+        """Ask now and then in another thread, so that no row waits for an answer."""
+
+        def ask() -> None:
+            try:
+                if self.try_asking() and self.seconds_awaited > _OVERDUE_SECONDS:
+                    raise TransientError("the server has stopped taking rows")
+            except Exception as error:
+                self._verdict = error
+            self._next_question_at = time.monotonic() + _ASK_SECONDS
+
+        if self._verdict:
+            raise self._verdict
+        if time.monotonic() >= self._next_question_at:
+            self._next_question_at = math.inf
+            threading.Thread(target=ask, daemon=True).start()
 
     def try_asking(self) -> bool:
         """Ask, and tell whether an answer came. A failure is shown, and restarts nothing."""
