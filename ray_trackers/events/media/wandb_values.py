@@ -1,7 +1,7 @@
 """Capture W&B's own media objects, so that every sink can show them.
 
 W&B has no public way to read these objects back. This file alone knows their private
-attributes, and `tests/media/test_wandb_values.py` holds each against the installed release.
+attributes, and a test holds each against the installed release.
 """
 
 from __future__ import annotations
