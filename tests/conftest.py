@@ -6,12 +6,14 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from ray_trackers.common import secrets
 from ray_trackers.common.isolation import isolated_environment
 from ray_trackers.events.media.capture import capture
 from ray_trackers.sinks import Media, MLflowSink
@@ -63,8 +65,16 @@ def pytest_collection_modifyitems(items):
 def in_scratch_directory(tmp_path_factory, monkeypatch):
     """MLflow puts artifacts in the working directory."""
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture(autouse=True)
+def process_left_as_it_was():
+    """Callbacks and sinks that run in this process set a tracking URI, and remember secrets."""
     yield
-    os.environ.pop("MLFLOW_TRACKING_URI", None)  # The MLflow callback sets it.
+    secrets._known.clear()
+    if (mlflow := sys.modules.get("mlflow")) and mlflow.is_tracking_uri_set():
+        mlflow.set_tracking_uri(None)
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
 @pytest.fixture

@@ -114,4 +114,4 @@ def test_default_stores_work_in_an_odd_directory():
 
     [status], _ = survey(Path(directory))
     assert [(each.pending, each.dropped) for each in status.standings] == [(False, {})] * 4
-    assert os.listdir() == [directory]
+    assert set(os.listdir()) - {"mlruns"} == {directory}  # MLflow 2 makes that for any store.

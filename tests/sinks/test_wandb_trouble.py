@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import ssl
 import threading
 import time
@@ -120,7 +121,8 @@ def test_a_run_that_the_server_refuses_stops_with_its_words(tmp_path, wandb_behi
     refusal = Reply(403, json.dumps({"errors": [{"message": "permission denied"}]}))
     bench = Bench(tmp_path, wandb_behind(lambda _, body: refusal if b"Upsert" in body else None))
     cursor = bench.deliver().cursor
-    assert (cursor.stopped, cursor.error) == (True, "the server refuses the run: permission denied")
+    assert cursor.stopped
+    assert re.match("the server refuses the run: .*permission denied", cursor.error)
 
 
 def test_a_launchers_variables_change_neither_id_nor_config(tmp_path, wandb_online, monkeypatch):

@@ -61,6 +61,8 @@ class MLflow(_Tracker):
         # MLflow 2 looks for artifacts on the default server, whichever the client has.
         with tempfile.TemporaryDirectory() as target, pytest.MonkeyPatch.context() as patch:
             patch.setenv("MLFLOW_TRACKING_URI", self.uri)
+            if not self.client.list_artifacts(run.raw.info.run_id):  # MLflow 2 fails on none.
+                return {}
             return files_in(self.client.download_artifacts(run.raw.info.run_id, "", target))
 
     def _read(self, found):
