@@ -36,11 +36,11 @@ def test_refused_polls_restart_nothing_and_are_heeded(tmp_path, wandb_online, wa
     def trouble(path, body):
         if is_our_poll(body):
             polls.append(time.monotonic())
-            return Reply(429, headers=(("RateLimit-Reset", "2"),)) if len(polls) in (2, 3) else None
+            return Reply(429, headers=(("RateLimit-Reset", "2"),)) if len(polls) in (3, 4) else None
 
     bench = Bench(tmp_path, wandb_behind(trouble))
     bench.start(live=True)
-    while len(polls) < 2:
+    while len(polls) < 3:
         bench.log({"loss": bench.results})
         bench.tell(live=True)
         time.sleep(0.2)
@@ -53,7 +53,7 @@ def test_refused_polls_restart_nothing_and_are_heeded(tmp_path, wandb_online, wa
     assert (inits(tmp_path), wandb_online.server.rows_received) == (1, bench.results)
     pauses = [later - earlier for earlier, later in itertools.pairwise(polls)]
     assert min(pauses) > 0.9
-    assert min(pauses[1:3]) >= 2
+    assert min(pauses[2:4]) >= 2
     assert ["is failing: the server answers HTTP 429" in t for t in bench.warnings()] == [True]
 
 
@@ -115,6 +115,17 @@ def test_an_upload_in_flight_holds_back_no_row(tmp_path, wandb_online, wandb_beh
     release.set()
     assert not bench.finish().pending
     assert wandb_online.files(wandb_online.only_run())["model/big"] == b"1"
+
+
+def test_a_run_that_is_deleted_at_its_first_row_stops(tmp_path, wandb_online):
+    bench = Bench(tmp_path, wandb_online.sink())
+    bench.log({"loss": 0})
+    bench.start(live=True)
+    wait_until(lambda: wandb_online.server.rows_received, interval=0.01)
+    wandb_online.server.runs.clear()
+    bench.log({"loss": 1})
+    bench.tell(live=True)
+    assert "was deleted" in bench.finish().cursor.error
 
 
 def test_a_run_that_the_server_refuses_stops_with_its_words(tmp_path, wandb_behind):

@@ -103,6 +103,8 @@ class OnlineWriter(Writer):
                 self._state.setdefault("created", time.time())
                 self._run.save_state()
                 self._is_started = True
+                if self._can_ask:
+                    self._rows.look_for_run()
         return self._client
 
     def _address(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Rows:
         self.sent = 0
         #: The oldest batch that has not shown yet: its last step, and when it was sent.
         self._awaited: tuple[int, float] | None = None
-        self._failures = self._absences = 0
+        self._failures = 0
         self._was_seen = False
         self._next_question_at = 0.0
         self._verdict: Exception | None = None
@@ -63,6 +63,11 @@ class Rows:
                 return
             if self.try_asking():
                 self._run.progress()
+
+    def look_for_run(self) -> None:
+        """Once a new run has shown, its absence means that it was deleted, not a stale answer."""
+        if not self._was_seen:
+            self.try_asking()
 
     def wait_for(self, step: int, since: float) -> bool:
         """Tell whether row `step`, which was sent at `since`, shows within the longest trail."""
@@ -107,11 +112,13 @@ class Rows:
 
     def ask(self) -> None:
         row = self._server.last_row(self._address())
+        if row is None and self._was_seen:  # One replica may be behind the others.
+            row = self._server.last_row(self._address())
         with self._lock:
             if row is None:
                 self._note_absence()
             else:
-                self._was_seen, self._absences = True, 0
+                self._was_seen = True
                 self._note_row(row)
 
     def _note_row(self, row: LastRow) -> None:
@@ -133,9 +140,6 @@ class Rows:
         state = self._run.state
         if "entity" not in state:  # It was never created.
             return
-        self._absences += 1
         if self._was_seen or time.time() > state.get("created", 0.0) + TRAIL_SECONDS:
-            if self._absences == 1:  # One replica may be behind the others.
-                raise TransientError("the server does not show the run")
             raise FatalError(f"the run {self._run.info.name!r} was deleted")
         self._note_row(LastRow())
