@@ -99,6 +99,25 @@ def test_broken_storage_costs_no_row_and_no_status(tmp_path, wandb_online, wandb
     assert (files["model/weights"], len(run.raw.artifacts), bench.snapshots()) == (b"1", 1, [])
 
 
+def test_media_that_the_core_gave_up_on_land_before_the_run_ends(
+    tmp_path, wandb_online, wandb_behind
+):
+    refused = set()
+
+    def refuse_each_once(path, body):
+        if path.endswith(".png") and (name := path.rpartition("/")[2]) not in refused:
+            refused.add(name)
+            return 403
+
+    bench = Bench(tmp_path, wandb_behind(refuse_each_once))
+    for shade in range(2):
+        bench.log_image({"loss": shade}, shade)
+    bench.end()
+    assert (bench.deliver().pending, inits(tmp_path), bench.warnings()) == (False, 1, [])
+    run = wandb_online.only_run()
+    assert [picture["path"] in run.raw.files for picture in run.values("picture")] == [True] * 2
+
+
 def test_an_upload_in_flight_holds_back_no_row(tmp_path, wandb_online, wandb_behind):
     release = threading.Event()
 

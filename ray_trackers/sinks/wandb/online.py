@@ -144,14 +144,11 @@ class OnlineWriter(Writer):
         """`step` is the row's, and the keys of `values` are its files' names, if they are known."""
         if result.step <= self._rows.sent:  # Files show no sooner than their row.
             self._rows.wait_for(result.step, since=self._state["sent"]["at"])
-        names = list(result.values)
-        is_with_core = self._files.is_awaiting(names)
-        if not is_with_core and names and self._files.are_held(names):
+        if result.values and self._files.are_held(result.values):
             return
-        with self._sending() as client:
-            if not is_with_core:
-                names = client.send_media(result)
-                self._files.note_sending(client.wandb_run.dir, names)
+        with self._sending() as client:  # Only a file that fails again says that storage is down.
+            names = client.send_media(result)
+            self._files.note_sending(client.wandb_run.dir, names)
             if not self._files.are_held(names):
                 raise TransientError("the server's storage did not take a media file")
 
