@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Iterator
-
-from ray_trackers.sinks.shared.contract import BadValueError
+from collections.abc import Callable
 
 #: What file systems allow for one name.
 FILE_NAME_BYTES = 255
@@ -92,15 +89,6 @@ def safe_file_name(name: str, warn: Callable[[str], None] | None = None, *, spar
         return repair_path(text.replace("/", "_"))
 
     return _on_disk(name, repair, 120, FILE_NAME_BYTES - spare, warn)
-
-
-@contextlib.contextmanager
-def clash_is_bad_value() -> Iterator[None]:
-    """One name may ask for a folder where another has put a file. No retry mends that."""
-    try:
-        yield
-    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
-        raise BadValueError(f"another name has taken the path {error.filename!r}") from error
 
 
 def _on_disk(
