@@ -1,27 +1,30 @@
-"""The actor through which trials reach a callback. It runs on the driver's node."""
+"""The actor through which trials reach a sweep's callbacks. It runs on the driver's node."""
 
 from __future__ import annotations
 
-import uuid
+import contextlib
+import time
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-_PREFIX = "ray_trackers/"
+from ray_trackers.common import limits
+from ray_trackers.tune.driver.signs import Sign
+
+#: A driver that was killed leaves its sign behind. Once one has answered, others get this long.
+_OTHERS_SECONDS = 1.0
 
 
-def start_mailbox(experiment: str, excludes: list[str]) -> Any:
+def start_mailbox(name: str) -> Any:
     # Defined here so that it is pickled by value, and its process imports nothing of ours.
     class Mailbox:
         def __init__(self) -> None:
             self._letters: list[tuple[str, bytes | None]] = []
             self._size_bytes = 0
 
-        def greet(self, trial_id: str) -> list[str]:
-            """Announce a trial, and learn what it need not send."""
+        def greet(self, trial_id: str) -> None:
             self._letters.append((trial_id, None))
-            return excludes
 
         def post(self, trial_id: str, letter: bytes | None) -> int:
             """Leave a letter, and learn how many bytes the driver has yet to take."""
@@ -36,19 +39,24 @@ def start_mailbox(experiment: str, excludes: list[str]) -> Any:
 
     # Its own strategy also keeps it out of a placement group that the driver may be in.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    name = f"{_PREFIX}{experiment}/{uuid.uuid4().hex}"
     options = {"name": name, "num_cpus": 0, "max_restarts": -1, "scheduling_strategy": here}
     return ray.remote(Mailbox).options(**options).remote()
 
 
-def find_mailboxes(place: str) -> list[Any]:
-    """Return each callback's mailbox, given the experiment's name or a path that holds it."""
-    mailboxes = []
-    for name in ray.util.list_named_actors():
-        experiment = name.removeprefix(_PREFIX).rpartition("/")[0]
-        if name.startswith(_PREFIX) and f"/{experiment}/" in f"/{place}/":
-            try:
-                mailboxes.append(ray.get_actor(name))
-            except ValueError:
-                continue  # Its sweep has just ended.
-    return mailboxes
+def reach_mailboxes(signs: list[Sign]) -> list[Any]:
+    """Return the mailboxes behind some signs. The first trial to ask has a driver start its own."""
+    for sign in signs:
+        sign.ask_for_mailbox()
+    found: dict[str, Any] = {}
+    deadline = time.monotonic() + limits.STALL_SECONDS
+    while True:
+        for name in {sign.mailbox for sign in signs} - found.keys():
+            with contextlib.suppress(ValueError):
+                found[name] = ray.get_actor(name)
+                deadline = time.monotonic() + _OTHERS_SECONDS
+        if len(found) == len(signs) or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    if not found:
+        raise TimeoutError("the driver does not answer")
+    return list(found.values())

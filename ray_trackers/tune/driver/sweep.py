@@ -95,7 +95,8 @@ class Sweep:
             self._background.submit(functools.partial(experiment.deliver_leftovers, ended))
         try:
             excludes = self._settings.excludes
-            self._collector = Collector(experiment.name, excludes, self._deliver, self.warn)
+            kinds = [destination.kind for destination in self._session.destinations]
+            self._collector = Collector(experiment.name, excludes, kinds, self._deliver, self.warn)
         except Exception as error:
             self.warn(f"trial_tracker() will log nothing: {explain(error)}")
 

@@ -19,6 +19,8 @@ from ray_trackers.events.flattening import Flat
 from ray_trackers.events.records import Scalar, Status
 from ray_trackers.journal import attachments
 from ray_trackers.tune.driver import letters
+from ray_trackers.tune.driver.mailbox import reach_mailboxes
+from ray_trackers.tune.driver.signs import Sign
 
 #: Tune ends an actor soon after its last result, so a batch may not wait any longer than this.
 _BATCH_SECONDS = 0.01
@@ -28,10 +30,13 @@ _MAILBOX_BYTES = 64 << 20
 
 
 class Sender:
-    def __init__(self, trial_id: str, mailboxes: list[Any], warn: Callable[[str], None]) -> None:
-        self._trial_id, self._mailboxes, self._warn = trial_id, mailboxes, warn
-        greetings = [mailbox.greet.remote(trial_id) for mailbox in mailboxes]
-        first, *others = ray.get(greetings, timeout=limits.STALL_SECONDS)
+    def __init__(self, trial_id: str, signs: list[Sign], warn: Callable[[str], None]) -> None:
+        self._trial_id, self._mailboxes, self._warn = trial_id, reach_mailboxes(signs), warn
+        greetings = [mailbox.greet.remote(trial_id) for mailbox in self._mailboxes]
+        ray.get(greetings, timeout=limits.STALL_SECONDS)
+        #: The kinds of the sinks that it leads to.
+        self.kinds = {kind for sign in signs for kind in sign.kinds}
+        first, *others = (excludes for sign in signs for excludes in sign.excludes)
         #: What every callback excludes, and so need not leave this process.
         self.excludes = [pattern for pattern in first if all(pattern in each for each in others)]
         self.some_exclude = {p for each in (first, *others) for p in each} - set(self.excludes)

@@ -16,7 +16,7 @@ from ray_trackers.common.rank import current_rank
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.selection import Selection
 from ray_trackers.tracker import Tracker
-from ray_trackers.tune.driver.mailbox import find_mailboxes
+from ray_trackers.tune.driver.signs import find_signs
 from ray_trackers.tune.trial.sender import Sender
 
 _warn = Warnings()
@@ -58,8 +58,8 @@ def trial_tracker() -> Tracker:
 
 def _connect(trial_id: str, place: str) -> Sender | None:
     try:
-        if mailboxes := find_mailboxes(place):
-            return Sender(trial_id, mailboxes, _warn)
+        if signs := find_signs(place):
+            return Sender(trial_id, signs, _warn)
         _warn("this sweep has no ray_trackers callback, so trial_tracker() logs nothing")
     except Exception as error:
         _warn(f"trial_tracker() cannot reach the callback, and logs nothing: {explain(error)}")
