@@ -57,7 +57,7 @@ def pytest_configure_node(node):
 def pytest_collection_modifyitems(items):
     """Tests run side by side, but only one Ray cluster runs at a time."""
     for item in items:
-        if item.path.parent.name in ("tune", "faults", "whole"):
+        if item.path.parent.name in ("tune", "train", "faults", "whole"):
             item.add_marker(pytest.mark.xdist_group("ray"))
 
 

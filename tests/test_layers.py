@@ -12,7 +12,8 @@ ORDER = """
     common  events.media events  journal journal.remote
     sinks.shared sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker  tracker
-    tune.driver tune.trial tune  training  readers  compare.model compare.render compare
+    tune.watching tune.driver tune.trial tune.own_calls tune  train  training  readers
+    pages  compare.model compare.render compare  report
     sync __init__ demo cli __main__
 """
 LAYERS = ORDER.split()
@@ -65,10 +66,11 @@ def test_sync_does_not_import_compare():
     assert [b for a, b in our_imports() if a == "sync" and b.startswith("compare")] == []
 
 
-def test_ray_is_imported_by_tune_alone_and_through_public_modules():
+def test_ray_is_imported_by_tune_and_train_alone_and_through_public_modules():
     of_ray = {(layer, name) for layer, name in imports() if re.match(r"ray\b", name)}
-    assert {layer.partition(".")[0] for layer, _ in of_ray} == {"tune", "demo"}
-    assert not [name for _, name in of_ray if "._" in name]
+    assert {layer.partition(".")[0] for layer, _ in of_ray} <= {"tune", "train", "demo"}
+    # Train has no public hook for a run's start or end.
+    assert not [name for layer, name in of_ray if "._" in name and layer != "train"]
 
 
 def test_every_library_that_is_imported_is_declared():
@@ -76,8 +78,9 @@ def test_every_library_that_is_imported_is_declared():
     declared = re.findall(r"^\w+", setup["options"]["install_requires"], re.MULTILINE)
     packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names
     libraries = {{"PIL": "pillow", "yaml": "pyyaml"}.get(name, name) for name in packages}
-    # These two are imported only when the user hands over one of their objects.
-    assert libraries - set(declared) - {"pytest"} == {"ray_trackers", "plotly", "torch"}
+    # An extra brings these, or the user does.
+    optional = {"pytest", "optuna", "plotly", "pynvml", "torch", "lightning", "transformers"}
+    assert libraries - set(declared) - optional == {"ray_trackers"}
 
 
 def test_pytest_is_needed_by_the_sink_contract_alone():

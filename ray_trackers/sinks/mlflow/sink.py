@@ -7,18 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.common.imports import import_lean
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import Secret, explain
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.mlflow.address import Address, configured_uri, default_uri
 from ray_trackers.sinks.mlflow.notebook import notebook_login
+from ray_trackers.sinks.mlflow.warming import warm_up
 from ray_trackers.sinks.shared.contract import Sink, Upload
 
 _TOKEN_VARIABLE = "MLFLOW_TRACKING_TOKEN"
-# `mlflow-skinny` runs without these, and loading them is a third of the cost of `import mlflow`.
-_OPTIONAL_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "pyspark", "scipy", "IPython")
 
 
 class MLflowSink(Sink):
@@ -123,11 +121,7 @@ class MLflowSink(Sink):
         return self.token.value is not None or str(self.address).startswith("arn:")
 
     def warm_up(self) -> None:
-        import_lean("mlflow", without=_OPTIONAL_PACKAGES)
-        from ray_trackers.sinks.mlflow import store, writer  # noqa: F401
-
-        if self.address:
-            store.warm_up(self.address.public)
+        warm_up(self.address and self.address.public)
 
     def open(self) -> None:
         from ray_trackers.sinks.mlflow.writer import RunWriter

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +17,7 @@ from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.shared.contract import Sink, Upload
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import check_place
+from ray_trackers.sinks.wandb.warming import warm_up
 
 # Other arguments of `wandb.init` can name files to upload or programs to run, so a journal,
 # which may come from anyone, carries only these.
@@ -135,9 +135,7 @@ class WandbSink(Sink):
         return True
 
     def warm_up(self) -> None:
-        importlib.import_module("ray_trackers.sinks.wandb.offline")
-        importlib.import_module("ray_trackers.sinks.wandb.online")
-        importlib.import_module("yaml")  # `wandb.init` would, at a quarter of its cost.
+        warm_up(self.mode)
 
     def open(self) -> None:
         from ray_trackers.sinks.wandb.offline import OfflineWriter
