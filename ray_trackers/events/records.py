@@ -13,6 +13,9 @@ Status = Literal["finished", "failed", "interrupted"]
 
 CHECKPOINT = "checkpoint"
 TRIAL_DIRECTORY = "trial_directory"
+REGISTERED_MODEL = "registered_model"
+#: The scope and the axis of what `system_metrics` measures.
+SYSTEM, SYSTEM_AXIS = "system", "system/seconds"
 
 
 @dataclass(kw_only=True)
@@ -60,6 +63,11 @@ class Result(Record):
     values: dict[str, Scalar] = field(default_factory=dict)
     media: dict[str, Media] = field(default_factory=dict)
 
+    @property
+    def is_system(self) -> bool:
+        """Tell whether it is a sample of resource use, which nobody reported."""
+        return self.axis == SYSTEM_AXIS and self.scope == SYSTEM
+
     def as_reported(self) -> tuple[str, float, dict[str, Scalar]]:
         """Return the axis, step and values for a destination whose steps may have a fraction."""
         exact = self.values.get(self.axis) if self.axis.endswith(EXACT) else None
@@ -103,7 +111,8 @@ class Artifact(Record):
     type: str
     #: Where a store that is a plain tree of files puts this version; "" is its root.
     folder: str
-    #: "checkpoint" and "trial_directory" come from Tune, "file" from `log_artifact`.
+    #: "checkpoint" and "trial_directory" come from Tune, "file" from `log_artifact`, and
+    #: "registered_model" from `register_model`.
     source: str = "file"
     aliases: list[str] = field(default_factory=list)
     #: A directory with the files, or None for a reference. Absolute when a sink gets it.
@@ -117,6 +126,32 @@ class Artifact(Record):
 @dataclass(kw_only=True)
 class Candidate(Artifact):
     """The artifact to upload when the run ends, unless a later candidate replaces it."""
+
+
+@dataclass(kw_only=True)
+class Nominee(Record):
+    """The run's best checkpoint so far, which is registered if the run turns out the best."""
+
+    #: The checkpoint's directory, without its parents.
+    folder: str
+    #: None if its result lacks the metric.
+    value: float | None = None
+    step: int | None = None
+
+
+@dataclass(kw_only=True)
+class Output(Record):
+    """Whole lines that the run printed."""
+
+    text: str
+
+
+@dataclass(kw_only=True)
+class ChartRule(Record):
+    """How to chart a key, or the keys of a glob: the arguments of W&B's `define_metric`."""
+
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -148,3 +183,7 @@ class End(Record):
     """The run is over, unless an `Open` follows."""
 
     status: Status
+
+
+#: The types that came with version 2 of the journal. A sink gets only those that it asks for.
+SINCE_VERSION_2 = (ChartRule, Nominee, Output)

@@ -29,6 +29,10 @@ class History:
         self.last_summary: records.Summary | None = None
         self.versions: Counter[str] = Counter()
         self.candidate: records.Candidate | None = None
+        #: The best checkpoint for `register_model`, and whether that one was registered.
+        self.nominee: records.Nominee | None = None
+        self.is_registered = False
+        self.output_characters = 0
         #: The end of the last whole line, when the journal was read.
         self.end = Position()
 
@@ -57,10 +61,15 @@ class History:
             case records.Artifact():
                 self.artifacts = max(self.artifacts, record.number)
                 self.versions[record.name] += 1
+                self.is_registered |= record.source == records.REGISTERED_MODEL
                 if isinstance(record, records.Candidate):
                     self.candidate = record
                 elif self.candidate and self.candidate.name == record.name:
                     self.candidate = None
+            case records.Nominee():
+                self.nominee, self.is_registered = record, False
+            case records.Output():
+                self.output_characters += len(record.text)
             case records.Open():
                 self.status, self.attempt = None, record.attempt
             case records.End():

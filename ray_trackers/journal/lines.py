@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from ray_trackers.events import records
 from ray_trackers.events.records import Media, Record, Result, RunInfo
 
 FORMAT = "ray_trackers.journal"
-VERSION = 1
+#: A journal stays at version 1, which earlier releases open, until a record needs more.
+VERSION = 2
 
 #: A run's directory holds `<HOME>/<name>/<FILE>`, with one name for each callback.
 HOME = ".ray_trackers"
@@ -34,6 +36,9 @@ _TYPES: dict[str, type[Record]] = {
     "failure": records.Failure,
     "loss": records.Loss,
     "end": records.End,
+    "chart_rule": records.ChartRule,
+    "nominee": records.Nominee,
+    "output": records.Output,
 }
 _NAMES = {cls: name for name, cls in _TYPES.items()}
 _BODY_START = len('{"crc":"00000000",')
@@ -70,6 +75,7 @@ class Journal:
         self.directory = Path(directory)
         self.path = self.directory / FILE
         self._descriptor: int | None = None
+        self._is_upgraded = False
 
     @classmethod
     def of(cls, run_directory: Path, name: str) -> Journal:
@@ -118,12 +124,15 @@ class Journal:
 
     def create(self, info: RunInfo) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
-        header = {"format": FORMAT, "version": VERSION, "run": info}
+        header = {"format": FORMAT, "version": 1, "run": info}
+        self._is_upgraded = False
         write_atomically(self.path, to_json(header).encode() + b"\n")
 
     def append(self, *entries: Record) -> None:
         """Append `entries`, or raise `OSError` and leave only whole lines."""
         data = b"".join(map(_encode, entries))
+        if not self._is_upgraded and any(map(_needs_version_2, entries)):
+            self._upgrade()
         if self._descriptor is None:
             self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         written = 0
@@ -151,6 +160,14 @@ class Journal:
             with contextlib.suppress(OSError):
                 os.close(descriptor)
 
+    def _upgrade(self) -> None:
+        """Change one digit in place, so that every cursor's offset stays true."""
+        with self.path.open("rb+") as file:
+            if version := re.search(rb'"version": *(\d+)', file.readline()):
+                file.seek(version.start(1))
+                file.write(b"2" if version[1] == b"1" else b"")
+        self._is_upgraded = True
+
 
 def find_journals(root: Path) -> Iterator[Journal]:
     """Yield every journal at or under `root`, in order of path."""
@@ -173,6 +190,13 @@ def from_fields(fields: dict[str, Any]) -> Record:
     if isinstance(record, Result) and record.media:
         record.media = {key: Media(**value) for key, value in fields["media"].items()}
     return record
+
+
+def _needs_version_2(record: Record) -> bool:
+    """An earlier release would take a new type for damage, and a model for any other artifact."""
+    if isinstance(record, records.Artifact):
+        return record.source == records.REGISTERED_MODEL
+    return isinstance(record, records.SINCE_VERSION_2)
 
 
 def _encode(record: Record) -> bytes:

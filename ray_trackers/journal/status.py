@@ -48,7 +48,7 @@ def standing_of(journal: Journal, destination: Destination, until: int | None = 
         if until is not None and position.offset > until:
             break
         standing.pending = True
-        standing.pending_results += isinstance(entry, records.Result)
+        standing.pending_results += isinstance(entry, records.Result) and not entry.is_system
         standing.pending_artifacts += type(entry) is records.Artifact
         if isinstance(entry, records.Loss):
             standing.dropped[entry.reason] += entry.count

@@ -37,6 +37,10 @@ class TrackerCallback(LoggerCallback):  # type: ignore[misc]
             Tune's metric and mode for its goal.
         upload_timeout: The most seconds to wait for delivery at the experiment's end.
         max_processes: The cap on live logging processes. Other trials wait their turn on disk.
+        capture_output: Give each run what its trial prints.
+        system_metrics: Chart the CPU, memory and GPU use of each trial's own processes.
+        register_model: When the sweep ends, register the best trial's best checkpoint under this
+            name, with the alias "best". It goes by the first goal, or else by Tune's metric.
     """
 
     #: Result keys that describe the run and are not charted. Both names are Ray's.
@@ -57,6 +61,9 @@ class TrackerCallback(LoggerCallback):  # type: ignore[misc]
         upload_checkpoints: UploadPolicy = False,
         upload_timeout: float | None = limits.UPLOAD_TIMEOUT_SECONDS,
         max_processes: int = limits.MAX_PROCESSES,
+        capture_output: bool = False,
+        system_metrics: bool = False,
+        register_model: str | None = None,
     ) -> None:
         self._sinks = check_sinks(sinks)
         self._settings = check_settings(
@@ -68,6 +75,9 @@ class TrackerCallback(LoggerCallback):  # type: ignore[misc]
             upload_checkpoints,
             upload_timeout,
             max_processes,
+            capture_output=capture_output,
+            system_metrics=system_metrics,
+            register_model=register_model,
         )
         Launch.early([sink.kind for sink in self._sinks])
 

@@ -20,17 +20,20 @@ _Built = TypeVar("_Built")
 _REFERENCE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 #: Options that are not text, so a variable in them is read as YAML: `max_processes: ${N}`.
 _NOT_TEXT = {
+    "capture_output",
     "log_config",
     "log_params_on_trial_end",
     "max_processes",
     "parent_run",
     "save_artifact",
+    "system_metrics",
     "upload_checkpoints",
     "upload_timeout",
 }
 #: Options in which 2024, 1.10 or `no` is a name, and stays as it was typed.
 _TEXT = {"api_key", "directory", "entity", "excludes", "experiment_name", "group", "id", "includes"}
 _TEXT |= {"job_type", "name", "notes", "project", "step_key", "tags", "tracking_token"}
+_TEXT |= {"register_model"}
 _SINKS_SHAPE = "sinks must name at least one sink, such as `sinks: {mlflow: {experiment_name: e}}`"
 
 

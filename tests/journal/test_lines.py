@@ -39,6 +39,15 @@ def test_version_1_is_what_this_release_writes(journal, tmp_path):
     assert copy.path.read_bytes() == journal.path.read_bytes()
 
 
+def test_the_version_rises_with_the_first_record_that_needs_it(journal):
+    before = journal.path.read_bytes()
+    journal.append(records.Tags(time=0, values={}))
+    assert journal.path.read_bytes().startswith(before)
+    journal.append(rule := records.ChartRule(time=0, name="loss", options={"summary": "min"}))
+    assert journal.path.read_bytes().startswith(before.replace(b'"version":1', b'"version":2'))
+    assert (journal.info().name, [*journal.read()][-1][0]) == ("run-v1", rule)
+
+
 def test_cut_at_any_byte_it_opens_with_all_its_whole_records(journal):
     whole = journal.path.read_bytes()
     expected = [repr(record) for record, _ in journal.read()]
@@ -70,9 +79,9 @@ def test_damage_is_reported_by_line_and_the_rest_is_delivered(journal):
 
 
 def test_a_newer_version_is_refused_and_left_alone(journal):
-    newer = journal.path.read_bytes().replace(b'"version":1', b'"version":2')
+    newer = journal.path.read_bytes().replace(b'"version":1', b'"version":3')
     journal.path.write_bytes(newer)
-    with pytest.raises(JournalError, match=r"version 2 journal.*Upgrade"):
+    with pytest.raises(JournalError, match=r"version 3 journal.*Upgrade"):
         Tracker(journal.run_directory)
     assert "Upgrade" in run_command("sync", journal.run_directory, exit_code=1).stderr
     assert "Upgrade" in run_command("status", journal.run_directory, exit_code=2).stderr

@@ -22,6 +22,7 @@ from ray_trackers.journal.lines import FILE, HOME
 from ray_trackers.journal.remote import layout
 
 _Stamp = tuple[int, int]
+_START_BYTES = 64
 
 
 @dataclass
@@ -31,6 +32,8 @@ class _File:
     stamp: _Stamp | None = None
     #: Of each segment that was sent, by its offset. A sink cuts its files back for a replay.
     checksums: dict[int, int] = field(default_factory=dict)
+    #: How it began when it was last sent. A journal's version, which stands there, may rise.
+    start: bytes = b""
 
 
 class StoredRun:
@@ -168,11 +171,14 @@ class StoredRun:
     def _send(self, file: _File, source: IO[bytes], stamp: _Stamp) -> None:
         size, spans = stamp[0], file.stored.spans()
         whole = sum(length for _, length in spans)
+        start = os.pread(source.fileno(), _START_BYTES, 0)
+        if not start.startswith(file.start):
+            spans = []
         while spans and (sum(spans[-1]) > size or not _is_intact(file, source, *spans[-1])):
             spans.pop()
         end = sum(spans[-1]) if spans else 0
         _write(file, source, file.stored.offset_for_appending(end) if end == whole else end, size)
-        file.stamp = stamp
+        file.stamp, file.start = stamp, start
 
     def _delete_offline_runs_but(self, present: set[str]) -> None:
         for name in fnmatch.filter(self._files.keys() - present, layout.OFFLINE_RUNS):

@@ -71,12 +71,12 @@ def _account(journal: Journal, record: Record, cursor: Cursor, drop: Callable[[s
     """Note `record` in the cursor, and tell whether sinks get it."""
     match record:
         case records.Result():
-            cursor.results += 1
+            cursor.results += not record.is_system
             cursor.last_result = record.number
         case records.Loss():
             cursor.dropped[record.reason] = cursor.dropped.get(record.reason, 0) + record.count
             return False
-        case records.Candidate():
+        case records.Candidate() | records.Nominee():
             return False
         case records.Artifact():
             cursor.last_artifact = record.number

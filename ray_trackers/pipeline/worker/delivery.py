@@ -10,7 +10,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ray_trackers.common.secrets import explain, redact
-from ray_trackers.events.records import TRIAL_DIRECTORY, Artifact, Record, Result, RunInfo
+from ray_trackers.events.records import (
+    SINCE_VERSION_2,
+    TRIAL_DIRECTORY,
+    Artifact,
+    Record,
+    Result,
+    RunInfo,
+)
 from ray_trackers.journal.cleanup import SnapshotCleaner
 from ray_trackers.journal.cursor import Cursor, CursorFile, count_drop
 from ray_trackers.journal.destination import Destination
@@ -80,9 +87,11 @@ class Delivery:
         batch = next_batch(self._journal, self._info, self._written, self._drop, self._until)
         if batch.records:
             sink = self._open()
-            # For a sink that uploads within `write`.
-            with pulsing(batch.upload_bytes * (self.failures < 2), self._reporter.progress):
-                self._write(sink, batch.records)
+            unwanted = set(SINCE_VERSION_2).difference(sink.newer_records)
+            if wanted := [each for each in batch.records if type(each) not in unwanted]:
+                # For a sink that uploads within `write`.
+                with pulsing(batch.upload_bytes * (self.failures < 2), self._reporter.progress):
+                    self._write(sink, wanted)
         moved = self._written.offset > start
         if moved:
             if len(self._unconfirmed) >= _MAX_UNCONFIRMED:
@@ -168,7 +177,7 @@ class Delivery:
             self._write(sink, [replace(record, values=values, media=media)])
         else:
             self._drop(f"a whole {type(record).__name__.lower()}: {cause}")
-            self._written.results -= isinstance(record, Result)
+            self._written.results -= isinstance(record, Result) and not record.is_system
             self._written.artifacts -= isinstance(record, Artifact)
 
     def _defer(self, record: Record) -> bool:

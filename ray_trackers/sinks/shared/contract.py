@@ -83,6 +83,8 @@ class Sink(ABC):
     wants_sweep: bool = False
     #: Also get each trial's directory as an artifact, when the trial ends.
     wants_trial_directory: bool = False
+    #: The types that it gets beside those of a version 1 journal.
+    newer_records: ClassVar[tuple[type[Record], ...]] = ()
     #: Set before `open` is called.
     run: Run
 

@@ -58,6 +58,8 @@ class EventEncoder:
         state["time"] = record.time
         values: Iterable[Summary.Value] = ()
         match record:
+            case records.Result() if record.is_system:
+                return _event(record.time, record.step, list(self._scalars(record.values)))
             case records.Result():
                 state["step"] = record.step
                 values = [*self._scalars(record.values), *self._media(record)]

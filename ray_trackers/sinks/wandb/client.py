@@ -15,6 +15,7 @@ from ray_trackers.events import records
 from ray_trackers.sinks.shared.contract import BadValueError, TransientError
 from ray_trackers.sinks.shared.names import Renamer, repair_path
 from ray_trackers.sinks.wandb import login
+from ray_trackers.sinks.wandb.charts import Charts
 from ray_trackers.sinks.wandb.core import Core
 from ray_trackers.sinks.wandb.opening import open_run
 
@@ -38,10 +39,9 @@ class Client:
         room = max(20, 128 - len(f"run-{sink.init.get('id', sink.run.info.id)}-_table"))
         self._table_name = Renamer("W&B", _repair_media_key, room, sink.run.warn, _MEDIA_BYTES)
         self._artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
-        self._axis: str | None = None
-        self._defined: set[str] = set()
         self.wandb_run = open_run(sink, resume, settings)
         self.core = Core()
+        self.charts = Charts(self.wandb_run, sink.run)
         if not self._run.state.get("hook_called"):
             login.call_hook(login.RUN_HOOK, self._run.warn, self.wandb_run)
             self._run.state["hook_called"] = True
@@ -61,7 +61,7 @@ class Client:
         row |= media
         axis = self._name(axis)
         row.setdefault(axis, position)
-        self._chart_against(axis, row)
+        self.charts.place(row, axis, is_system=result.is_system)
         row |= {
             "_timestamp": result.time,
             "_runtime": max(0.0, result.time - self._run.info.started),
@@ -157,16 +157,6 @@ class Client:
             except BadValueError as error:
                 drop(f"{key!r}: {error}")
         return row
-
-    def _chart_against(self, axis: str, row: dict[str, Any]) -> None:
-        if self._axis is None:
-            self._axis = axis
-            self.wandb_run.define_metric("*", step_metric=axis, step_sync=False)
-        elif axis != self._axis:
-            for key in row.keys() - self._defined - {axis}:
-                self._defined.add(key)
-                if "*" not in key:
-                    self.wandb_run.define_metric(key, step_metric=axis, step_sync=False)
 
 
 def _file_values(value: Any) -> list[Any]:

@@ -56,6 +56,8 @@ class Writer(ABC):
                     config |= record.values
                 case records.Summary():
                     summary |= record.values
+                case records.ChartRule():
+                    self._client.charts.add(record)
                 case records.Failure():
                     summary["error"] = record.traceback[-4000:]
                     name = (

@@ -19,6 +19,9 @@ class Settings:
     upload_checkpoints: str | None = None
     upload_timeout: float = limits.UPLOAD_TIMEOUT_SECONDS
     max_processes: int = limits.MAX_PROCESSES
+    capture_output: bool = False
+    system_metrics: bool = False
+    register_model: str | None = None
 
     def with_objective(self, objective: tuple[str, str] | None) -> Settings:
         """Take Tune's metric and mode for the goal, if the best checkpoint needs one."""
