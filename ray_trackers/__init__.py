@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ray_trackers.events.values import Audio, Histogram, Image, Table, Text, Video
     from ray_trackers.tracker import Tracker
+    from ray_trackers.train.callback import TrainCallback
     from ray_trackers.tune.callback import TrackerCallback
     from ray_trackers.tune.named import (
         JsonlLoggerCallback,
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
         TensorBoardLoggerCallback,
         WandbLoggerCallback,
     )
+    from ray_trackers.tune.own_calls.mlflow import setup_mlflow
+    from ray_trackers.tune.own_calls.wandb import setup_wandb
     from ray_trackers.tune.trial.tracker import trial_tracker
 
 __version__ = "0.1.0"
@@ -30,8 +33,11 @@ __all__ = [
     "Text",
     "Tracker",
     "TrackerCallback",
+    "TrainCallback",
     "Video",
     "WandbLoggerCallback",
+    "setup_mlflow",
+    "setup_wandb",
     "trial_tracker",
 ]
 
@@ -41,6 +47,9 @@ _HOMES = {
     **{name: "tune.named" for name in __all__ if name.endswith("LoggerCallback")},
     "Tracker": "tracker",
     "TrackerCallback": "tune.callback",
+    "TrainCallback": "train.callback",
+    "setup_mlflow": "tune.own_calls.mlflow",
+    "setup_wandb": "tune.own_calls.wandb",
     "trial_tracker": "tune.trial.tracker",
 }
 

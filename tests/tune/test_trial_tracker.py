@@ -1,11 +1,14 @@
 import os
+import time
 from pathlib import Path
 
 import numpy as np
+import ray
 from ray import tune
 
 from ray_trackers import Image, Text, TrackerCallback, trial_tracker
 from ray_trackers.journal.status import survey
+from ray_trackers.tune.trial.tracker import attached_kinds
 from tests.support.cluster import report
 from tests.support.trackers import files_in
 
@@ -72,6 +75,7 @@ def test_with_no_callback_it_does_nothing_and_says_so_once(sweep):
 
         said = logging.handlers.BufferingHandler(10)
         logging.getLogger("ray_trackers").addHandler(said)
+        assert attached_kinds() == set()
         for _ in range(3):
             with trial_tracker() as run:
                 run.scope("batch").log({"loss": 1})
@@ -85,7 +89,20 @@ def test_with_no_callback_it_does_nothing_and_says_so_once(sweep):
     )
 
 
+def test_a_trial_learns_what_is_attached_without_starting_the_mailbox(sweep, jsonl, tensorboard):
+    def train(config):
+        kinds = attached_kinds()
+        time.sleep(0.6)  # The driver looks for a wish four times a second.
+        return {"kinds": sorted(kinds), "actors": ray.util.list_named_actors()}
+
+    callbacks = [TrackerCallback([tracker.sink()]) for tracker in (jsonl, tensorboard)]
+    result = sweep(train, *callbacks).trials[0].last_result
+    assert result["kinds"] == ["jsonl", "tensorboard"]
+    assert not [name for name in result["actors"] if name.startswith("ray_trackers")]
+
+
 def test_outside_a_trial_it_does_nothing(warnings_shown):
+    assert attached_kinds() == set()
     trial_tracker().log({"loss": 1})
     assert trial_tracker().flush()
     assert ["outside a Tune trial" in text for text in warnings_shown()] == [True]
