@@ -1,6 +1,7 @@
 """What the user's process, the supervisor and the logging processes tell each other.
 
 Messages only name what is ready. The data itself is in the journal. Each goes one way.
+Between the user's process and the supervisor, each travels with its session's number.
 """
 
 from __future__ import annotations
@@ -9,7 +10,17 @@ from dataclasses import dataclass
 
 from ray_trackers.journal.destination import Destination
 
+#: In place of a session's number.
+EVERY_SESSION = 0
+
 # Down: from the user's process to the supervisor, and on to a logging process.
+
+
+@dataclass(frozen=True)
+class Expect:
+    """A session with this kind of sink may follow, so its SDK should be loaded now."""
+
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,16 @@ class Forget:
     """The run has ended and is done, so the supervisor need not end it if its writer dies."""
 
     directory: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The last message of a session, whose logging processes are ended now."""
+
+
+@dataclass(frozen=True)
+class Detach:
+    """The last message of a session, whose runs are delivered while that makes progress."""
 
 
 @dataclass(frozen=True)

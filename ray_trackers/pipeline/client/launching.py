@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterable, Iterator
 
 from ray_trackers.common import limits
+from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.channel import END_SIGNAL, Channel
 
 #: Set it to see what logging processes print. That may include secrets.
@@ -22,21 +23,20 @@ DEBUG_VARIABLE = "RAY_TRACKERS_DEBUG"
 #: Logging processes take the environment as the sweep finds it, but that is too late for these.
 _READ_ON_IMPORT = ("WANDB_", "MLFLOW_", "DO_NOT_TRACK", "PYTHONPATH", DEBUG_VARIABLE)
 
-#: By the pid that started them and their sinks' kinds. `dict.pop` decides who gets one.
-_early: dict[tuple[int, frozenset[str]], Launch] = {}
+#: By the pid that started it. `dict.pop` decides who gets it.
+_early: dict[int, Launch] = {}
 
 
 class Launch:
-    """A supervisor that imports the SDKs for `kinds`, and then waits to be configured."""
+    """A supervisor that imports the SDKs for `kinds`, and then waits for sessions."""
 
-    def __init__(self, kinds: Iterable[str], environment: dict[str, str]) -> None:
-        self.kinds, self.environment = list(kinds), environment
-        self.directory = _working_directory()
+    def __init__(self, environment: dict[str, str], kinds: Iterable[str] = ()) -> None:
+        self.environment, self._directory = environment, working_directory()
         self._expiry: threading.Timer | None = None
         ours, theirs = socket.socketpair()
         self.channel = Channel(ours)
         output = None if os.environ.get(DEBUG_VARIABLE) else subprocess.DEVNULL
-        arguments = [str(theirs.fileno()), str(os.getpid()), self.directory, *self.kinds]
+        arguments = [str(theirs.fileno()), str(os.getpid()), self._directory, *kinds]
         with theirs, _sigterm_blocked():
             # Its own session keeps it clear of Ctrl-C, and of Ray's clean-up of a dead actor.
             self._process = subprocess.Popen(
@@ -52,26 +52,34 @@ class Launch:
 
     @classmethod
     def early(cls, kinds: list[str]) -> None:
-        """Start a supervisor for `now` to find. One that nobody asks for soon is ended."""
-        key = os.getpid(), frozenset(kinds)
-        if key not in _early:
-            with contextlib.suppress(OSError):  # `now` meets the same error, and raises it.
-                launch = _early[key] = cls(kinds, _environment())
-                launch._expiry = threading.Timer(limits.HEAD_START_SECONDS, _discard, [key])
-                launch._expiry.name, launch._expiry.daemon = "ray_trackers", True
+        """Have a supervisor load SDKs, for `now` to find. If nobody asks soon, it is ended."""
+        environment = supervisor_environment()
+        with contextlib.suppress(OSError):  # `now` meets the same error, and raises it.
+            launch = cls.now(environment, kinds)
+            launch._expiry = threading.Timer(limits.HEAD_START_SECONDS, _discard)
+            launch._expiry.name, launch._expiry.daemon = "ray_trackers", True
+            if _early.setdefault(os.getpid(), launch) is launch:
                 launch._expiry.start()
+            else:  # Another thread was faster.
+                launch.reap()
 
     @classmethod
-    def now(cls, kinds: list[str]) -> Launch:
-        environment = _environment()
-        if launch := _early.pop((os.getpid(), frozenset(kinds)), None):
+    def now(cls, environment: dict[str, str], kinds: Iterable[str] = ()) -> Launch:
+        if launch := _early.pop(os.getpid(), None):
             assert launch._expiry is not None
             launch._expiry.cancel()
-            if launch._process.poll() is None and launch._suits(environment):
-                launch.environment = environment
+            if launch.suits(environment):
+                for kind in kinds:
+                    launch.channel.send((messages.EVERY_SESSION, messages.Expect(kind)))
                 return launch
             launch.reap()
-        return cls(kinds, environment)
+        return cls(environment, kinds)
+
+    def suits(self, environment: dict[str, str]) -> bool:
+        changed = {name for name, _ in self.environment.items() ^ environment.items()}
+        changed.discard("MLFLOW_TRACKING_URI")  # Each sink has its own.
+        stale = any(name.startswith(_READ_ON_IMPORT) for name in changed)
+        return not stale and self._directory == working_directory() and self._process.poll() is None
 
     def terminate(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -85,22 +93,11 @@ class Launch:
             os.killpg(self._process.pid, signal.SIGCONT)  # A stopped process handles no signal.
         return self._process.wait()
 
-    def _suits(self, environment: dict[str, str]) -> bool:
-        changed = {name for name, _ in self.environment.items() ^ environment.items()}
-        changed.discard("MLFLOW_TRACKING_URI")  # Each sink has its own.
-        stale = any(name.startswith(_READ_ON_IMPORT) for name in changed)
-        return not stale and self.directory == _working_directory()
-
-
-def _discard(key: tuple[int, frozenset[str]]) -> None:
-    if key[0] == os.getpid() and (launch := _early.pop(key, None)):
-        launch.reap()
-
 
 @atexit.register
-def _discard_all() -> None:
-    for key in list(_early):
-        _discard(key)
+def _discard() -> None:
+    if launch := _early.pop(os.getpid(), None):
+        launch.reap()
 
 
 @contextlib.contextmanager
@@ -113,14 +110,14 @@ def _sigterm_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _working_directory() -> str:
+def working_directory() -> str:
     try:
         return os.getcwd()
     except OSError:
         return "/"
 
 
-def _environment() -> dict[str, str]:
+def supervisor_environment() -> dict[str, str]:
     environment = dict(os.environ)
     # The supervisor must find what this process finds: this package, sinks, hooks.
     # The standard library goes first, as this process may have loaded it before it moved.

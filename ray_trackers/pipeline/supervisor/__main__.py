@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import multiprocessing
-import multiprocessing.forkserver
 import multiprocessing.resource_tracker
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -15,20 +13,20 @@ import sys
 import tempfile
 import threading
 import time
-from multiprocessing.connection import wait
-from typing import Any, TextIO
 
 from ray_trackers.common import limits
 from ray_trackers.common.rank import started_by_ray
 from ray_trackers.pipeline.channel import END_SIGNAL, Channel
-from ray_trackers.pipeline.entry import PRELOAD
+from ray_trackers.pipeline.supervisor.fork_server import ForkServer
 
 #: A socket's path may have about 100 bytes, and multiprocessing adds 32 to its directory's.
 _LONGEST_SOCKET_DIRECTORY = 45
+_OPEN_FILES = 10_240
 
 
 def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> None:
     _set_signals()
+    _allow_many_files()
     os.set_inheritable(descriptor, False)
     if started_by_ray():
         parent_pid = _step_behind_a_stand_in(descriptor, parent_pid)
@@ -41,14 +39,17 @@ def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> 
         os.killpg(0, END_SIGNAL)
 
     signal.signal(END_SIGNAL, end)
-    to_preload = _start_fork_server(directory, kinds)
+    fork_server = ForkServer(directory)
+    for kind in kinds:
+        fork_server.warm_up(kind, {})
 
     # Imported only now, so that the fork server's slow imports start first.
     from ray_trackers.common.secrets import explain
-    from ray_trackers.pipeline.messages import Warn
+    from ray_trackers.pipeline.messages import EVERY_SESSION, Warn
     from ray_trackers.pipeline.supervisor.serving import Supervisor
 
-    supervisor: Supervisor | None = None
+    supervisor = Supervisor(channel, fork_server, parent_pid)
+    signal.signal(signal.SIGTERM, supervisor.hurry)
 
     def end_when_overdue() -> None:
         """The main thread may be stuck, waiting for a fork server that hangs in an SDK."""
@@ -57,25 +58,15 @@ def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> 
         left_at = active_at = time.monotonic()
         while time.monotonic() < active_at + limits.DRAIN_SECONDS + 5.0:
             time.sleep(1.0)
-            active_at = max(left_at, supervisor.scheduler.progress_at if supervisor else 0.0)
+            active_at = max(left_at, supervisor.progress_at)
         os.killpg(0, END_SIGNAL)
 
     threading.Thread(target=end_when_overdue, daemon=True).start()
     try:
-        received: list[Any] = []
-        while not received and not channel.peer_gone:
-            wait([channel])  # type: ignore[list-item]
-            received = channel.receive()
-        if received:
-            setup, *first = received
-            with contextlib.suppress(BrokenPipeError), to_preload:
-                for destination, _ in setup.sinks:
-                    print(json.dumps([destination.kind, destination.options]), file=to_preload)
-            supervisor = Supervisor(channel, setup, parent_pid)
-            signal.signal(signal.SIGTERM, supervisor.hurry)
-            supervisor.serve(first)
+        supervisor.serve()
     except Exception as error:
-        channel.send(Warn(f"the supervisor failed: {type(error).__name__}: {explain(error)}"))
+        text = f"the supervisor failed: {type(error).__name__}: {explain(error)}"
+        channel.send((EVERY_SESSION, Warn(text)))
     finally:
         end()
 
@@ -112,19 +103,12 @@ def _scratch_directory() -> str:
     return tempfile.mkdtemp()
 
 
-def _start_fork_server(directory: str, kinds: list[str]) -> TextIO:
-    """Return the way to the fork server's standard input, the one file that it inherits."""
-    reading, writing = os.pipe()
-    os.dup2(reading, 0)
-    os.close(reading)
-    multiprocessing.set_forkserver_preload([PRELOAD])
-    multiprocessing.forkserver.ensure_running()
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    to_preload = open(writing, "w", buffering=1)  # noqa: SIM115
-    to_preload.write(json.dumps(directory) + "\n")
-    to_preload.writelines(json.dumps([kind, {}]) + "\n" for kind in kinds)
-    return to_preload
+def _allow_many_files() -> None:
+    """Each logging process takes five here, and the usual limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 if __name__ == "__main__":

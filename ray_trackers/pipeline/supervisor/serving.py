@@ -1,114 +1,52 @@
-"""Connects a scheduler to real processes, and finishes up if the user's process dies."""
+"""Connects each session's scheduler to real processes, and finishes up for one that has left."""
 
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
 import os
 import time
 from multiprocessing.connection import wait
-from typing import Any
-
-import psutil
 
 from ray_trackers.common import limits
 from ray_trackers.journal.lines import Journal, JournalError
 from ray_trackers.journal.ownership import end_if_abandoned
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.channel import Channel
-from ray_trackers.pipeline.entry import run_logging_process
+from ray_trackers.pipeline.supervisor.children import Child
+from ray_trackers.pipeline.supervisor.fork_server import ForkServer
 from ray_trackers.pipeline.supervisor.scheduler import Scheduler
 
 _TICK_SECONDS = 0.25
 
 
-class _Child:
-    def __init__(self, ready: messages.Ready, setup: messages.Configure) -> None:
-        context = multiprocessing.get_context("forkserver")
-        self.directory = ready.directory
-        # A killed reader keeps its queue's lock, so each process gets a new queue.
-        self._inbox: multiprocessing.Queue[Any] = context.Queue()
-        self._inbox.cancel_join_thread()
-        self.reports, theirs = context.Pipe(duplex=False)
-        self._process = context.Process(
-            target=run_logging_process, args=(ready, setup, self._inbox, theirs)
-        )
-        with theirs:
-            self._process.start()
+class _Session:
+    """Sessions share nothing but the fork server, so none waits for another's tracker."""
 
-    def tell(self, message: object) -> None:
-        self._inbox.put(message)
+    def __init__(self, number: int, setup: messages.Configure, channel: Channel) -> None:
+        self.scheduler = Scheduler(setup, self._start, lambda up: channel.send((number, up)))
+        self.is_detached = False
+        self._children: list[Child] = []
 
-    def kill(self) -> None:
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(self._process.pid)
-            for member in [*process.children(recursive=True), process]:
-                member.kill()
-        self.close()
-
-    def close(self) -> None:
-        self._inbox.close()
-        self.reports.close()
-
-    def exit_code(self) -> int | None:
-        self._process.join(1.0)
-        return self._process.exitcode
-
-
-class Supervisor:
-    def __init__(self, channel: Channel, setup: messages.Configure, parent_pid: int) -> None:
-        self._channel, self._parent_pid = channel, parent_pid
-        self.scheduler = Scheduler(setup, self._start, channel.send)
-        self._children: list[_Child] = []
-        self._hurry = False
-
-    def serve(self, first: list[Any]) -> None:
-        """Work until the user's process is gone, and nothing is left or nothing moves."""
-        scheduler = self.scheduler
-        for message in first:
-            scheduler.on_message(message)
-        while not self._channel.peer_gone and os.getppid() == self._parent_pid:
-            self._tick([self._channel])
-        self._read_channel()
-        for directory in (directories := scheduler.directories):
-            with contextlib.suppress(OSError, JournalError):
-                # A dead writer's forked children may hold its lock a moment longer.
-                end_if_abandoned(Journal(directory), wait_seconds=10 / len(directories))
-            scheduler.look_again(directory, ended=True)
-        scheduler.progress_at = time.monotonic()
-        while (
-            scheduler.has_work and time.monotonic() < scheduler.progress_at + limits.DRAIN_SECONDS
-        ):
-            self._tick([])
-
-    def hurry(self, *_: object) -> None:
-        """Have all journals read now, as the job is about to be killed. Safe in a handler."""
-        self._hurry = True
-
-    def _start(self, ready: messages.Ready, setup: messages.Configure) -> _Child:
-        self._children.append(_Child(ready, setup))
-        return self._children[-1]
-
-    def _tick(self, also: list[Any]) -> None:
-        if self._hurry:
-            self._hurry = False
-            for directory in self.scheduler.directories:
-                self.scheduler.look_again(directory, ended=False)
-        self.scheduler.tick()
+    @property
+    def children(self) -> list[Child]:
         self._children = [child for child in self._children if not child.reports.closed]
-        pipes = {child.reports: child for child in self._children}
-        for source in wait([*also, *pipes], _TICK_SECONDS):
-            if source in pipes:
-                self._read_reports(pipes[source])
-            else:
-                self._read_channel()
-        self._channel.push()
+        return self._children
 
-    def _read_channel(self) -> None:
-        for message in self._channel.receive():
-            self.scheduler.on_message(message)
+    @property
+    def is_over(self) -> bool:
+        is_stalled = time.monotonic() > self.scheduler.progress_at + limits.DRAIN_SECONDS
+        return self.is_detached and (is_stalled or not self.scheduler.has_work)
 
-    def _read_reports(self, child: _Child) -> None:
+    def detach(self, *, patience: float) -> None:
+        """Deliver all that the journals hold, as nobody will tell of them again."""
+        self.is_detached = True
+        for directory in (directories := self.scheduler.directories):
+            with contextlib.suppress(OSError, JournalError):
+                end_if_abandoned(Journal(directory), wait_seconds=patience / len(directories))
+            self.scheduler.look_again(directory, ended=True)
+        self.scheduler.progress_at = time.monotonic()
+
+    def read_reports(self, child: Child) -> None:
         try:
             while not child.reports.closed and child.reports.poll():
                 report = child.reports.recv()
@@ -118,3 +56,73 @@ class Supervisor:
         except (EOFError, OSError):
             child.kill()
             self.scheduler.on_crash(child.directory, f"exit code {child.exit_code()}")
+
+    def _start(self, ready: messages.Ready, setup: messages.Configure) -> Child:
+        self._children.append(Child(ready, setup))
+        return self._children[-1]
+
+
+class Supervisor:
+    def __init__(self, channel: Channel, fork_server: ForkServer, parent_pid: int) -> None:
+        self._channel, self._fork_server, self._parent_pid = channel, fork_server, parent_pid
+        self._sessions: dict[int, _Session] = {}
+        self._hurry = False
+
+    @property
+    def progress_at(self) -> float:
+        return max((s.scheduler.progress_at for s in list(self._sessions.values())), default=0.0)
+
+    def serve(self) -> None:
+        """Work until the user's process is gone, and nothing is left or nothing moves."""
+        while not self._channel.peer_gone and os.getppid() == self._parent_pid:
+            self._tick(listening=True)
+        self._read_channel()
+        for session in self._sessions.values():
+            # A dead writer's forked children may hold its lock a moment longer.
+            session.detach(patience=10 / len(self._sessions))
+        while not all(session.is_over for session in self._sessions.values()):
+            self._tick(listening=False)
+
+    def hurry(self, *_: object) -> None:
+        """Have all journals read now, as the job is about to be killed. Safe in a handler."""
+        self._hurry = True
+
+    def _tick(self, *, listening: bool) -> None:
+        hurry, self._hurry = self._hurry, False
+        for number, session in list(self._sessions.items()):
+            for directory in session.scheduler.directories if hurry else ():
+                session.scheduler.look_again(directory, ended=False)
+            if session.is_over:
+                self._end(number)
+            else:
+                session.scheduler.tick()
+        pipes = {c.reports: (s, c) for s in self._sessions.values() for c in s.children}
+        sources = [*pipes, self._channel] if listening else [*pipes]
+        for source in wait(sources, _TICK_SECONDS):  # type: ignore[arg-type]
+            if source is self._channel:
+                self._read_channel()
+            else:
+                session, child = pipes[source]
+                session.read_reports(child)
+        self._channel.push()
+
+    def _read_channel(self) -> None:
+        for number, message in self._channel.receive():
+            match message:
+                case messages.Expect():
+                    self._fork_server.warm_up(message.kind, {})
+                case messages.Configure():
+                    for destination, _ in message.sinks:
+                        self._fork_server.warm_up(destination.kind, destination.options)
+                    self._sessions[number] = _Session(number, message, self._channel)
+                case messages.Stop():
+                    self._end(number)
+                case messages.Detach():
+                    self._sessions[number].detach(patience=0.0)
+                case _:
+                    self._fork_server.start_serving()
+                    self._sessions[number].scheduler.on_message(message)
+
+    def _end(self, number: int) -> None:
+        for child in self._sessions.pop(number).children:
+            child.kill()

@@ -1,0 +1,140 @@
+"""The user's end of one supervisor, which the sessions that start together share."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import time
+from multiprocessing.connection import wait
+from typing import Protocol
+
+from ray_trackers.common import limits
+from ray_trackers.common.crashes import Crashes
+from ray_trackers.common.secrets import explain
+from ray_trackers.pipeline import messages
+from ray_trackers.pipeline.client.launching import DEBUG_VARIABLE, Launch
+
+#: By the pid that started it: the link that has no run yet, so that its SDKs are not settled.
+_gathering: dict[int, Link] = {}
+
+
+class Member(Protocol):
+    """A session. All of this is called with `Link.changed` held."""
+
+    setup: messages.Configure
+
+    def send_touched(self) -> None: ...
+
+    def on_message(self, message: object) -> None: ...
+
+    def on_new_supervisor(self, notice: str) -> None: ...
+
+    def on_no_supervisor(self, notice: str) -> None: ...
+
+
+class Link:
+    def __init__(self, launch: Launch) -> None:
+        #: The one lock of the link and its sessions.
+        self.changed = threading.Condition()
+        self._launch = launch
+        self._members: dict[int, Member] = {}
+        self._numbers = itertools.count(1)
+        self._crashes = Crashes()
+        self._has_detached = False
+        self._thread = threading.Thread(target=self._listen, name="ray_trackers", daemon=True)
+
+    @classmethod
+    def join(cls, member: Member) -> tuple[Link, int]:
+        """Return the link that serves a new session, and the session's number on it."""
+        if link := _gathering.get(os.getpid()):
+            with link.changed:
+                if link._is_gathering and link._launch.suits(member.setup.environment):
+                    return link, link._add(member)
+        kinds = [destination.kind for destination, _ in member.setup.sinks]
+        link = cls(Launch.now(member.setup.environment, kinds))
+        with link.changed:
+            number = link._add(member)
+            _gathering[os.getpid()] = link
+        link._thread.start()
+        return link, number
+
+    def send(self, number: int, message: object) -> None:
+        if isinstance(message, messages.Ready):
+            self._stop_gathering()
+        self._launch.channel.send((number, message))
+
+    def leave(self, number: int, farewell: messages.Stop | messages.Detach) -> None:
+        """End a session. The supervisor ends with the last, once it has delivered for any other."""
+        with self.changed:
+            if self._members.pop(number, None) is None:
+                return
+            self._has_detached |= isinstance(farewell, messages.Detach)
+            self.send(number, farewell)
+            if self._members:
+                return
+            self._stop_gathering()
+            if self._has_detached:
+                self._launch.channel.finish_sending(timeout=0.5)
+                return
+            self._launch.terminate()
+        self._thread.join(timeout=2.0)
+
+    @property
+    def _is_gathering(self) -> bool:
+        return _gathering.get(os.getpid()) is self
+
+    def _stop_gathering(self) -> None:
+        if self._is_gathering:
+            del _gathering[os.getpid()]
+
+    def _add(self, member: Member) -> int:
+        self._members[number := next(self._numbers)] = member
+        self.send(number, member.setup)
+        return number
+
+    def _listen(self) -> None:
+        next_batch = time.monotonic()
+        while True:
+            channel = self._launch.channel
+            pause = 0.02 if channel.has_unsent else next_batch - time.monotonic()
+            wait([channel], max(0.0, pause))  # type: ignore[list-item]
+            with self.changed:
+                for number, message in channel.receive():
+                    for key, member in self._members.items():
+                        if number in (key, messages.EVERY_SESSION):
+                            member.on_message(message)
+                if time.monotonic() >= next_batch:
+                    next_batch = time.monotonic() + limits.BATCH_SECONDS
+                    for member in self._members.values():
+                        member.send_touched()
+                channel.push()
+                if channel.peer_gone and not self._restart():
+                    self._stop_gathering()
+                    self._members.clear()
+                    self.changed.notify_all()
+                    return
+
+    def _restart(self) -> bool:
+        code = self._launch.reap()
+        if not self._members:
+            return False
+        try:
+            if self._crashes.is_one_too_many(time.monotonic()):
+                raise ChildProcessError(f"it crashed {limits.MAX_CRASHES} times in a row")
+            self._launch = Launch(self._launch.environment)
+        except OSError as error:
+            for member in self._members.values():
+                member.on_no_supervisor(
+                    f"the supervisor is not started again: {explain(error)}. Results stay in the "
+                    f"journal. Set {DEBUG_VARIABLE}=1 to see its output."
+                )
+            return False
+        # Every session first, because the first run settles what the fork server imports.
+        for number, member in self._members.items():
+            self.send(number, member.setup)
+        for member in self._members.values():
+            member.on_new_supervisor(
+                f"the supervisor died (exit code {code}), and is started again"
+            )
+        return True
