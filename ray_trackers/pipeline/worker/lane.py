@@ -67,6 +67,7 @@ class Lane(threading.Thread):
         self._orders, self._info = orders, info
         self._journal = Journal(orders.ready.directory)
         self._destination, self._pickled_sink = destination, sink
+        self._fresh = orders.ready.fresh  # Only the first order says so.
         self._reporter = Reporter(destination.description, orders.report)
         #: The last ticket for which all that can be was written, and whether that was all.
         self.written, self.whole = 0, True
@@ -93,13 +94,14 @@ class Lane(threading.Thread):
 
     def _deliver(self) -> None:
         orders = self._orders
+        fresh, self._fresh = self._fresh, False
         delivery = Delivery(
             self._journal,
             self._info,
             self._destination,
             self._make_sink,
             self._reporter,
-            fresh=orders.ready.fresh,
+            fresh=fresh,
             until=orders.ready.until,
             since=orders.since,
             on_rest=orders.notify,

@@ -17,7 +17,6 @@ from mlflow.tracking import MlflowClient
 
 from ray_trackers.sinks.mlflow.address import READ_GLOBALLY, sqlite_path
 
-_SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 _UPLOADS_KNOW_THEIR_SERVER = "tracking_uri" in inspect.signature(get_artifact_repository).parameters
 _default_server = threading.Lock()
 
@@ -30,33 +29,9 @@ def connect(uri: str, registry_uri: str | None = None) -> MlflowClient:
     os.environ.pop("MLFLOW_ENABLE_ASYNC_LOGGING", None)
     if uri.startswith(READ_GLOBALLY):
         mlflow.set_tracking_uri(uri)
-    if (path := sqlite_path(uri)) is not None and not _exists(path):
-        _create_sqlite(path)
+    if (path := sqlite_path(uri)) is not None:
+        ensure_sqlite(path)
     return MlflowClient(uri, registry_uri)
-
-
-def warm_up(uri: str) -> None:
-    """Do once, before forking, the work that a first connection takes."""
-    if not uri.startswith(_SQL_SCHEMES):
-        return
-    from mlflow.store.tracking import sqlalchemy_store  # noqa: F401
-    from sqlalchemy import event
-    from sqlalchemy.engine import Engine
-
-    if sqlite_path(uri) is None:
-        return
-    engines = set()
-
-    def note(connection: object) -> None:
-        engines.add(connection.engine)  # type: ignore[attr-defined]
-
-    event.listen(Engine, "engine_connect", note)
-    try:
-        connect(uri).get_experiment_by_name("Default")
-    finally:
-        event.remove(Engine, "engine_connect", note)
-        for engine in engines:
-            engine.dispose()  # A SQLite connection must not cross a fork.
 
 
 @contextlib.contextmanager
@@ -75,11 +50,13 @@ def _exists(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def _create_sqlite(path: Path) -> None:
+def ensure_sqlite(path: Path, lock_seconds: float = -1) -> None:
     """Build the store aside and move it in: MLflow's migrations survive no race and no kill."""
+    if _exists(path):
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     workshop = path.with_name(f".{path.name}.new")
-    with FileLock(path.with_name(f".{path.name}.lock")):
+    with FileLock(path.with_name(f".{path.name}.lock"), timeout=lock_seconds):
         if _exists(path):
             return
         shutil.rmtree(workshop, ignore_errors=True)
