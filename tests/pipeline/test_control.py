@@ -1,7 +1,7 @@
 """A session's ledger and a supervisor's scheduler, joined by queues whose order is left to dice."""
 
 import random
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 
 import pytest
 
@@ -193,3 +193,20 @@ def test_runs_whose_writer_died_are_ended_without_word_from_it():
         world.scheduler.look_again(directory, ended=True)
     world.run_until(lambda: not world.scheduler.has_work)
     assert world.delivered == world.journalled
+
+
+def test_every_running_trial_gets_a_process_but_a_backlog_only_a_few():
+    world = World(cap=80)
+    for number in range(200):
+        world.scheduler.on_message(messages.Ready(f"ended {number}", 1, live=False))
+    for number in range(64):
+        world.scheduler.on_message(messages.Ready(f"running {number}", 1, live=True))
+    for _ in range(200):  # The tracker is down, so a process leaves only when it is told to.
+        world.now += 0.25
+        world.scheduler.tick()
+        kinds = Counter(directory.split()[0] for directory in world.processes)
+        assert (kinds["running"], kinds["ended"] <= 16) == (64, True)
+        for process in list(world.processes.values()):
+            if messages.MakeWay() in process.inbox:
+                process.report(messages.Left(failing=True))
+    assert len(set(world.launches)) > 64 + 100

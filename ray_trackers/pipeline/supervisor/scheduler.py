@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from ray_trackers.pipeline import messages
 #: Processes that start together fight over the CPU, and over a SQLite store's lock.
 _STARTING_AT_ONCE = max(2, (os.cpu_count() or 2) // 2)
 _STARTING_SECONDS = 0.5
+#: The most processes for runs that have ended or paused. A tracker that is down makes many such.
+_BACKLOG_PROCESSES = 16
 
 
 class Process(Protocol):
@@ -27,8 +30,10 @@ class Process(Protocol):
 class State(enum.Enum):
     #: Nothing to deliver, and no process.
     IDLE = enum.auto()
-    #: Something to deliver, and no process.
+    #: A live run with something to deliver, and no process.
     WAITING = enum.auto()
+    #: The same, but it has ended or paused.
+    BACKLOG = enum.auto()
     WORKING = enum.auto()
     #: Its process was told to make way.
     LEAVING = enum.auto()
@@ -82,8 +87,8 @@ class Scheduler:
         run.ready = replace(message, fresh=run.ready.fresh)
         if run.process:
             run.process.tell(run.ready)
-        elif run.state is State.IDLE:
-            self._move(run, State.WAITING)
+        elif run.state is not _queue_for(run):
+            self._move(run, _queue_for(run))
 
     def look_again(self, directory: str, *, ended: bool) -> None:
         """Have a journal read now, without word from its writer."""
@@ -110,10 +115,12 @@ class Scheduler:
                 self._send(replace(report, whole=report.whole and not run.stopped))
             case messages.Done():
                 self._send(report)
-                self._move(run, State.IDLE if report.ticket >= run.ready.ticket else State.WAITING)
+                self._move(
+                    run, State.IDLE if report.ticket >= run.ready.ticket else _queue_for(run)
+                )
             case messages.Left():
                 run.not_before = self._clock() + limits.LONGEST_RETRY_SECONDS * report.failing
-                self._move(run, State.WAITING)
+                self._move(run, _queue_for(run))
 
     def on_crash(self, directory: str, cause: str) -> None:
         run, now = self._runs[directory], self._clock()
@@ -127,7 +134,7 @@ class Scheduler:
             text = f"a logging process died ({cause}), and is started again"
         self._warn(messages.Warn(text))
         run.not_before = now + 0.1 * len(run.crashes)
-        self._move(run, State.WAITING)
+        self._move(run, _queue_for(run))
 
     def tick(self) -> None:
         """Start the runs that have waited longest, and make room for those that still wait."""
@@ -136,21 +143,30 @@ class Scheduler:
             if now > run.since + limits.STALL_SECONDS and run.process:
                 run.process.kill()
                 self.on_report(run.ready.directory, messages.Left(failing=True))
-        due: list[_Run] = []
-        for run in self._in[State.WAITING].values():
-            if run.not_before <= now:
-                due.append(run)
-                if len(due) > cap:
-                    break
         working, leaving = self._in[State.WORKING], self._in[State.LEAVING]
+        draining = [run for run in [*working.values(), *leaving.values()] if not run.ready.live]
         starting = sum(
-            now - run.since < _STARTING_SECONDS and not run.ready.live for run in working.values()
+            run.state is State.WORKING and now - run.since < _STARTING_SECONDS for run in draining
         )
-        while due and len(working) + len(leaving) < cap and starting < _STARTING_AT_ONCE:
-            run = due.pop(0)
-            starting += not run.ready.live
+        room = min(_BACKLOG_PROCESSES - len(draining), _STARTING_AT_ONCE - starting)
+        due = self._due(State.WAITING, cap, now) + self._due(State.BACKLOG, room, now)
+        due.sort(key=lambda run: run.since)
+        for run in due[: max(0, cap - len(working) - len(leaving))]:
             self._launch(run)
-        for run in list(working.values())[: max(0, len(due) + len(working) - cap)]:
+
+        draining = [run for run in working.values() if not run.ready.live]
+        backlog = len(self._due(State.BACKLOG, _BACKLOG_PROCESSES, now))
+        self._make_way(draining, len(draining) + backlog - _BACKLOG_PROCESSES, now)
+        wanted = len(self._due(State.WAITING, cap, now))
+        wanted += max(0, min(backlog, _BACKLOG_PROCESSES - len(draining)))
+        self._make_way(list(working.values()), len(working) + wanted - cap, now)
+
+    def _due(self, state: State, most: int, now: float) -> list[_Run]:
+        due = (run for run in self._in[state].values() if run.not_before <= now)
+        return list(itertools.islice(due, max(0, most)))
+
+    def _make_way(self, runs: list[_Run], how_many: int, now: float) -> None:
+        for run in runs[: max(0, how_many)]:
             if now - run.since > limits.TURN_SECONDS and run.process:
                 run.process.tell(messages.MakeWay())
                 self._move(run, State.LEAVING, run.process)
@@ -177,3 +193,7 @@ class Scheduler:
         if (topic := warning.topic or warning.text) not in self._topics:
             self._topics.add(topic)
             self._send(warning)
+
+
+def _queue_for(run: _Run) -> State:
+    return State.WAITING if run.ready.live else State.BACKLOG
