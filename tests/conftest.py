@@ -16,8 +16,10 @@ from hypothesis import settings
 from ray_trackers.common import secrets
 from ray_trackers.common.isolation import isolated_environment
 from ray_trackers.events.media.capture import capture
+from ray_trackers.pipeline.client.link import Link
 from ray_trackers.sinks import Media, MLflowSink
 from tests.support import trackers
+from tests.support.kept_supervisors import KeptSupervisors
 from tests.support.mlflow_server import mlflow_server, once_up, starting_mlflow_server
 from tests.support.postgres import postgres_server
 from tests.support.processes import ROOT
@@ -33,6 +35,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Isolate before any test module imports Ray or a tracker, which read settings on import."""
+    config.addinivalue_line("markers", "own_supervisor: shares no supervisor with other tests")
     home = Path(tempfile.mkdtemp(prefix="home-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     isolated = isolated_environment(home) | {"PYTHONPATH": str(ROOT)}
@@ -75,6 +78,20 @@ def process_left_as_it_was():
     if (mlflow := sys.modules.get("mlflow")) and mlflow.is_tracking_uri_set():
         mlflow.set_tracking_uri(None)
     os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+@pytest.fixture(scope="session")
+def kept_supervisors():
+    yield (kept := KeptSupervisors())
+    kept.release()
+
+
+@pytest.fixture(autouse=True)
+def supervisor_shared_between_tests(request, kept_supervisors, monkeypatch):
+    if any(map(request.node.get_closest_marker, ("own_supervisor", "slow"))):
+        kept_supervisors.release()
+    else:
+        monkeypatch.setattr(Link, "join", kept_supervisors.join)
 
 
 @pytest.fixture

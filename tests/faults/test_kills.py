@@ -56,12 +56,12 @@ def test_each_of_our_processes_is_started_again(scene):
         ]
 
     scene.run_until_reported()
-    for choose in (cores, logging_processes, lambda supervisor: [supervisor]):
+    for choose, least in ((cores, 2), (logging_processes, 2), (lambda supervisor: [supervisor], 1)):
         newest = time.time()
         for tracker in scene.trackers:  # Delivery has picked up again.
             wait_until(lambda t=tracker, after=newest: caught_up(t, after), interval=0.5)
         victims = [victim for each in supervisors(scene.driver.pid) for victim in choose(each)]
-        assert len(victims) >= 2
+        assert len(victims) >= least
         for victim in victims:
             victim.kill()
     scene.wait_for_more()

@@ -108,6 +108,7 @@ def test_save_checkpoints_is_deprecated_as_in_ray():
     assert (callback.project, described(callback)[1].upload_checkpoints) == ("p", "all")
 
 
+@pytest.mark.own_supervisor
 def test_a_callback_that_is_never_used_leaves_no_process(monkeypatch):
     monkeypatch.setattr(limits, "HEAD_START_SECONDS", 1.0)
     before = set(supervisors(os.getpid()))

@@ -105,6 +105,7 @@ def test_schedulers_that_pause_keep_one_run_for_each_trial(sweep, both, schedule
             assert run.values("config/rate")[-1:] == [seen[-1][2]] * (run.name in changed)
 
 
+@pytest.mark.own_supervisor
 def test_a_paused_trial_holds_no_process(sweep, jsonl):
     counts = []
 
@@ -182,6 +183,7 @@ def test_a_result_is_visible_within_five_seconds(sweep, both, tmp_path):
     assert delays[1] < 5  # The first also waits for the SDKs to be imported.
 
 
+@pytest.mark.own_supervisor
 def test_few_processes_serve_many_running_trials(sweep, jsonl, tmp_path):
     peaks = []
 

@@ -68,7 +68,7 @@ class Launch:
         if launch := _early.pop(os.getpid(), None):
             assert launch._expiry is not None
             launch._expiry.cancel()
-            if launch.suits(environment):
+            if launch.suits(environment) and launch._directory == working_directory():
                 for kind in kinds:
                     launch.channel.send((messages.EVERY_SESSION, messages.Expect(kind)))
                 return launch
@@ -79,7 +79,7 @@ class Launch:
         changed = {name for name, _ in self.environment.items() ^ environment.items()}
         changed.discard("MLFLOW_TRACKING_URI")  # Each sink has its own.
         stale = any(name.startswith(_READ_ON_IMPORT) for name in changed)
-        return not stale and self._directory == working_directory() and self._process.poll() is None
+        return not stale and self._process.poll() is None
 
     def terminate(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

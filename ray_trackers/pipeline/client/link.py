@@ -1,4 +1,4 @@
-"""The user's end of one supervisor, which the sessions that start together share."""
+"""The user's end of one supervisor, which sessions that run at the same time share."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import itertools
 import os
 import threading
 import time
+from collections import defaultdict
 from multiprocessing.connection import wait
 from typing import Protocol
 
@@ -13,16 +14,18 @@ from ray_trackers.common import limits
 from ray_trackers.common.crashes import Crashes
 from ray_trackers.common.secrets import explain
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.client.launching import DEBUG_VARIABLE, Launch
+from ray_trackers.pipeline.client.launching import DEBUG_VARIABLE, Launch, supervisor_environment
 
-#: By the pid that started it: the link that has no run yet, so that its SDKs are not settled.
-_gathering: dict[int, Link] = {}
+#: By the pid that started them: the links that have a session.
+_open: defaultdict[int, list[Link]] = defaultdict(list)
 
 
 class Member(Protocol):
     """A session. All of this is called with `Link.changed` held."""
 
     setup: messages.Configure
+    #: What its logging processes should find loaded. See `sinks/warmth.py`.
+    needs: frozenset[str]
 
     def send_touched(self) -> None: ...
 
@@ -42,26 +45,34 @@ class Link:
         self._numbers = itertools.count(1)
         self._crashes = Crashes()
         self._has_detached = False
+        #: The fork server loads what sessions need until the first run starts, and nothing after.
+        self._loaded: set[str] = set()
+        self._is_loading = True
         self._thread = threading.Thread(target=self._listen, name="ray_trackers", daemon=True)
+
+    @classmethod
+    def expect(cls, kinds: list[str]) -> None:
+        """Have these kinds' SDKs loaded, as a session is likely to follow."""
+        environment = supervisor_environment()
+        if not any(link._suits(frozenset(kinds), environment) for link in _open[os.getpid()]):
+            Launch.early(kinds)
 
     @classmethod
     def join(cls, member: Member) -> tuple[Link, int]:
         """Return the link that serves a new session, and the session's number on it."""
-        if link := _gathering.get(os.getpid()):
+        for link in list(_open[os.getpid()]):
             with link.changed:
-                if link._is_gathering and link._launch.suits(member.setup.environment):
+                if link._suits(member.needs, member.setup.environment):
                     return link, link._add(member)
         kinds = [destination.kind for destination, _ in member.setup.sinks]
         link = cls(Launch.now(member.setup.environment, kinds))
-        with link.changed:
-            number = link._add(member)
-            _gathering[os.getpid()] = link
+        number = link._add(member)
+        _open[os.getpid()].append(link)
         link._thread.start()
         return link, number
 
     def send(self, number: int, message: object) -> None:
-        if isinstance(message, messages.Ready):
-            self._stop_gathering()
+        self._is_loading &= not isinstance(message, messages.Ready)
         self._launch.channel.send((number, message))
 
     def leave(self, number: int, farewell: messages.Stop | messages.Detach) -> None:
@@ -73,23 +84,20 @@ class Link:
             self.send(number, farewell)
             if self._members:
                 return
-            self._stop_gathering()
+            _open[os.getpid()].remove(self)
             if self._has_detached:
                 self._launch.channel.finish_sending(timeout=0.5)
                 return
             self._launch.terminate()
         self._thread.join(timeout=2.0)
 
-    @property
-    def _is_gathering(self) -> bool:
-        return _gathering.get(os.getpid()) is self
-
-    def _stop_gathering(self) -> None:
-        if self._is_gathering:
-            del _gathering[os.getpid()]
+    def _suits(self, needs: frozenset[str], environment: dict[str, str]) -> bool:
+        can_serve = self._is_loading or needs <= self._loaded
+        return bool(self._members) and can_serve and self._launch.suits(environment)
 
     def _add(self, member: Member) -> int:
         self._members[number := next(self._numbers)] = member
+        self._loaded |= member.needs
         self.send(number, member.setup)
         return number
 
@@ -110,7 +118,8 @@ class Link:
                         member.send_touched()
                 channel.push()
                 if channel.peer_gone and not self._restart():
-                    self._stop_gathering()
+                    if self._members:
+                        _open[os.getpid()].remove(self)
                     self._members.clear()
                     self.changed.notify_all()
                     return
@@ -131,7 +140,9 @@ class Link:
                 )
             return False
         # Every session first, because the first run settles what the fork server imports.
+        self._loaded, self._is_loading = set(), True
         for number, member in self._members.items():
+            self._loaded |= member.needs
             self.send(number, member.setup)
         for member in self._members.values():
             member.on_new_supervisor(

@@ -19,6 +19,7 @@ from ray_trackers.pipeline.client.ledger import Ledger
 from ray_trackers.pipeline.client.link import Link
 from ray_trackers.sinks.destinations import destination_of
 from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.sinks.warmth import needs_of
 
 
 class Session:
@@ -47,6 +48,7 @@ class Session:
             working_directory(),
             time.time(),
         )
+        self.needs = needs_of(sinks)
         self._ledger = Ledger(self._send)
         #: The journals that have grown since the supervisor last heard of them.
         self._touched: set[Journal] = set()

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from multiprocessing.connection import wait
+from typing import Any
 
 from ray_trackers.common import limits
 from ray_trackers.journal.lines import Journal, JournalError
@@ -96,14 +97,16 @@ class Supervisor:
                 self._end(number)
             else:
                 session.scheduler.tick()
-        pipes = {c.reports: (s, c) for s in self._sessions.values() for c in s.children}
+        pipes: dict[Any, tuple[_Session, Child]] = {
+            c.reports: (s, c) for s in self._sessions.values() for c in s.children
+        }
         sources = [*pipes, self._channel] if listening else [*pipes]
-        for source in wait(sources, _TICK_SECONDS):  # type: ignore[arg-type]
-            if source is self._channel:
-                self._read_channel()
-            else:
+        for source in wait(sources, _TICK_SECONDS):
+            if source in pipes:
                 session, child = pipes[source]
                 session.read_reports(child)
+            else:
+                self._read_channel()
         self._channel.push()
 
     def _read_channel(self) -> None:

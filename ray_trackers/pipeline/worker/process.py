@@ -26,6 +26,7 @@ def run(
     inbox: multiprocessing.Queue[Any],
     reports: Connection,
 ) -> None:
+    os.environ.clear()  # The fork server may have been started for another session.
     os.environ.update(setup.environment)
     with contextlib.suppress(OSError):
         os.chdir(setup.working_directory)

@@ -7,7 +7,7 @@ import importlib
 from ray_trackers.common.imports import import_lean
 from ray_trackers.sinks.mlflow.address import sqlite_path
 
-_SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
+SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 # `mlflow-skinny` runs without these, and loading them is a third of the cost of `import mlflow`.
 _OPTIONAL_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "pyspark", "scipy", "IPython")
 
@@ -15,7 +15,7 @@ _OPTIONAL_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "pyspark", "scipy"
 def warm_up(uri: str | None) -> None:
     import_lean("mlflow", without=_OPTIONAL_PACKAGES)
     importlib.import_module("ray_trackers.sinks.mlflow.writer")
-    if uri and uri.startswith(_SQL_SCHEMES):
+    if uri and uri.startswith(SQL_SCHEMES):
         importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
         if path := sqlite_path(uri):
             from ray_trackers.sinks.mlflow.rehearsal import rehearse
