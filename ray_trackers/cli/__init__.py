@@ -7,12 +7,14 @@ import click
 from ray_trackers import __version__
 from ray_trackers.cli.compare import compare
 from ray_trackers.cli.demo import demo
+from ray_trackers.cli.report import report
 from ray_trackers.cli.status import status
 from ray_trackers.cli.sync import sync
 
 
 @click.group(
-    commands=[compare, demo, status, sync], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[compare, demo, report, status, sync],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:

@@ -9,17 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ray_trackers.cli.errors import BadInput
+from ray_trackers.cli.output import chosen_format, is_terminal, output_options, write
 
 if TYPE_CHECKING:
-    from ray_trackers.compare.results import Comparison, Format
-
-_FORMATS: dict[str, Format] = {
-    ".txt": "table",
-    ".md": "markdown",
-    ".csv": "csv",
-    ".json": "json",
-    ".html": "html",
-}
+    from ray_trackers.pages.document import Format
 
 
 def _parse_goals(_: click.Context, __: click.Parameter, goals: tuple[str, ...]) -> dict[str, str]:
@@ -58,7 +51,11 @@ def _parse_goals(_: click.Context, __: click.Parameter, goals: tuple[str, ...]) 
     help="Which way another metric is better.",
 )
 @click.option(
-    "--include", "includes", metavar="GLOB", multiple=True, help="Show only these metrics."
+    "--include",
+    "includes",
+    metavar="GLOB",
+    multiple=True,
+    help="Show only these metrics, which may be Tune's bookkeeping.",
 )
 @click.option(
     "--exclude", "excludes", metavar="GLOB", multiple=True, help="Hide metrics and config keys."
@@ -71,18 +68,7 @@ def _parse_goals(_: click.Context, __: click.Parameter, goals: tuple[str, ...]) 
     multiple=True,
     help="Exit 1 if a metric is worse by more than this: loss:min:5%, accuracy:max:0.01.",
 )
-@click.option(
-    "--format",
-    "format_name",
-    type=click.Choice(list(_FORMATS.values()), case_sensitive=False),
-    help="[default: by the extension of --output, else table]",
-)
-@click.option(
-    "--output",
-    "-o",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the report to this file.",
-)
+@output_options
 def compare(format_name: Format | None, output: Path | None, **options: Any) -> None:
     """Show how the run EXPERIMENTAL differs from the run BASE.
 
@@ -90,19 +76,23 @@ def compare(format_name: Format | None, output: Path | None, **options: Any) -> 
     file of results in one. --goal, --include, --exclude, --tag and --fail-if-worse can be
     repeated. Exits 1 if a check fails and 2 on bad input.
     """
+    from rich.console import Console
+
     from ray_trackers.compare import CompareError
     from ray_trackers.compare import compare as compare_runs
-    from ray_trackers.compare.render.tables import printable
+    from ray_trackers.compare.render.tables import document
+    from ray_trackers.pages.document import printable
+    from ray_trackers.pages.terminal import print_tables
 
     try:
         comparison = compare_runs(**options)
     except CompareError as error:
         raise BadInput(printable(str(error))) from None
-    chosen = format_name or _FORMATS.get(output.suffix.lower() if output else "", "table")
-    if output is None or str(output) == "-":
-        _show(comparison, chosen)
+    chosen = chosen_format(format_name, output)
+    if is_terminal(chosen, output):
+        print_tables(document(comparison), Console())
     else:
-        _save(comparison.render(chosen), output)
+        write(comparison.render(chosen), output)
     if output or chosen != "table":
         # The report may go unread, and CSV has no place for these.
         remarks = [f"Note: {note}" for note in comparison.notes]
@@ -111,23 +101,3 @@ def compare(format_name: Format | None, output: Path | None, **options: Any) -> 
             click.echo(printable(remark), err=True)
     if not comparison.passed:
         sys.exit(1)
-
-
-def _show(comparison: Comparison, format_name: Format) -> None:
-    if format_name == "table" and sys.stdout.isatty():
-        from rich.console import Console
-
-        from ray_trackers.compare.render.terminal import print_tables
-
-        print_tables(comparison, Console())
-    else:
-        # As bytes, because the report is UTF-8 whatever the locale of a CI job says.
-        click.echo(comparison.render(format_name).encode(), nl=False)
-
-
-def _save(report: str, output: Path) -> None:
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(report.encode())
-    except OSError as error:
-        raise BadInput(f"{output}: cannot be written ({error.strerror})") from None

@@ -18,6 +18,7 @@ from ray_trackers.compare.sides import load_side, summarise
 from ray_trackers.compare.spellings import unify_spellings
 from ray_trackers.events.selection import Selection, as_patterns
 from ray_trackers.readers.errors import Notes, Warn, suggest
+from ray_trackers.readers.focus import PROGRESS_KEYS, Focus
 from ray_trackers.readers.runs import Direction, Run
 from ray_trackers.readers.series import Point, Series
 
@@ -47,6 +48,7 @@ def compare(
         at: Take each metric's "last" value, or its "best" where the direction is known.
         goals: Directions by metric, which override those of the runs and of the names.
         includes: Show only the metrics that match one of these names, prefixes or globs.
+            Tune's bookkeeping is shown only if this or another argument names it.
         excludes: Hide the metrics and config keys that match one of these.
         tags: Show only these profiled tags.
         dataset: A label for the report.
@@ -59,12 +61,21 @@ def compare(
         raise CompareError(f"at must be 'last' or 'best', not {at!r}")
     gates = [Gate.parse(rule) for rule in _each(fail_if_worse)]
     declared = _declared_goals(goals or {}, metric, mode, gates)
-    notes = Notes()
-    old = load_side(base, metric, declared, at, notes.add)
-    new = load_side(experimental, metric, declared, at, notes.add)
+    selection = Selection(as_patterns("includes", includes), as_patterns("excludes", excludes))
+
+    def is_asked_for(name: str) -> bool:
+        is_included = bool(selection.includes) and selection.included(name)
+        return is_included or name == metric or name in declared
+
+    notes, focus = Notes(), Focus(is_asked_for)
+    old = load_side(base, metric, declared, at, focus, notes.add)
+    new = load_side(experimental, metric, declared, at, focus, notes.add)
 
     unify_spellings(old.run, new.run, notes.add, declared.keys())
     metrics = _diff_metrics(old.run, new.run, declared, at, notes.add)
+    if old.run.from_tune or new.run.from_tune:
+        progress = {name for name in PROGRESS_KEYS if not is_asked_for(name)}
+        metrics = [replace(row, is_progress=row.name in progress) for row in metrics]
     resources = [
         replace(row, direction=declared.get(f"{row.tag}/{row.name}", row.direction))
         for row in diff_profiles(old.profiles, new.profiles, _each(tags), notes.add)
@@ -77,7 +88,6 @@ def compare(
         if name not in rows:
             raise CompareError(f"neither run has the metric {name!r}. {suggest(name, rows)}")
 
-    selection = Selection(as_patterns("includes", includes), as_patterns("excludes", excludes))
     hidden = selection.for_config().excluded
     config = diff_configs(old.run.config, new.run.config)
     if bool(old.run.config) != bool(new.run.config):

@@ -25,23 +25,27 @@ def diff_configs(base: Mapping[str, Any], experimental: Mapping[str, Any]) -> li
             only_in = "base" if name in base else "experimental"
         elif _same(base[name], experimental[name]):
             continue
-        old, new = _shown(name, base.get(name)), _shown(name, experimental.get(name))
+        old, new = shown(name, base.get(name)), shown(name, experimental.get(name))
         diffs.append(ConfigDiff(name, old, new, only_in))
     return diffs
 
 
-def _shown(name: str, value: Any) -> Any:
+def shown(name: str, value: Any) -> Any:
     # Reports end up in pull requests and CI logs.
     if isinstance(value, list):
-        return [_shown(name, item) for item in value]
+        return [shown(name, item) for item in value]
     if isinstance(value, str):
         return HIDDEN if _SECRET.search(name) else redact_value(value)
     return value
 
 
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("", text)
+
+
 def _same(first: Any, second: Any) -> bool:
     if isinstance(first, str) and isinstance(second, str):
-        return _ADDRESS.sub("", first) == _ADDRESS.sub("", second)
+        return without_addresses(first) == without_addresses(second)
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(_same, first, second))
     if isinstance(first, bool) != isinstance(second, bool):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.model.findings import (
@@ -14,10 +13,9 @@ from ray_trackers.compare.model.findings import (
     ResourceDiff,
     RunSummary,
 )
+from ray_trackers.pages.document import Format
 
 __all__ = ["Check", "Comparison", "ConfigDiff", "MetricDiff", "ResourceDiff", "RunSummary"]
-
-Format = Literal["table", "markdown", "csv", "json", "html"]
 
 
 @dataclass(frozen=True, kw_only=True)

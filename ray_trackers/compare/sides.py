@@ -12,6 +12,7 @@ from ray_trackers.compare.model.findings import At, RunSummary
 from ray_trackers.compare.resources import SOURCES, Profiles, has_profiles, read_profiles
 from ray_trackers.compare.sweeps import best_trial
 from ray_trackers.readers.errors import Notes, ReadError, Warn, listed
+from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import Found
 from ray_trackers.readers.runs import Direction, Run
 from ray_trackers.readers.sources import EXPECTED, find_runs, read_run
@@ -30,6 +31,7 @@ def load_side(
     metric: str | None,
     goals: Mapping[str, Direction],
     at: At,
+    focus: Focus,
     warn: Warn,
 ) -> LoadedSide:
     if "://" in os.fspath(given):
@@ -42,12 +44,13 @@ def load_side(
             return _with_profiles(path.parent, Run(path.parent, "profile"), None, warn)
         found = _find(path, warn)
         if len(found) > 1 and (metric or found[0].path != path):
-            return _with_profiles(path, *best_trial(path, found, metric, goals, at, warn), warn)
+            best, selection = best_trial(path, found, metric, goals, at, focus, warn)
+            return _with_profiles(path, best, selection, warn)
         if inner := [str(run.path.relative_to(path)) for run in found[1:]]:
             warn(
                 f"{path}: is a run, and holds more: {listed(inner)}. Add --metric to rank them all."
             )
-        run = read_run(found[0], warn) if found else Run(path, "profile")
+        run = read_run(found[0], focus, warn) if found else Run(path, "profile")
         return _with_profiles(path, run, None, warn)
     except ReadError as error:
         raise CompareError(str(error)) from error

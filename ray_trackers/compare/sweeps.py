@@ -11,6 +11,7 @@ from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.model.directions import guess_direction
 from ray_trackers.compare.model.findings import At
 from ray_trackers.readers.errors import Notes, Warn, listed, suggest
+from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import Found
 from ray_trackers.readers.runs import Direction, Run
 from ray_trackers.readers.sources import read_run
@@ -28,6 +29,7 @@ def best_trial(
     metric: str | None,
     goals: Mapping[str, Direction],
     at: At,
+    focus: Focus,
     warn: Warn,
 ) -> tuple[Run, str]:
     """Return the best trial and how it was chosen, holding at most two in memory."""
@@ -38,7 +40,7 @@ def best_trial(
     unranked = []
     for trial in trials:
         notes = Notes()
-        run = read_run(trial, notes.add)
+        run = read_run(trial, focus, notes.add)
         if sentences := notes.sentences():
             troubled[run.path] = sentences[0]
         names.update(run.series)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from ray_trackers.events.records import Config, Loss, Result, RunInfo
+from ray_trackers.events import records
+from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.lines import HOME, Damage, Journal, JournalError
 from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.focus import SYSTEM, Focus
 from ray_trackers.readers.folders import subfolders
-from ray_trackers.readers.runs import Row, Run, collect
-from ray_trackers.readers.tune_runs import without_bookkeeping
+from ray_trackers.readers.runs import Course, Direction, Row, Run, collect
 
 #: The name of a journal that `sync` made from Tune's own files.
 IMPORTED = "imported"
@@ -27,41 +27,69 @@ def journals_in(directory: Path) -> dict[str, RunInfo]:
     return {name: info for name, info in headers.items() if info is not None}
 
 
-def read_journal_run(directory: Path, journals: dict[str, RunInfo], warn: Warn) -> Run:
+def goals_of(info: RunInfo) -> dict[str, Direction]:
+    return {name: "min" if goal == "min" else "max" for name, goal in info.goals.items()}
+
+
+def read_journal_run(
+    directory: Path, journals: dict[str, RunInfo], focus: Focus, warn: Warn
+) -> Run:
     """Merge the journals of several callbacks, each of which may have left other keys out."""
     run = Run(directory, "ray_trackers")
+    courses: list[Course] = []
     for name, info in journals.items():
-        part = _read_one(Journal.of(directory, name), info, warn)
+        if focus.only and run.series and courses[-1].status == "finished":
+            run.config = flatten_config(info.config) | run.config
+            continue  # It would only say the same again.
+        part = _read_one(Journal.of(directory, name), info, focus, warn)
         for metric, series in part.series.items():
             if metric not in run.series or series.offered > run.series[metric].offered:
                 run.series[metric] = series
         run.config = part.config | run.config
         run.goals = part.goals | run.goals
+        run.from_tune |= part.from_tune
+        courses.append(part.course)
+    for course in sorted(courses, key=lambda course: course.updated or 0):
+        course.latest = run.course.latest | course.latest
+        course.seconds = max(course.seconds, run.course.seconds)
+        course.is_path_secret |= run.course.is_path_secret
+        run.course = course
     return run
 
 
-def _read_one(journal: Journal, info: RunInfo, warn: Warn) -> Run:
-    run = Run(journal.run_directory, "ray_trackers")
-    run.goals = {name: "min" if goal == "min" else "max" for name, goal in info.goals.items()}
+def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> Run:
+    run = Run(journal.run_directory, "ray_trackers", from_tune=info.kind == "trial")
+    run.goals = {**goals_of(info)}
 
     def rows() -> Iterator[Row]:
         run.config = flatten_config(info.config)
+        run.course = Course(info.name, info.id, started=info.started, is_path_secret=run.from_tune)
         for record, position in journal.read():
-            if isinstance(record, Result):
+            if isinstance(record, records.Result):
                 axis, step, values = record.as_reported()
-                yield Row(step, axis, _metrics(values, info), position.line)
-            elif isinstance(record, Config):
-                update_config(run.config, record.added | record.changed)
+                if record.scope != SYSTEM:
+                    run.course.note(values, record.time)
+                yield Row(step, axis, focus.of(values, from_tune=run.from_tune), position.line)
             elif isinstance(record, Damage):
                 warn(f"{journal.path}: {record}; left it out")
-            elif isinstance(record, Loss):
+            elif isinstance(record, records.Loss):
                 warn(f"{journal.path}: the run could not record everything ({record.reason})")
+            else:
+                _apply(record, run)
 
     run.series = collect(journal.path, rows, warn)
     return run
 
 
-def _metrics(values: dict[str, Any], info: RunInfo) -> Iterable[tuple[str, Any]]:
-    if info.kind != "trial":
-        return values.items()
-    return without_bookkeeping(item for item in values.items() if item[0] != "attempt")
+def _apply(record: records.Record, run: Run) -> None:
+    match record:
+        case records.Config():
+            update_config(run.config, record.added | record.changed)
+        case records.Tags() if "trial_log_path" in record.values:
+            run.course.is_path_secret = False  # The callback leaves this out where it is.
+        case records.Failure():
+            run.course.traceback = record.traceback
+        case records.Open():
+            run.course.status = None
+        case records.End():
+            run.course.status, run.course.updated = record.status, record.time

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
+from ray_trackers.events.records import Status
 from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.focus import Focus, is_from_tune
 from ray_trackers.readers.json_files import read_json_lines, read_json_object
 from ray_trackers.readers.runs import Row, Run, as_step, collect, leaves
 
@@ -24,39 +25,56 @@ def metrics_files(directory: Path) -> list[Path]:
     return sorted(path for path in directory.glob("metrics*.jsonl") if path.is_file())
 
 
-def read_jsonl_directory(directory: Path, warn: Warn) -> Run:
+def read_jsonl_directory(directory: Path, focus: Focus, warn: Warn) -> Run:
     """Read every file, naming the `loss` of `metrics.eval.jsonl` as `eval/loss`."""
     run = Run(directory, "jsonl")
     for path in metrics_files(directory):
         scope = path.stem.removeprefix("metrics").lstrip("._-")
-        for name, series in read_jsonl_file(path, warn).series.items():
-            scoped = f"{scope}/{name}" if scope else name
-            if scoped in run.series:
+        part = read_jsonl_file(path, focus, warn, prefix=f"{scope}/" if scope else "")
+        run.from_tune |= part.from_tune
+        run.course.latest |= part.course.latest
+        for name, series in part.series.items():
+            if name in run.series:
                 raise ReadError(
-                    f"{path}: {scoped} is also in another file there. Compare one of the files."
+                    f"{path}: {name} is also in another file there. Compare one of the files."
                 )
-            run.series[scoped] = series
-    run.config = _read_config(directory)
+            run.series[name] = series
+    _describe(run)
     return run
 
 
-def read_jsonl_file(path: Path, warn: Warn) -> Run:
-    return Run(path, "jsonl", collect(path, partial(_rows, path, warn), warn))
+def read_jsonl_file(path: Path, focus: Focus, warn: Warn, prefix: str = "") -> Run:
+    run = Run(path, "jsonl")
+
+    def rows() -> Iterator[Row]:
+        for row in _rows(path, warn):
+            values = {prefix + name: value for name, value in row.values}
+            run.from_tune |= is_from_tune(values)
+            run.course.latest |= values
+            yield Row(row.step, row.axis, focus.of(values, from_tune=run.from_tune), row.line)
+
+    run.series = collect(path, rows, warn)
+    return run
 
 
-def _read_config(directory: Path) -> dict[str, Any]:
+def _describe(run: Run) -> None:
+    """Take the config from beside the metrics, and whatever else `JsonlSink` says of the run."""
     for name in (*_SINK_FILES, *_CONFIG_FILES):
-        if not (directory / name).is_file():
+        if not (run.path / name).is_file():
             continue
-        document = read_json_object(directory / name)
+        document = read_json_object(run.path / name)
         if name in _CONFIG_FILES:
-            return flatten_config(document)
+            run.config = flatten_config(document)
+            return
         first, changes = document.get("config"), document.get("config_changes")
         if isinstance(first, dict):
-            config = flatten_config(first)
-            update_config(config, changes if isinstance(changes, dict) else {})
-            return config
-    return {}
+            run.config = flatten_config(first)
+            update_config(run.config, changes if isinstance(changes, dict) else {})
+            if "id" in document and "name" in document:
+                run.course.id, run.course.name = str(document["id"]), str(document["name"])
+            if document.get("status") in get_args(Status):
+                run.course.status = document["status"]
+            return
 
 
 def _rows(path: Path, warn: Warn) -> Iterator[Row]:

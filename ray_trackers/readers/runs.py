@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ray_trackers.events.records import Status
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn, listed
 from ray_trackers.readers.series import Restart, Series
@@ -19,6 +20,39 @@ Kind = Literal["ray_trackers", "tune", "jsonl", "ludwig", "lightning", "transfor
 _NUMBER = re.compile(
     r"[+-]?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.IGNORECASE
 )
+
+
+#: How the note on a restart ends.
+REPLACED = "the values logged later replace the earlier ones"
+_TUNES_AXES = ("training_iteration", "timesteps_total")
+
+
+@dataclass
+class Course:
+    """Who a run is and how it went, as far as its own files tell."""
+
+    name: str | None = None
+    id: str | None = None
+    #: None if they tell of no end.
+    status: Status | None = None
+    #: Of the last attempt that failed.
+    traceback: str | None = None
+    #: When it began, and when it was last heard of, in seconds since the epoch.
+    started: float | None = None
+    updated: float | None = None
+    #: The sum of Tune's `time_this_iter_s`. Its `time_total_s` goes back with a checkpoint.
+    seconds: float = 0.0
+    #: The last value of each key, whether or not a series is made of it.
+    latest: dict[str, Any] = field(default_factory=dict)
+    #: The name of its directory may spell out a config value that was hidden.
+    is_path_secret: bool = False
+
+    def note(self, values: Mapping[str, Any], at: float | None) -> None:
+        self.latest.update(values)
+        took = as_number(values.get("time_this_iter_s")) or 0
+        self.seconds += took
+        if at is not None:
+            self.started, self.updated = self.started or at - took, at
 
 
 @dataclass
@@ -33,6 +67,8 @@ class Run:
     #: The output feature that each metric belongs to, where a format has them.
     features: dict[str, str] = field(default_factory=dict)
     dataset: str | None = None
+    from_tune: bool = False
+    course: Course = field(default_factory=Course)
 
 
 class Row(NamedTuple):
@@ -54,37 +90,43 @@ class TrainingLog:
     finished: bool = True
 
     def as_run(self, path: Path, kind: Kind, warn: Warn) -> Run:
-        return Run(path, kind, collect(self.file, self.rows, warn), flatten_config(self.config))
+        series, config = collect(self.file, self.rows, warn), flatten_config(self.config)
+        course = Course(status="finished" if self.finished else "interrupted")
+        return Run(path, kind, series, config, course=course)
 
 
 def collect(source: Path, rows: Callable[[], Iterable[Row]], warn: Warn) -> dict[str, Series]:
     """Make a series of each numeric key. `rows` is called again if steps go back."""
-    series = _read_once(source, rows(), {}, warn)
-    if restarts := {name: one.restarts for name, one in series.items() if one.restarts}:
-        series = _read_once(source, rows(), restarts, warn)
+    found = _read_once(source, rows(), {}, warn)
+    if restarts := {key: one.restarts for key, one in found.items() if one.restarts}:
+        found = _read_once(source, rows(), restarts, warn)
+    series: dict[str, Series] = {}
+    # A trial may log a key itself, by batch, and also report it to Tune, by iteration.
+    for name, axis in sorted(found, key=lambda key: key[1] not in _TUNES_AXES):
+        kept = series.setdefault(name, found[name, axis])
+        if kept.axis != axis:
+            warn(f"{source}: took {name} by {kept.axis}, and left out its values by {axis}")
     if repeated := [name for name, one in series.items() if one.replaced]:
-        warn(
-            f"{source}: steps go back or repeat in {listed(repeated)}; "
-            "the values logged later replace the earlier ones"
-        )
+        warn(f"{source}: steps go back or repeat in {listed(repeated)}; {REPLACED}")
     return series
 
 
 def _read_once(
-    source: Path, rows: Iterable[Row], restarts: Mapping[str, list[Restart]], warn: Warn
-) -> dict[str, Series]:
-    series: dict[str, Series] = {}
+    source: Path, rows: Iterable[Row], restarts: Mapping[tuple[str, str], list[Restart]], warn: Warn
+) -> dict[tuple[str, str], Series]:
+    """Return a series for each key and axis."""
+    series: dict[tuple[str, str], Series] = {}
     first_text: dict[str, tuple[int | None, str]] = {}
     for step, axis, values, line in rows:
         for name, value in values:
             number = as_number(value)
             if number is not None:
-                if name not in series:
-                    series[name] = Series(axis, restarts.get(name))
-                series[name].add(step, number)
+                if (key := (name, axis)) not in series:
+                    series[key] = Series(axis, restarts.get(key))
+                series[key].add(step, number)
             elif value and isinstance(value, str):
                 first_text.setdefault(name, (line, value))
-    for name in sorted(first_text.keys() & series.keys()):
+    for name in sorted(first_text.keys() & {name for name, _ in series}):
         line, text = first_text.pop(name)
         place = f"{source}, line {line}" if line else source
         warn(f"{place}: left out {name} where it is text, such as {text[:40]!r}")

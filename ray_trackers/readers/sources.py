@@ -8,6 +8,7 @@ from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.lines import FILE, HOME
 from ray_trackers.readers import lightning_runs, transformers_runs
 from ray_trackers.readers.errors import PassOver, ReadError, Warn
+from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED, journals_in, read_journal_run
 from ray_trackers.readers.jsonl_runs import metrics_files, read_jsonl_directory, read_jsonl_file
@@ -36,7 +37,7 @@ EXPECTED = (
 def find_runs(path: Path, warn: Warn) -> list[Found]:
     """Return the run at `path`, if there is one, and then each run under it."""
     if path.is_dir():
-        return find_folders(path, _directory_kind, warn)
+        return find_folders(path, directory_kind, warn)
     if path.is_file():
         return [Found(path, _file_kind(path))]
     if path.exists():
@@ -44,24 +45,24 @@ def find_runs(path: Path, warn: Warn) -> list[Found]:
     raise ReadError(f"{path}: no such file or directory")
 
 
-def read_run(found: Found, warn: Warn) -> Run:
+def read_run(found: Found, focus: Focus, warn: Warn) -> Run:
     path, kind = found
     is_directory = path.is_dir()
     if kind in LOG_READERS:
         return LOG_READERS[kind](path, warn).as_run(path, kind, warn)
     if kind == "tune":
-        return read_tune_run(path, result_file(path) if is_directory else path, warn)
+        return read_tune_run(path, result_file(path) if is_directory else path, focus, warn)
     if kind == "ludwig":
         return read_ludwig_run(path, path / STATISTICS if is_directory else path, warn)
     if kind == "jsonl":
-        return read_jsonl_directory(path, warn) if is_directory else read_jsonl_file(path, warn)
+        return (read_jsonl_directory if is_directory else read_jsonl_file)(path, focus, warn)
     if is_directory:
         journals = journals_in(path)
-        return read_journal_run(path, _originals(journals) or journals, warn)
+        return read_journal_run(path, _originals(journals) or journals, focus, warn)
     home = path.absolute().parent
     directory = home.parent.parent
     journal = {name: info for name, info in journals_in(directory).items() if name == home.name}
-    return read_journal_run(directory, journal, warn)
+    return read_journal_run(directory, journal, focus, warn)
 
 
 def plain_kind(directory: Path, pass_over: PassOver) -> Kind | None:
@@ -79,7 +80,7 @@ def plain_kind(directory: Path, pass_over: PassOver) -> Kind | None:
     return "lightning" if lightning_runs.is_lightning_run(directory, pass_over) else None
 
 
-def _directory_kind(directory: Path, pass_over: PassOver) -> Kind | None:
+def directory_kind(directory: Path, pass_over: PassOver) -> Kind | None:
     journals = journals_in(directory)
     if _originals(journals):
         return "ray_trackers"

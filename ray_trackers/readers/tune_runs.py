@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn
-from ray_trackers.readers.runs import Row, Run, as_step, collect, leaves
-from ray_trackers.readers.tune_files import (
-    PLUMBING_KEYS,
-    TEXT_KEYS,
-    read_result_file,
-    read_trial_config,
-)
+from ray_trackers.readers.focus import Focus
+from ray_trackers.readers.runs import Course, Row, Run, as_number, as_step, collect, leaves
+from ray_trackers.readers.tune_files import read_result_file, read_trial_config
 
 _AXES = ("timesteps_total", "training_iteration", "step")
-_BOOKKEEPING = TEXT_KEYS | PLUMBING_KEYS
 
 
-def read_tune_run(path: Path, results: Path, warn: Warn) -> Run:
-    series = collect(results, lambda: _rows(results, warn), warn)
-    return Run(path, "tune", series, flatten_config(read_trial_config(results.parent)))
+def read_tune_run(path: Path, results: Path, focus: Focus, warn: Warn) -> Run:
+    run = Run(path, "tune", from_tune=True)
+
+    def rows() -> Iterator[Row]:
+        run.course = Course()
+        return _rows(results, run.course, focus, warn)
+
+    run.series = collect(results, rows, warn)
+    run.config = flatten_config(read_trial_config(results.parent))
+    if (trial_id := run.course.latest.get("trial_id")) not in (None, "default"):
+        run.course.id = str(trial_id)
+    return run
 
 
-def without_bookkeeping(values: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    for name, value in values:
-        if name not in _BOOKKEEPING and not name.startswith("config/"):
-            yield name, value
-
-
-def _rows(results: Path, warn: Warn) -> Iterator[Row]:
+def _rows(results: Path, course: Course, focus: Focus, warn: Warn) -> Iterator[Row]:
     axis, step = "", 0.0
     for count, (line, result) in enumerate(read_result_file(results, warn), start=1):
         # Some trainables report `timesteps_total` as None or 0 from start to end.
@@ -40,4 +37,6 @@ def _rows(results: Path, warn: Warn) -> Iterator[Row]:
         reported = count if axis == "result" else as_step(result.get(axis))
         step = step if reported is None else reported
         result.pop("config", None)
-        yield Row(step, axis, without_bookkeeping(leaves(result)), line)
+        values = dict(leaves(result)) if dict in map(type, result.values()) else result
+        course.note(values, as_number(values.get("timestamp")))
+        yield Row(step, axis, focus.of(values, from_tune=True), line)

@@ -3,14 +3,16 @@ import io
 import json
 import math
 import re
-from html.parser import HTMLParser
+import sys
 
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
 from ray_trackers.compare import CompareError, compare
-from ray_trackers.compare.render.terminal import print_tables
+from ray_trackers.compare.render.tables import document
+from ray_trackers.pages.terminal import print_tables
+from tests.support.pages import Page
 from tests.support.run_files import pair, tune_trial, usage, write_json, write_lines
 
 AWKWARD = [
@@ -24,22 +26,6 @@ AWKWARD = [
     "@all",
     "损失",
 ]
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self.texts = [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-    def all(self, wanted):
-        return [attributes for tag, attributes in self.elements if tag == wanted]
 
 
 @pytest.fixture
@@ -89,7 +75,7 @@ def test_the_table_lists_what_one_side_has(tmp_path):
 def test_a_narrow_terminal_folds_names_and_never_numbers(tmp_path, width):
     name = "z" * 100
     console = Console(file=io.StringIO(), width=width)
-    print_tables(compare(*pair(tmp_path, {name: 1234567}, {name: 2469134})), console)
+    print_tables(document(compare(*pair(tmp_path, {name: 1234567}, {name: 2469134}))), console)
     table = console.file.getvalue().partition("Verdict")[2]
     assert {"1,234,567", "2,469,134", "+1,234,567", "+100%"} <= set(table.split())
     assert table.count("z") == 100
@@ -121,9 +107,10 @@ def test_names_stay_text_in_a_page_that_loads_nothing(awkward):
     html = awkward.render("html")
     page = Page(html)
     assert set(AWKWARD) <= set(page.texts)
-    assert set(AWKWARD) <= {svg["aria-label"] for svg in page.all("svg")}
-    assert page.all("img") == page.all("script") == page.all("link") == []
-    assert "url(" not in html
+    assert set(AWKWARD) <= {chart.get("aria-label") for chart in page.all("div")}
+    assert page.all("img") == page.all("link") == []
+    assert not [script for script in page.all("script") if "src" in script]
+    assert page.all("meta")[2]["content"].startswith("default-src 'none';")
 
 
 def test_no_csv_cell_is_a_formula(awkward):
@@ -154,9 +141,9 @@ def test_the_csv_has_full_precision_and_a_column_for_each_part(tmp_path):
 
 def test_the_json_is_strict_and_null_where_undefined(tmp_path):
     runs = pair(tmp_path, {"a": 2, "b": 0, "c": math.inf, "d": 1}, {"a": 3, "b": 1, "c": 1})
-    document = json.loads(compare(*runs).render("json"), parse_constant=pytest.fail)
+    found = json.loads(compare(*runs).render("json"), parse_constant=pytest.fail)
     keys = ("name", "base", "experimental", "diff", "diff_percent")
-    assert [[row[key] for key in keys] for row in document["metrics"]] == [
+    assert [[row[key] for key in keys] for row in found["metrics"]] == [
         ["a", 2, 3, 1, 50],
         ["b", 0, 1, 1, None],
         ["c", "Infinity", 1, None, None],
@@ -169,25 +156,21 @@ def curves(tmp_path, base, experimental):
         write_lines(tmp_path / f"{side}.jsonl", [{"step": s, "loss": v} for s, v in enumerate(run)])
         for side, run in enumerate([base, experimental])
     ]
-    page = Page(compare(*paths).render("html"))
-    assert len(page.all("svg")) == 1
-    return {path["class"]: path["d"] for path in page.all("path")}
+    return Page(compare(*paths).render("html"))
 
 
-def test_both_curves_share_one_pair_of_axes_and_break_at_nan(tmp_path):
-    assert curves(tmp_path, [4, 2, 0], [2, math.nan, 4]) == {
-        "base": "M66.0 10.0L203.0 90.0L340.0 170.0h0",
-        "experimental": "M66.0 90.0h0M340.0 10.0h0",
-    }
+def test_both_curves_share_one_chart_and_break_where_they_cannot_be_drawn(tmp_path):
+    [chart] = curves(tmp_path, [4, 1e308, 0], [2, math.nan, 4]).data
+    assert chart["base"] == {"steps": [0, 1, 2], "values": [4, None, 0], "taken": [2, 0]}
+    assert chart["experimental"] == {"steps": [0, 1, 2], "values": [2, None, 4], "taken": [2, 4]}
 
 
-@pytest.mark.parametrize(
-    "values", [[0, 0], [7, 7], [0, 5e-324], [1, 1 + 2e-16], [1e308, -1e308, 1]]
-)
-def test_extreme_values_stay_inside_the_chart(tmp_path, values):
-    heights = re.findall(r" ([^LhM]+)", curves(tmp_path, values, values)["base"])
-    assert heights
-    assert all(10 <= float(height) <= 170 for height in heights)
+def test_without_plotly_the_page_has_its_tables_and_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    page = curves(tmp_path, [4, 2], [2, 1])
+    assert {"loss", "-50%", "better"} <= set(page.texts)
+    assert "ray_trackers[report]" in "".join(page.texts)
+    assert page.all("script") == []
 
 
 def test_an_unknown_format_is_refused(awkward):

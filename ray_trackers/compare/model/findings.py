@@ -91,6 +91,8 @@ class MetricDiff(_Difference):
     #: `(step, value)` pairs, thinned to a few hundred in a way that keeps the extremes.
     base_curve: Curve = field(default=(), repr=False)
     experimental_curve: Curve = field(default=(), repr=False)
+    #: One of Tune's counters that nobody asked for. The formats for people leave it out.
+    is_progress: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

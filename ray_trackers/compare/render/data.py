@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import csv
-import io
-import json
-import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from ray_trackers.compare.model.findings import Findings, MetricDiff, ResourceDiff
-from ray_trackers.compare.model.units import format_not_finite
-from ray_trackers.compare.render.tables import printable
+from ray_trackers.pages.data import csv_text, strict_json
 
 _FIGURES = ("base", "experimental", "diff", "diff_percent", "unit", "direction", "verdict")
 _STEPS = ("base_step", "experimental_step")
@@ -20,7 +15,6 @@ _COLUMNS = (
     *("dataset", "feature_or_tag", "metric", *_FIGURES, *_STEPS),
     *("section", "base_run", "experimental_run"),
 )
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 def to_json(comparison: Findings) -> str:
@@ -42,8 +36,7 @@ def to_json(comparison: Findings) -> str:
         "checks": [asdict(check) for check in comparison.checks],
         "notes": comparison.notes,
     }
-    # Strict JSON has no NaN or Infinity, so each becomes the string of its name.
-    return json.dumps(json.loads(json.dumps(document), parse_constant=str), indent=2) + "\n"
+    return strict_json(document)
 
 
 def to_csv(comparison: Findings) -> str:
@@ -52,13 +45,8 @@ def to_csv(comparison: Findings) -> str:
         "base_run": comparison.base.name,
         "experimental_run": comparison.experimental.name,
     }
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    for row in _csv_rows(comparison):
-        writer.writerow(_csv_cell((shared | row).get(column)) for column in _COLUMNS)
-    # Without the mark, Excel reads anything beyond ASCII in the system's legacy encoding.
-    return buffer.getvalue() if buffer.getvalue().isascii() else f"\ufeff{buffer.getvalue()}"
+    rows = ([(shared | row).get(column) for column in _COLUMNS] for row in _csv_rows(comparison))
+    return csv_text([_COLUMNS, *rows])
 
 
 def _csv_rows(comparison: Findings) -> Iterator[dict[str, Any]]:
@@ -78,22 +66,3 @@ def _csv_rows(comparison: Findings) -> Iterator[dict[str, Any]]:
 
 def _fields(row: MetricDiff | ResourceDiff, *names: str) -> dict[str, Any]:
     return {name: getattr(row, name) for name in names}
-
-
-def _csv_cell(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float) and not math.isfinite(value):
-        value = format_not_finite(value)
-    if not isinstance(value, str):
-        return _defused(json.dumps(value)) if isinstance(value, list | dict) else json.dumps(value)
-    return _defused(printable(value))
-
-
-def _defused(text: str) -> str:
-    """Put an apostrophe before whatever a spreadsheet could take for a formula."""
-    # Where the list separator is ";", a spreadsheet starts a new cell after each one.
-    return ";".join(
-        f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part
-        for part in text.split(";")
-    )

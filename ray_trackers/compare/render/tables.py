@@ -1,14 +1,12 @@
-"""The tables of a report for people, which the terminal, Markdown and the page each lay out."""
+"""A comparison for people."""
 
 from __future__ import annotations
 
 import itertools
 import json
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ray_trackers.compare.model.findings import (
     SYSTEM,
@@ -23,45 +21,18 @@ from ray_trackers.compare.model.units import (
     format_percent,
     format_value,
 )
-
-#: "name" is text from a user's file. Every other style is for text of our own.
-Style = Literal["plain", "name", "number", "good", "bad"]
+from ray_trackers.pages.document import Cell, Document, Style, Table, name
 
 _ABSENT = "n/a"
 _VERDICT_STYLES: dict[str | None, Style] = {"better": "good", "worse": "bad"}
-# Controls, invisible formatting, lone surrogates, and line and paragraph separators.
-_UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    style: Style = "plain"
+def document(comparison: Findings) -> Document:
+    title = [name(comparison.experimental.name), Cell("against"), name(comparison.base.name)]
+    return Document(title, _introduction(comparison), _tables(comparison), comparison.notes)
 
 
-@dataclass(frozen=True)
-class Table:
-    title: list[Cell]
-    header: list[Cell]
-    rows: list[list[Cell]]
-
-    def is_numeric(self, column: int) -> bool:
-        return any(row[column].style == "number" for row in self.rows)
-
-
-def printable(text: str) -> str:
-    """Spell out each character that could move the cursor, break a line or reorder text."""
-    return "".join(
-        ascii(character)[1:-1] if unicodedata.category(character) in _UNPRINTABLE else character
-        for character in text
-    )
-
-
-def name(text: str) -> Cell:
-    return Cell(printable(text), "name")
-
-
-def introduction(comparison: Findings) -> list[tuple[str, Cell]]:
+def _introduction(comparison: Findings) -> list[tuple[str, Cell]]:
     lines = []
     for label, run in (("Base", comparison.base), ("Experimental", comparison.experimental)):
         lines.append(
@@ -73,17 +44,22 @@ def introduction(comparison: Findings) -> list[tuple[str, Cell]]:
     if counts:
         tally = (f"{counts[verdict]} {verdict}" for verdict in ("better", "worse", "same"))
         lines.append(("Metrics", Cell(", ".join(tally))))
+    for row in comparison.metrics:
+        if row.is_progress and row.name == "time_total_s" and not row.only_in:
+            _, base, experimental, _, percent, _ = (cell.text for cell in _row(row))
+            lines.append(("Time", Cell(f"{base} to {experimental} ({percent})")))
     return lines
 
 
-def tables(comparison: Findings) -> list[Table]:
+def _tables(comparison: Findings) -> list[Table]:
     """Return the tables that have rows. The checks come last, where a CI log ends."""
     found = [*_metric_tables(comparison), _config_table(comparison), *_resource_tables(comparison)]
     return [table for table in [*found, _checks_table(comparison)] if table.rows]
 
 
 def _metric_tables(comparison: Findings) -> Iterator[Table]:
-    shared = [row for row in comparison.metrics if not row.only_in]
+    metrics = [row for row in comparison.metrics if not row.is_progress]
+    shared = [row for row in metrics if not row.only_in]
     # What has a verdict comes first: RLlib reports hundreds of metrics.
     shared.sort(key=lambda row: row.direction is None)
     header, rows = _header("Metric"), [_row(row) for row in shared]
@@ -98,7 +74,7 @@ def _metric_tables(comparison: Findings) -> Iterator[Table]:
         title += f" ({steps[0]})"
     yield Table([Cell(title)], header, rows)
     for side in ("base", "experimental"):
-        alone = [_lone_row(row) for row in comparison.metrics if row.only_in == side]
+        alone = [_lone_row(row) for row in metrics if row.only_in == side]
         yield Table([Cell(f"Only in the {side} run")], [Cell("Metric"), Cell("Value")], alone)
 
 

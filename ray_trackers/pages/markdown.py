@@ -1,30 +1,30 @@
-"""The report as GitHub-flavoured Markdown."""
+"""A document as GitHub-flavoured Markdown."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 
-from ray_trackers.compare.model.findings import Findings
-from ray_trackers.compare.render.tables import Cell, Table, introduction, name, tables
+from ray_trackers.pages.document import Cell, Document, Table, name
 
 
-def to_markdown(comparison: Findings) -> str:
-    base, experimental = name(comparison.base.name), name(comparison.experimental.name)
+def to_markdown(document: Document) -> str:
     blocks = [
-        f"## {_inline(experimental)} against {_inline(base)}",
-        "\n".join(f"- {label}: {_inline(cell)}" for label, cell in introduction(comparison)),
-        *map(_table, tables(comparison)),
+        f"## {' '.join(map(_inline, document.title))}",
+        "\n".join(f"- {label}: {_inline(cell)}" for label, cell in document.facts),
+        *map(_table, document.tables),
     ]
-    if comparison.notes:
-        blocks += ["### Notes", "\n".join(f"- {_inline(name(note))}" for note in comparison.notes)]
+    if document.notes:
+        blocks += ["### Notes", "\n".join(f"- {_inline(name(note))}" for note in document.notes)]
     return "\n\n".join(blocks) + "\n"
 
 
 def _table(table: Table) -> str:
     rule = ("---:" if table.is_numeric(index) else "---" for index in range(len(table.header)))
     header, *rows = (_line(map(_inline, row)) for row in [table.header, *table.rows])
-    return "\n".join([f"### {' '.join(map(_inline, table.title))}", "", header, _line(rule), *rows])
+    grid = "\n".join([header, _line(rule), *rows]) if rows else ""
+    title = f"### {' '.join(map(_inline, table.title))}"
+    return "\n\n".join(filter(None, [title, grid, table.remark]))
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -1,0 +1,142 @@
+"""What Tune writes of a sweep as a whole. Its pickles are scanned as data, and never loaded."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import pickletools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import dropwhile, pairwise, takewhile
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.readers.errors import ReadError, Warn, read_lines
+from ray_trackers.readers.json_files import read_json_object
+from ray_trackers.readers.runs import Direction, as_number
+
+_DIRECTIONS: dict[object, Direction] = {"min": "min", "max": "max"}
+
+
+@dataclass(frozen=True)
+class TrialState:
+    id: str
+    name: str
+    directory: str
+    #: As PBT names it.
+    tag: str
+    #: PENDING, RUNNING, PAUSED, TERMINATED or ERROR.
+    status: str
+    config: dict[str, Any]
+    stop_at: dict[str, Any]
+    started: float | None
+    updated: float | None
+    #: Unlike `result.json`, the state also says `done` of a function that returned.
+    done: bool
+
+
+@dataclass(frozen=True)
+class Exploit:
+    """PBT gave the trial tagged `target` the checkpoint of `source`, and this config."""
+
+    target: str
+    source: str
+    #: The source's, from which the target goes on.
+    iteration: float
+    config: dict[str, Any]
+
+
+@dataclass
+class Experiment:
+    """It is empty where a directory is not a sweep's."""
+
+    trials: list[TrialState] = field(default_factory=list)
+    #: When Tune last saved its state, which it does every few seconds or minutes.
+    saved: float | None = None
+    metric: str | None = None
+    mode: Direction | None = None
+    exploits: list[Exploit] = field(default_factory=list)
+
+
+def read_experiment(directory: Path, warn: Warn) -> Experiment:
+    experiment = Experiment(exploits=list(_exploits(directory / "pbt_global.txt", warn)))
+    # Each restore starts a new file, whose name holds its date.
+    if path := max(directory.glob("experiment_state*.json"), default=None):
+        try:
+            state = read_json_object(path)
+            experiment.trials = [_trial(*map(json.loads, pair)) for pair in state["trial_data"]]
+            experiment.metric = state["runner_data"].get("_metric")
+            experiment.saved = path.stat().st_mtime
+        except (ValueError, LookupError, TypeError, AttributeError):
+            warn(f"{path}: cannot be read as Tune's state, so statuses come from the trials' files")
+    metric, mode = _tuner_objective(directory / "tuner.pkl")
+    if experiment.metric in (None, metric):
+        experiment.metric, experiment.mode = metric, mode
+    return experiment
+
+
+def _trial(state: dict[str, Any], run: dict[str, Any]) -> TrialState:
+    trial_id, config = str(state["trial_id"]), state.get("config")
+    stop_at, started = state.get("stopping_criterion"), as_number(run.get("start_time"))
+    return TrialState(
+        id=trial_id,
+        name=str(state.get("custom_trial_name") or f"{state['trainable_name']}_{trial_id}"),
+        directory=str(state.get("relative_logdir") or ""),
+        tag=str(state.get("experiment_tag")).partition("@perturbed")[0],
+        status=str(state["status"]),
+        config=_without_pickles(config) if isinstance(config, dict) else {},
+        stop_at=stop_at if isinstance(stop_at, dict) else {},
+        started=started,
+        updated=as_number(run.get("last_result_time")),
+        done=run.get("last_result", {}).get("done") is True,
+    )
+
+
+def _without_pickles(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_pickles(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not (isinstance(value, dict) and value.get("_type") == "CLOUDPICKLE_FALLBACK")
+    }
+
+
+def _exploits(path: Path, warn: Warn) -> Iterator[Exploit]:
+    if not path.is_file():
+        return
+    try:
+        for number, line in enumerate(read_lines(path), start=1):
+            try:
+                target, source, _, iteration, _, config = json.loads(line)
+                yield Exploit(str(target), str(source), float(iteration), dict(config))
+            except (ValueError, TypeError):
+                if line.strip():
+                    warn(f"{path}, line {number}: is not a step of PBT's; left it out")
+    except ReadError as error:
+        warn(f"{error}; left out PBT's lineage")
+
+
+def _tuner_objective(path: Path) -> tuple[str | None, Direction | None]:
+    """Return the metric and mode of the `TuneConfig`, else of its searcher or scheduler."""
+    found: dict[str | None, str] = {}
+    with contextlib.suppress(OSError, ValueError):
+        after = dropwhile(lambda text: text != "TuneConfig", _pickled_values(path))
+        for key, value in pairwise(takewhile(lambda text: text != "_param_space", after)):
+            if key in ("metric", "mode", "_metric", "_mode") and value is not None:
+                found.setdefault(key, value)
+    metric, mode = (found.get(key) or found.get(f"_{key}") for key in ("metric", "mode"))
+    return metric, _DIRECTIONS.get(mode)
+
+
+def _pickled_values(path: Path) -> Iterator[str | None]:
+    """Yield each string that a pickle pushes, and None for whatever else it does."""
+    memo: list[str | None] = []
+    top: str | None = None
+    with path.open("rb") as file:
+        for operation, argument, _ in pickletools.genops(file):
+            if operation.name == "MEMOIZE":
+                memo.append(top)
+            elif operation.name != "FRAME":
+                if operation.name.endswith("BINGET") and isinstance(argument, int):
+                    argument = memo[argument] if argument < len(memo) else None
+                top = argument if isinstance(argument, str) else None
+                yield top

@@ -1,0 +1,128 @@
+"""From a path to its report."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ray_trackers.common.locations import is_uri, normalized, without_credentials
+from ray_trackers.common.remote import advice_on
+from ray_trackers.common.secrets import explain
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.pages.extra import missing_extra
+from ray_trackers.readers.configs import flatten_config
+from ray_trackers.readers.errors import Notes, ReadError, Warn, listed, suggest
+from ray_trackers.readers.remote_copies import copy_of
+from ray_trackers.readers.runs import Direction
+from ray_trackers.report.failures import group_failures
+from ray_trackers.report.finding import Entry, find_entries
+from ray_trackers.report.importance import importance_of
+from ray_trackers.report.model import Handover, Objective, Report, Trial
+from ray_trackers.report.objective import choose_objective
+from ray_trackers.report.parameters import varying_parameters
+from ray_trackers.report.trials import presentable, read_trials, sample_metrics
+
+_EXPECTED = "Give the directory of a sweep, of one trial, or one that holds runs."
+
+
+def build_report(location: str, metric: str | None, mode: Direction | None) -> Report:
+    """Raise `ReadError` if there is nothing to rank, or no way to tell how."""
+    with _opened(normalized(location)) as place:
+        notes = Notes()
+        try:
+            return _build(place, metric, mode, notes)
+        except ReadError as error:
+            said = place.shown(error)
+            is_placed = said.startswith(place.shown(place.root))
+            raise ReadError(said if is_placed else f"{place.name}: {said}") from None
+
+
+@contextlib.contextmanager
+def _opened(location: str) -> Iterator[Checkout]:
+    if not location:
+        raise ReadError("the path is empty")
+    if not is_uri(location):
+        yield Checkout(Path(os.path.abspath(os.path.expanduser(location))))
+        return
+
+    with contextlib.ExitStack() as stack:
+        try:
+            copy = stack.enter_context(copy_of(location))
+        except (OSError, ValueError) as error:
+            cause = ": ".join(filter(None, [advice_on(error), explain(error)]))
+            raise ReadError(f"{without_credentials(location)}: {cause}") from None
+        yield copy
+
+
+def _build(place: Checkout, metric: str | None, mode: Direction | None, notes: Notes) -> Report:
+    entries = find_entries(place, notes.add)
+    if not entries:
+        raise ReadError(f"found no trials here. {'; '.join(notes.sentences()[:3]) or _EXPECTED}")
+    objective, has_mode = choose_objective(
+        entries, metric, mode, lambda: sample_metrics(entries), notes.add
+    )
+    read = read_trials(entries, objective, place, notes.add)
+    trials = _ranked([trial for _, trial in read], objective)
+    _check(trials, objective, has_mode, notes.add)
+    if len(sweeps := {entry.sweep.directory for entry in entries if entry.is_trial}) > 1:
+        names = listed(sweep.name for sweep in sweeps)
+        notes.add(f"these are the trials of {len(sweeps)} sweeps together: {names}")
+    if advice := missing_extra("optuna", "plotly"):
+        notes.add(advice)
+    parameters = varying_parameters(trials)
+    importance = importance_of(trials, parameters)
+    parameters.sort(key=lambda each: (each.is_label, -importance.shares.get(each.key, 0)))
+    return Report(
+        name=place.root.name,
+        place=place.name,
+        objective=objective,
+        trials=trials,
+        parameters=parameters,
+        importance=importance,
+        failures=group_failures(trials, parameters),
+        handovers=list(_handovers(read, notes.add)),
+        notes=list(map(place.shown, notes.sentences())),
+    )
+
+
+def _ranked(trials: list[Trial], objective: Objective) -> list[Trial]:
+    """Equal values share a rank. NaN comes after every number, and no value last."""
+
+    def order(trial: Trial) -> tuple[bool, bool, float, str]:
+        cost = 0 if trial.mark or trial.value is None else objective.cost(trial.value)
+        return trial.value is None, bool(trial.mark), cost, trial.name
+
+    ranks: dict[float | None, int] = {}
+    ordered = sorted(trials, key=order)
+    for place, trial in enumerate(ordered, start=1):
+        trial.rank = None if trial.mark else ranks.setdefault(trial.value, place)
+    return ordered
+
+
+def _check(trials: list[Trial], objective: Objective, has_mode: bool, warn: Warn) -> None:
+    metric = objective.metric
+    if all(trial.value is None for trial in trials):
+        # A sweep that has only begun, or in which every trial failed, still has a report.
+        names = {name for trial in trials for name in trial.metrics}
+        hint = suggest(metric, names) if names else ""
+        is_over = any(trial.status in ("finished", "stopped early") for trial in trials)
+        if names and (is_over or hint.startswith("Did you mean")):
+            raise ReadError(f"no trial has the metric {metric!r}. {hint}")
+        warn(f"no trial has reported {metric}. {hint}".strip())
+    elif not has_mode:
+        raise ReadError(f"is a lower or a higher {metric} better? Add --mode min or --mode max.")
+
+
+def _handovers(read: list[tuple[Entry, Trial]], warn: Warn) -> Iterator[Handover]:
+    tagged = {(e.sweep.directory, e.state.tag): trial for e, trial in read if e.state}
+    for directory, sweep in {entry.sweep.directory: entry.sweep for entry, _ in read}.items():
+        if sweep.tune.exploits and not sweep.tune.trials:
+            warn(f"{directory}: PBT's lineage cannot be told without Tune's experiment_state file")
+        for exploit in sweep.tune.exploits:
+            source, target = (tagged.get((directory, t)) for t in (exploit.source, exploit.target))
+            if source and target:
+                config = presentable(flatten_config(exploit.config))
+                public = {key: value for key, value in config.items() if key in target.config}
+                yield Handover(source, target, exploit.iteration, public)

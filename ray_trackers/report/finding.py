@@ -1,0 +1,132 @@
+"""Finding each trial under a path once, with what its sweep says of it."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from ray_trackers.events.records import RunInfo
+from ray_trackers.journal.lines import HOME, Journal
+from ray_trackers.journal.ownership import has_writer
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.readers.errors import PassOver, ReadError, Warn, listed
+from ray_trackers.readers.folders import Found, find_folders
+from ray_trackers.readers.journal_runs import journals_in
+from ray_trackers.readers.runs import Kind
+from ray_trackers.readers.sources import directory_kind, find_runs
+from ray_trackers.readers.tune_experiments import Experiment, TrialState, read_experiment
+
+#: Tune saves its state far more often than this, for as long as it lives.
+_SILENT_SECONDS = 15 * 60
+
+
+@dataclass
+class Sweep:
+    """A directory that holds runs."""
+
+    directory: Path
+    tune: Experiment
+    #: The headers of its own journals.
+    journals: dict[str, RunInfo]
+    is_live: bool
+
+
+@dataclass
+class Entry:
+    sweep: Sweep
+    directory: Path
+    #: None for a trial that has written nothing yet.
+    found: Found | None
+    journals: dict[str, RunInfo]
+    state: TrialState | None = None
+
+    @property
+    def is_trial(self) -> bool:
+        is_tunes = self.found is None or self.found.kind == "tune" or self.state is not None
+        return is_tunes or any(info.kind == "trial" for info in self.journals.values())
+
+
+def find_entries(place: Checkout, warn: Warn) -> list[Entry]:
+    root = place.root
+    by_sweep: dict[Path, list[Found]] = defaultdict(list)
+    found = find_folders(root, _kind_of, warn) if root.is_dir() else find_runs(root, warn)
+    for run in found:
+        by_sweep[_directory_of(run).parent].append(run)
+    if root.is_dir():
+        by_sweep.setdefault(root, [])  # None of its trials may have begun.
+    entries = [
+        entry
+        for directory, runs in by_sweep.items()
+        for entry in _entries(_sweep(directory, place, warn), runs, root)
+    ]
+    trials = [entry for entry in entries if entry.is_trial]
+    # Beside a sweep, these are its trials once more: a sink's copies, or a trial's own training.
+    others = [str(entry.directory.relative_to(root)) for entry in entries if not entry.is_trial]
+    if trials and others:
+        warn(f"{root}: passed over runs that are not trials of a sweep: {listed(others)}")
+    return trials or entries
+
+
+def is_being_written(entry: Entry, place: Checkout) -> bool:
+    if entry.sweep.journals or entry.sweep.tune.saved or place.uri:
+        return entry.sweep.is_live or entry.directory in place.live
+    return _has_writer(entry.directory, entry.journals)
+
+
+def _kind_of(directory: Path, pass_over: PassOver) -> Kind | None:
+    try:
+        kind = directory_kind(directory, pass_over)
+    except ReadError:
+        # One damaged journal must not hide a sweep. Reading the trial will name it.
+        return None if any(directory.glob(f"*/{HOME}")) else "ray_trackers"
+    # A trial that failed before its first result has no file of results.
+    is_stillborn = (directory / "error.txt").is_file() and (directory / "params.json").is_file()
+    return kind or ("tune" if is_stillborn else None)
+
+
+def _directory_of(run: Found) -> Path:
+    if run.path.is_dir():
+        return run.path
+    return run.path.parents[2] if run.kind == "ray_trackers" else run.path.parent
+
+
+def _sweep(directory: Path, place: Checkout, warn: Warn) -> Sweep:
+    tune = read_experiment(directory, warn)
+    journals = {name: info for name, info in _headers(directory).items() if info.kind == "sweep"}
+    if not journals:
+        is_live = tune.saved is not None and time.time() - tune.saved < _SILENT_SECONDS
+    elif place.uri:
+        is_live = directory in place.live
+    else:
+        is_live = _has_writer(directory, journals)
+    return Sweep(directory, tune, journals, is_live)
+
+
+def _entries(sweep: Sweep, runs: list[Found], root: Path) -> list[Entry]:
+    states = {state.directory: state for state in sweep.tune.trials}
+    known = [state.id for state in sweep.tune.trials]
+    entries = []
+    for run in runs:
+        directory = _directory_of(run)
+        entry = Entry(sweep, directory, run, _headers(directory), states.pop(directory.name, None))
+        # A restore may start a trial anew, in another directory.
+        is_superseded = not entry.state and any(f"_{id_}_" in directory.name for id_ in known)
+        if not is_superseded or directory == root:
+            entries.append(entry)
+    if sweep.directory.is_relative_to(root):
+        waiting = (state for state in sweep.tune.trials if state.directory in states)
+        entries += [Entry(sweep, sweep.directory / s.directory, None, {}, s) for s in waiting]
+    return entries
+
+
+def _headers(directory: Path) -> dict[str, RunInfo]:
+    with contextlib.suppress(ReadError):
+        return journals_in(directory)
+    return {}
+
+
+def _has_writer(directory: Path, journals: dict[str, RunInfo]) -> bool:
+    return any(has_writer(Journal.of(directory, name), info) for name, info in journals.items())

@@ -1,0 +1,136 @@
+"""What a report found."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ray_trackers.compare.model.findings import At, Curve
+from ray_trackers.readers.runs import Direction
+
+Status = Literal[
+    "finished", "stopped early", "running", "paused", "pending", "interrupted", "failed"
+]
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    mode: Direction
+    #: Which of a trial's values counts.
+    at: At
+
+    def __str__(self) -> str:
+        return f"{'lowest' if self.mode == 'min' else 'highest'} {self.at} {self.metric}"
+
+    def cost(self, value: float) -> float:
+        return value if self.mode == "min" else -value
+
+
+@dataclass(kw_only=True)
+class Trial:
+    #: No two are the same.
+    name: str
+    id: str | None
+    status: Status
+    #: By flat key, with secrets hidden.
+    config: dict[str, Any]
+    #: None if it never reported the metric.
+    value: float | None
+    #: Where `value` was taken.
+    step: float | None
+    #: 1 is the best. None without a value, and for NaN.
+    rank: int | None = None
+    #: How many times it reported to Tune.
+    iterations: float | None
+    seconds: float | None
+    started: float | None
+    ended: float | None
+    traceback: str | None
+    directory: str | None
+    #: The last value of each of its own metrics.
+    metrics: dict[str, float]
+    axis: str
+    curve: Curve = field(repr=False)
+
+    @property
+    def mark(self) -> str | None:
+        """Say why it has no rank."""
+        if self.value is None:
+            return "no value"
+        return "NaN" if math.isnan(self.value) else None
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A config key that varies."""
+
+    key: str
+    #: Its distinct values in order: all numbers, or else all text.
+    levels: list[Any]
+    is_numeric: bool
+    #: Its values spread more evenly on a log axis.
+    is_log: bool = False
+    #: Nearly every trial has text of its own there, such as a path, so it explains nothing.
+    is_label: bool = False
+
+
+@dataclass(frozen=True)
+class Importance:
+    #: By config key, largest first. They add up to 1.
+    shares: dict[str, float]
+    #: How many trials they rest on.
+    trials: int = 0
+    #: Why there are none, or why they are not to be trusted.
+    caveat: str = ""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The trials that failed in one way. The first one's message stands for all."""
+
+    error: str
+    trials: list[Trial]
+    #: The values that all of them have, of keys that vary.
+    shared: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Handover:
+    """From `iteration` on, PBT had `target` go on from the checkpoint of `source`."""
+
+    source: Trial
+    target: Trial
+    iteration: float
+    config: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    name: str
+    place: str
+    objective: Objective
+    #: Best first.
+    trials: list[Trial]
+    #: Those that mattered most come first.
+    parameters: list[Parameter]
+    importance: Importance
+    failures: list[Failure]
+    #: In the order in which they happened.
+    handovers: list[Handover]
+    notes: list[str]
+
+    @property
+    def best(self) -> Trial | None:
+        return self.trials[0] if self.trials[0].rank else None
+
+    @property
+    def ancestry(self) -> list[Handover]:
+        """Return the handovers that led to the best trial's weights, earliest first."""
+        heir, line = self.best, []
+        for handover in reversed(self.handovers):
+            if handover.target is heir:
+                line.append(handover)
+                heir = handover.source
+        return line[::-1]

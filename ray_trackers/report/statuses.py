@@ -1,0 +1,81 @@
+"""How each trial stands. Its journal knows best, then Tune's state, then its own files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from ray_trackers.readers.runs import Run, as_number
+from ray_trackers.report.finding import Entry
+from ray_trackers.report.model import Status, Trial
+
+_FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)\n", re.MULTILINE)
+_DONE = re.compile(r'"done": ?(true|false)')
+_TAIL_BYTES = 256 << 10
+
+
+def status_of(entry: Entry, run: Run, is_live: Callable[[], bool]) -> Status:
+    if run.course.status:
+        return run.course.status
+    state, latest = entry.state, run.course.latest
+    if run.kind != "ray_trackers":
+        if state and state.status == "ERROR":
+            return "failed"
+        if state and state.status == "TERMINATED":
+            return "finished" if state.started or latest else "interrupted"
+        # The state lags behind the trial's own files.
+        if latest.get("done") is True:
+            return "finished"
+        if not (state and state.status == "RUNNING") and _ended_in_failure(entry.directory, run):
+            return "failed"
+        if not state:
+            return "running" if entry.sweep.is_live and entry.sweep.tune.trials else "finished"
+    if not is_live():
+        return "interrupted"
+    if state and state.status == "PAUSED":
+        return "paused"
+    is_waiting = state and state.status == "PENDING" and not (latest or entry.journals)
+    return "pending" if is_waiting else "running"
+
+
+def last_traceback(entry: Entry, run: Run) -> str:
+    """Tune appends the error of each attempt to one file."""
+    text = run.course.traceback or _tail(entry.directory / "error.txt")
+    return _FAILURE.split(text)[-1].strip("\n")
+
+
+def was_stopped_early(entry: Entry, run: Run, trial: Trial, longest: Trial) -> bool:
+    """Tune keeps no record of a scheduler's decisions, so this rules out the other causes."""
+    if trial.status != "finished" or not trial.iterations or trial.iterations == longest.iterations:
+        return False
+    for key, value in trial.config.items():
+        if (value, longest.config.get(key)) == (trial.iterations, longest.iterations):
+            return False  # Its length was one of its settings.
+    if entry.state is None:
+        return True
+    for key, limit in entry.state.stop_at.items():
+        reached, wanted = as_number(run.course.latest.get(key)), as_number(limit)
+        if reached is not None and wanted is not None and reached >= wanted:
+            return False
+    said = _DONE.findall(_tail(entry.directory / "result.json"))
+    has_returned = entry.state.done and said[-1:] == ["false"]
+    return not has_returned
+
+
+def _ended_in_failure(directory: Path, run: Run) -> bool:
+    errors = _tail(directory / "error.txt") if run.kind == "tune" else ""
+    # Both dates are written as 2026-01-31_23-59-59, which sorts as text.
+    failed_at = max(_FAILURE.findall(errors), default=None)
+    return bool(errors) and not (failed_at and failed_at < str(run.course.latest.get("date", "")))
+
+
+def _tail(path: Path) -> str:
+    # A link could lead to any file of this machine, and reports are passed around.
+    if not path.is_symlink():
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return file.read().decode(errors="replace").replace("\r\n", "\n")
+    return ""

@@ -1,0 +1,178 @@
+"""A report for people."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from rich.cells import cell_len
+
+from ray_trackers.compare.model.units import digits_to_tell_apart, format_value, metric_unit
+from ray_trackers.pages.document import Cell, Document, Style, Table, name
+from ray_trackers.readers.errors import listed
+from ray_trackers.report.model import Report, Status, Trial
+from ray_trackers.report.parameters import NOT_SET, as_text, is_number
+
+_STATUS_STYLES: dict[Status, Style] = {"finished": "plain", "running": "good", "failed": "bad"}
+#: In a terminal, more would push the best trials off the screen.
+_ROWS_ON_SCREEN = 20
+#: The values of this many of the best trials get as many digits as it takes to differ.
+_TOLD_APART = 5
+_LONGEST_SETTING = 60
+_BAR_WIDTH = 20
+_COLUMN_GAP = 2
+
+
+def document(report: Report, width: int | None = None) -> Document:
+    """With the `width` of a terminal, the leaderboard is cut to fit a screen."""
+    board = leaderboard(report) if width is None else _fitted(report, width)
+    tables = [board]
+    if len(report.trials) > 1:
+        tables.append(importance_table(report))
+    tables += [table for table in (ancestry_table(report), _failures(report)) if table.rows]
+    return Document([name(report.name)], _facts(report), tables, report.notes)
+
+
+def leaderboard(report: Report, rows: int | None = None, settings: int | None = None) -> Table:
+    keys = [parameter.key for parameter in report.parameters[:settings]]
+    digits = value_digits(report)
+    has_iterations = any(trial.iterations for trial in report.trials)
+
+    def row(trial: Trial) -> list[Cell]:
+        return [
+            Cell(str(trial.rank or ""), "number"),
+            name(trial.name),
+            value_cell(trial, report, digits),
+            Cell(trial.status, _STATUS_STYLES.get(trial.status, "faint")),
+            *([_number(trial.iterations)] if has_iterations else []),
+            Cell(duration(trial.seconds), "number"),
+            *(_setting(trial.config, key) for key in keys),
+        ]
+
+    header = [Cell("#"), Cell("Trial"), name(report.objective.metric), Cell("Status")]
+    header += [*([Cell("Iter")] if has_iterations else []), Cell("Time"), *map(name, keys)]
+    return Table([Cell("Leaderboard")], header, list(map(row, report.trials[:rows])))
+
+
+def importance_table(report: Report) -> Table:
+    rows = [
+        [name(key), Cell(f"{share:.0%}", "number"), Cell("█" * round(share * _BAR_WIDTH))]
+        for key, share in report.importance.shares.items()
+    ]
+    header = [Cell("Hyperparameter"), Cell("Importance"), Cell("")]
+    return Table([Cell("What mattered")], header, rows, report.importance.caveat)
+
+
+def ancestry_table(report: Report) -> Table:
+    keys = [parameter.key for parameter in report.parameters]
+    rows = [
+        [
+            _number(step.iteration),
+            name(step.source.name),
+            name(step.target.name),
+            *(_setting(step.config, key) for key in keys),
+        ]
+        for step in report.ancestry
+    ]
+    header = [Cell("Iter"), Cell("Copied from"), Cell("To"), *map(name, keys)]
+    return Table([Cell("How PBT bred the best trial")], header, rows)
+
+
+def value_digits(report: Report) -> int:
+    leading = [trial.value for trial in report.trials[:_TOLD_APART] if trial.value is not None]
+    return min(digits_to_tell_apart(leading, metric_unit(report.objective.metric)), 8)
+
+
+def value_cell(trial: Trial, report: Report, digits: int) -> Cell:
+    if trial.value is None or trial.mark:
+        return Cell(trial.mark or "", "faint" if trial.value is None else "bad")
+    return Cell(format_value(trial.value, metric_unit(report.objective.metric), digits), "number")
+
+
+def tally(report: Report) -> dict[str, int]:
+    counts = Counter(trial.status for trial in report.trials)
+    return {status: counts[status] for status in get_args(Status) if counts[status]}
+
+
+def time_spent(report: Report) -> tuple[float, float | None]:
+    """Return the sum over the trials, and the time from the first start to the last end."""
+    trials = report.trials
+    times = [time for trial in trials for time in (trial.started, trial.ended) if time]
+    return sum(trial.seconds or 0 for trial in trials), max(times) - min(times) if times else None
+
+
+def duration(seconds: float | None) -> str:
+    return "" if seconds is None else format_value(seconds, "seconds", 3)
+
+
+def setting_text(value: Any) -> str:
+    if is_number(value):
+        return str(value) if isinstance(value, int) else f"{value:.4g}"
+    text = as_text(value)
+    half = _LONGEST_SETTING // 2  # Paths and lists differ at either end.
+    return text if len(text) <= _LONGEST_SETTING else f"{text[:half]}…{text[-half:]}"
+
+
+def settings_text(config: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={setting_text(value)}" for key, value in config.items())
+
+
+def _facts(report: Report) -> list[tuple[str, Cell]]:
+    counts = [f"{count:,} {status}" for status, count in tally(report).items()]
+    facts = [
+        ("Sweep", name(report.place)),
+        ("Ranked by", name(str(report.objective))),
+        ("Trials", Cell(f"{len(report.trials):,}: {', '.join(counts)}")),
+    ]
+    total, wall = time_spent(report)
+    if total:
+        span = f", over {duration(wall)}" if wall else ""
+        facts.append(("Time", Cell(f"{duration(total)} in trials{span}")))
+    if best := report.best:
+        value = value_cell(best, report, value_digits(report)).text
+        facts.append(("Best", name(f"{best.name}, with {value}")))
+        if best.directory and best.directory != report.place:
+            facts.append(("Its files", name(best.directory)))
+    return facts
+
+
+def _fitted(report: Report, width: int) -> Table:
+    table = leaderboard(report, _ROWS_ON_SCREEN)
+    columns = zip(table.header, *table.rows, strict=True)
+    widths = [max(cell_len(cell.text) for cell in column) + _COLUMN_GAP for column in columns]
+    settings = len(report.parameters)
+    while settings > 1 and sum(widths) > width:
+        settings, widths = settings - 1, widths[:-1]
+    table = leaderboard(report, _ROWS_ON_SCREEN, settings)
+    hidden = {"trials": len(report.trials) - len(table.rows)}
+    hidden["config keys"] = len(report.parameters) - settings
+    more = " and ".join(f"{count:,} of the {what}" for what, count in hidden.items() if count)
+    remark = f"Not shown: {more}. To see all, pipe this to `less -S`, or add --output report.html."
+    return Table(table.title, table.header, table.rows, remark if more else "")
+
+
+def _failures(report: Report) -> Table:
+    rows = [
+        [
+            _number(len(failure.trials)),
+            name(failure.error),
+            name(listed(trial.name for trial in failure.trials)),
+            name(settings_text(failure.shared)),
+        ]
+        for failure in report.failures
+    ]
+    header = [Cell("Count"), Cell("Error"), Cell("Trials"), Cell("All have")]
+    width = None if any(failure.shared for failure in report.failures) else -1
+    return Table([Cell("Failed trials")], header[:width], [row[:width] for row in rows])
+
+
+def _number(value: float | None) -> Cell:
+    return Cell("" if value is None else format_value(value), "number")
+
+
+def _setting(config: Mapping[str, Any], key: str) -> Cell:
+    if key not in config:
+        return Cell(NOT_SET if config else "", "faint")
+    text = setting_text(config[key])
+    return Cell(text, "number") if is_number(config[key]) else name(text)

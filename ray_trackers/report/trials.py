@@ -1,0 +1,182 @@
+"""Reading each entry as a trial, with the one curve that the report needs."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ray_trackers.common.secrets import HIDDEN, redact
+from ray_trackers.compare.configs import shown, without_addresses
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.readers.configs import flatten_config
+from ray_trackers.readers.errors import Notes, ReadError, Warn
+from ray_trackers.readers.focus import PROGRESS_KEYS, Focus, is_bookkeeping
+from ray_trackers.readers.runs import REPLACED, Run, as_number
+from ray_trackers.readers.sources import read_run
+from ray_trackers.readers.tune_files import is_tune_trial, read_trial_config
+from ray_trackers.report.finding import Entry, is_being_written
+from ray_trackers.report.model import Objective, Trial
+from ray_trackers.report.statuses import last_traceback, status_of, was_stopped_early
+
+_MOST_TROUBLED = 5
+#: How many runs are asked for their metrics, where nothing names a goal.
+_SAMPLE = 10
+#: A date beyond this is some other number.
+_YEAR_5000 = 1e11
+
+
+def sample_metrics(entries: list[Entry]) -> set[str]:
+    names: set[str] = set()
+    answered, error = 0, None
+    for entry in entries:
+        try:
+            metrics = _own_metrics(_read(entry, Focus(only=True), lambda _: None))
+        except ReadError as fault:
+            error = error or fault
+            continue
+        names.update(metrics)
+        if (answered := answered + bool(metrics)) == _SAMPLE:
+            break
+    if error and not names:
+        raise error
+    return names
+
+
+def read_trials(
+    entries: list[Entry], objective: Objective, place: Checkout, warn: Warn
+) -> list[tuple[Entry, Trial]]:
+    """Return them in the order given. One that cannot be read has no value, and a note."""
+    read = _without_copies(_read_all(entries, objective.metric, warn))
+    # Tune's own files hold the keys that `excludes` kept out of the journals.
+    journalled = [run.config for _, run in read if run.kind == "ray_trackers" and run.from_tune]
+    public = set().union(*journalled)
+    by_sweep: dict[Path, list[tuple[Entry, Run, Trial]]] = defaultdict(list)
+    trials = []
+    for entry, run in read:
+        if journalled and entry.sweep.journals and run.kind != "ray_trackers":
+            run.course.is_path_secret = not run.config.keys() <= public
+            run.config = {key: value for key, value in run.config.items() if key in public}
+        trials.append((entry, trial := _trial(entry, run, objective, place)))
+        by_sweep[entry.sweep.directory].append((entry, run, trial))
+    for siblings in by_sweep.values():
+        longest = max((trial for _, _, trial in siblings), key=lambda t: t.iterations or 0)
+        for entry, run, trial in siblings:
+            if was_stopped_early(entry, run, trial, longest):
+                trial.status = "stopped early"
+    _tell_apart(trials, place.root)
+    return trials
+
+
+def presentable(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _without_addresses(shown(key, config[key])) for key in sorted(config)}
+
+
+def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry, Run]]:
+    focus = Focus(lambda name: name == metric, only=True)
+    read, troubles, errors = [], [], []
+    for entry in entries:
+        notes = Notes()
+        try:
+            run = _read(entry, focus, notes.add)
+        except ReadError as error:
+            run = Run(entry.directory, "tune")
+            errors.append(error)
+        read.append((entry, run))
+        # Going back to a checkpoint is what PBT and retries do.
+        if said := [n for n in notes.sentences() if not (run.from_tune and n.endswith(REPLACED))]:
+            troubles.append(said)
+    if errors and not any(run.series for _, run in read):
+        raise errors[0]
+    for notes_of_one in troubles[:_MOST_TROUBLED]:
+        for note in notes_of_one:
+            warn(note)
+    if len(troubles) > _MOST_TROUBLED:
+        warn(f"{len(troubles) - _MOST_TROUBLED} more trials have such notes")
+    for fault in errors:
+        warn(f"{str(fault).rstrip('.')}. So that trial has no value")
+    return read
+
+
+def _read(entry: Entry, focus: Focus, warn: Warn) -> Run:
+    found = entry.found
+    try:
+        if found and not (found == (entry.directory, "tune") and not is_tune_trial(found.path)):
+            return read_run(found, focus, warn)
+        config = entry.state.config if entry.state else read_trial_config(entry.directory)
+    except OSError as error:
+        name = error.filename or entry.directory
+        raise ReadError(f"{name}: cannot be read ({error.strerror})") from error
+    return Run(entry.directory, "tune", config=flatten_config(config), from_tune=True)
+
+
+def _without_copies(read: list[tuple[Entry, Run]]) -> list[tuple[Entry, Run]]:
+    """`JsonlSink` may have written a run once more, elsewhere under the same path."""
+    originals = {run.course.id for _, run in read if run.kind == "ray_trackers"}
+    return [(e, run) for e, run in read if run.kind != "jsonl" or run.course.id not in originals]
+
+
+def _trial(entry: Entry, run: Run, objective: Objective, place: Checkout) -> Trial:
+    course, state, series = run.course, entry.state, run.series.get(objective.metric)
+    point = series and (series.best(objective.mode) if objective.at == "best" else series.last)
+    status = status_of(entry, run, lambda: is_being_written(entry, place))
+    started, ended = course.started, course.updated
+    if state and run.kind == "tune":  # The results give only whole seconds.
+        started, ended = state.started or started, max(state.updated or 0, ended or 0)
+    started, ended = (each if each and 0 < each < _YEAR_5000 else None for each in (started, ended))
+    counted = {key: as_number(course.latest.get(key)) for key in PROGRESS_KEYS if run.from_tune}
+    seconds = max(course.seconds, counted.get("time_total_s") or 0)
+    config = presentable(run.config)
+    is_path_secret = course.is_path_secret or HIDDEN in config.values()
+    return Trial(
+        name=course.name or (state.name if state else _name_from(entry.directory, course.id)),
+        id=state.id if state else course.id,
+        status=status,
+        config=config,
+        value=point.value if point else None,
+        step=point.step if point else None,
+        iterations=counted.get("training_iteration"),
+        seconds=seconds or (max(ended - started, 0) if started and ended else None),
+        started=started,
+        ended=ended,
+        traceback=redact(last_traceback(entry, run)) if status == "failed" else None,
+        directory=None if is_path_secret else place.shown(entry.directory),
+        metrics=_own_metrics(run),
+        axis=series.axis if series else "",
+        curve=series.curve() if series else (),
+    )
+
+
+def _own_metrics(run: Run) -> dict[str, float]:
+    last = run.course.latest | {name: series.last.value for name, series in run.series.items()}
+    return {
+        name: number
+        for name in sorted(last)
+        if not is_bookkeeping(name, from_tune=run.from_tune)
+        if not (run.from_tune and name in PROGRESS_KEYS)
+        if (number := as_number(last[name])) is not None
+    }
+
+
+def _name_from(directory: Path, trial_id: str | None) -> str:
+    """Tune's directories start with the trial's name, and go on with its config and date."""
+    before, found, _ = directory.name.partition(trial_id) if trial_id else ("", "", "")
+    return before + found if found else directory.name
+
+
+def _tell_apart(trials: list[tuple[Entry, Trial]], root: Path) -> None:
+    """Name those that share a name by their directories."""
+    counts = Counter(trial.name for _, trial in trials)
+    for number, (entry, trial) in enumerate(trials, start=1):
+        if counts[trial.name] > 1:
+            path = os.path.relpath(entry.directory, root)
+            is_usable = trial.directory and path != "." and entry.found
+            trial.name = path if is_usable else f"{trial.name} ({trial.id or number})"
+
+
+def _without_addresses(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_addresses, value))
+    return without_addresses(value) if isinstance(value, str) else value
