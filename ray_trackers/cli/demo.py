@@ -26,7 +26,7 @@ from ray_trackers.common.isolation import isolated_environment
 def demo(directory: Path) -> None:
     """Tune a small network with ASHA, logging to MLflow, W&B, TensorBoard and JSONL.
 
-    It needs no account, and contacts nothing off this machine.
+    It ends with the sweep's report. It needs no account, and contacts nothing off this machine.
     """
     try:
         directory.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,8 @@ from ray.tune.schedulers import ASHAScheduler
 
 from ray_trackers import Image, TrackerCallback
 from ray_trackers.demo.spirals import Network, spirals
+from ray_trackers.report.building import build_report
+from ray_trackers.report.formats import RENDERERS
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
 
 _EPOCHS = 12
@@ -81,7 +83,9 @@ def main(directory: Path) -> None:
     ray.shutdown()
     if analysis.best_trial is not None:
         _show_best(analysis.best_trial)
-    _show_commands(directory, store, directory / "sweeps" / name)
+    sweep = directory / "sweeps" / name
+    _show_commands(directory, store, sweep)
+    _show_report(sweep, directory / "report.html")
 
 
 def _show_best(trial: Any) -> None:
@@ -102,7 +106,15 @@ def _show_commands(directory: Path, store: str, sweep: Path) -> None:
     )
     print(f"  TensorBoard  {_program('tensorboard')} --logdir {path('tensorboard')}")
     print(f"  JSONL        tail {path('jsonl')}/*/metrics.jsonl")
+    print(f"  Report       {_program('ray-trackers')} report {shlex.quote(str(sweep))}")
     print(f"  Delivery     {_program('ray-trackers')} status {shlex.quote(str(sweep))}")
+
+
+def _show_report(sweep: Path, page: Path) -> None:
+    report = build_report(str(sweep), None, None)
+    page.write_bytes(RENDERERS["html"](report).encode())
+    print(f"\n{RENDERERS['table'](report)}")
+    print(f"The whole report, with charts: {page.as_uri()}")
 
 
 def _program(name: str) -> str:

@@ -6,12 +6,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ray_trackers.events.records import SYSTEM
 from ray_trackers.events.routing import ATTEMPT
 from ray_trackers.events.selection import CONFIG_PREFIX
 from ray_trackers.readers.tune_files import PLUMBING_KEYS, TEXT_KEYS
 
-#: The scope of a run's own use of CPU, memory and GPUs, which is sampled by the clock.
-SYSTEM = "system"
 #: How far a trial got. These are read, but left out of what is shown to people.
 PROGRESS_KEYS = frozenset(
     {"episodes_total", "time_this_iter_s", "time_total_s", "timesteps_total", "training_iteration"}

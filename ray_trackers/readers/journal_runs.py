@@ -10,7 +10,7 @@ from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.lines import HOME, Damage, Journal, JournalError
 from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
-from ray_trackers.readers.focus import SYSTEM, Focus
+from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import subfolders
 from ray_trackers.readers.runs import Course, Direction, Row, Run, collect
 
@@ -67,7 +67,7 @@ def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> Run:
         for record, position in journal.read():
             if isinstance(record, records.Result):
                 axis, step, values = record.as_reported()
-                if record.scope != SYSTEM:
+                if not record.is_system:
                     run.course.note(values, record.time)
                 yield Row(step, axis, focus.of(values, from_tune=run.from_tune), position.line)
             elif isinstance(record, Damage):

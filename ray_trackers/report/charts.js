@@ -21,7 +21,8 @@
   const logTicks = (values) => {
     const positive = values.filter((value) => value > 0);
     const decades = Math.log10(Math.max(...positive) / Math.min(...positive));
-    return { type: "log", dtick: decades > 2.5 ? Math.ceil(decades / 6) : decades > 0.7 ? "D2" : undefined };
+    if (decades > 2.5) return { type: "log", dtick: Math.ceil(decades / 6) };
+    return { type: "log", dtick: decades > 0.7 ? "D2" : undefined, tickformat: ".4~g" };
   };
   const valueAxis = (title, values) => axis(title, logSwitch.checked ? logTicks(values) : { type: "linear" });
   // Zooming outlasts a click on a trial, but not a change in what is drawn.

@@ -32,7 +32,7 @@ def importance_of(trials: list[Trial], parameters: list[Parameter]) -> Importanc
     shares = _ask_optuna(judged, parameters)
     if not shares:
         return Importance({}, caveat="No hyperparameter tells the best trials from the rest.")
-    caveat = f"Too few trials to trust this: it rests on {len(judged)}, and takes about {_FEWEST_TRUSTED}."
+    caveat = f"Too few trials to trust this: {len(judged)}, where it takes about {_FEWEST_TRUSTED}."
     return Importance(shares, len(judged), caveat if len(judged) < _FEWEST_TRUSTED else "")
 
 

@@ -101,7 +101,9 @@ def _controls(report: Report, has_charts: bool) -> str:
 
 def _suits_log(report: Report) -> bool:
     values = [value for trial in report.trials for _, value in trial.curve if value == value]
-    return bool(values) and 0 < min(values) * _LOG_RATIO < max(values)
+    # A log axis spreads out the low values, which helps only where those are the good ones.
+    is_falling = report.objective.mode == "min"
+    return is_falling and bool(values) and 0 < min(values) * _LOG_RATIO < max(values)
 
 
 def _charts(report: Report) -> list[str]:

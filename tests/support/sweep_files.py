@@ -1,6 +1,6 @@
 """Look-alikes of whole sweeps, as Tune and our callbacks leave them.
 
-`tests/report/test_real_sweeps.py` holds the report to what Tune really writes.
+`tests/tune/test_report.py` holds the report to what Tune really writes.
 """
 
 import json
@@ -16,6 +16,14 @@ START = 1_800_000_000
 NOT_JOURNALLED = ("done", "trial_id", "date", "pid", "hostname", "node_ip", "config")
 # A real state has about this much for each key of a result, in statistics and pickled queues.
 STATE_BYTES_PER_KEY = 700
+AWKWARD = [
+    "<b>lr</b>",
+    "=1+1",
+    "</script><img src=x>",
+    "[bold]a:smile:",
+    "[link](page) *a* &amp; a|b",
+    "%{x} 损失",
+]
 
 
 def traceback(error):
@@ -128,6 +136,15 @@ def random_sweep(directory, trials, results, *, journals=(), cut_short=False):
         lane, took = free_at.index(min(free_at)), config["model"]["depth"] / 2
         sweep.add(config, rows, error=error, start=free_at[lane], took=took)
         free_at[lane] += took * len(rows) + 1
+    return sweep.save()
+
+
+def awkward_sweep(directory):
+    """Users' text as the metric, and in config keys, their values and errors."""
+    sweep = SweepFiles(directory, metric="=<b>loss")
+    for number, text in enumerate(AWKWARD):
+        results = [{"=<b>loss": number + rest} for rest in (2, 1)]
+        sweep.add(dict.fromkeys(AWKWARD, text), results, error=text if number == 2 else None)
     return sweep.save()
 
 

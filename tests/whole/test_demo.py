@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.support import trackers
+from tests.support.pages import Page
 from tests.support.processes import ROOT, commit_all, run_file
 
 SOURCES = ["setup.cfg", "setup.py", "pyproject.toml", "README.md"]
@@ -41,6 +42,11 @@ def test_demo(tmp_path, package):
     assert len(re.findall(r"results and 8 artifacts of 8 runs delivered\n", done.stderr)) == 4
     assert not os.listdir()
     assert float(re.search(r"accuracy ([\d.]+)%", done.stdout)[1]) > 90
+    assert done.stdout.endswith(f"{(results / 'report.html').as_uri()}\n")
+    ranked = Page((results / "report.html").read_text(encoding="utf-8")).data["trials"]
+    assert len(ranked) == 8
+    assert {trial["status"] for trial in ranked} == {"finished", "stopped early"}
+    assert f"Best trial: {ranked[0]['name']} " in done.stdout
 
     mlflow = trackers.MLflow(f"sqlite:///{results}/mlflow.db")
     mlflow.experiment = "spirals"
