@@ -1,4 +1,4 @@
-"""Splitting a Tune result into what is charted, what describes the run, and what is dropped."""
+"""Splitting a reported result into what is charted, what describes the run, and what is dropped."""
 
 from __future__ import annotations
 
@@ -38,11 +38,12 @@ class Router:
         step_key: str | None = None,
         to_config: Iterable[str] = TO_CONFIG,
         dropped: Iterable[str] = DROPPED,
+        reserved: Iterable[str] = ("config",),
     ) -> None:
         self.selection, self.config_selection = selection, selection.for_config()
         self._axes = (step_key, ITERATION) if step_key else ("timesteps_total", ITERATION)
         self._to_config = [key for key in to_config if not selection.excluded(key)]
-        self._not_charted = {"config", *to_config, *dropped}
+        self._not_charted = {*reserved, *to_config, *dropped}
 
     def route(self, result: Mapping[str, Any], drop: Drop) -> Routed:
         charted = {key: value for key, value in result.items() if key not in self._not_charted}
@@ -54,7 +55,7 @@ class Router:
                 return Routed(flat, tags, axis, step)
         return Routed(flat, tags, ITERATION, None)
 
-    def config(self, config: Mapping[str, Any], drop: Drop) -> dict[str, Any]:
+    def config(self, config: object, drop: Drop) -> dict[str, Any]:
         fields = fields_of(config, self.config_selection.mentioned_in) or {}
         kept = {key: value for key, value in fields.items() if key != "callbacks"}
         return clean_config(kept, self.config_selection, drop)

@@ -25,6 +25,10 @@ from ray_trackers.recording.recorder import Recorder, is_better
 BEST_CHECKPOINT = "best_checkpoint/"
 # Ray's own logs repeat the whole config and every metric, whatever `excludes` says.
 _RAY_LOGS = ("params.json", "params.pkl", "result.json", "progress.csv", "events.out.tfevents.")
+_TRAINS_LOG = "checkpoint_manager_snapshot.json"
+
+#: A filesystem, or None for this machine's, and a path on it.
+Source = tuple[Any, str]
 
 
 class Snapshots:
@@ -84,8 +88,8 @@ class Snapshots:
         else:
             self.later(functools.partial(self._copy, artifact, [(filesystem, path)], target))
 
-    def trial_directory(self, trial: Any, *, skip_checkpoints: bool, skip_logs: bool) -> None:
-        """Snapshot Ray's staging directory and the trial's storage, which has its checkpoints."""
+    def directory(self, sources: list[Source], *, skip_checkpoints: bool, skip_logs: bool) -> None:
+        """Snapshot the directories of a trial or a training run as one."""
         target = self._recorder.new_snapshot()
         artifact = records.Artifact(
             time=time.time(),
@@ -94,9 +98,8 @@ class Snapshots:
             folder="",
             source=records.TRIAL_DIRECTORY,
         )
-        skipped = (HOME, *(_RAY_LOGS if skip_logs else ()))
+        skipped = (HOME, *((*_RAY_LOGS, _TRAINS_LOG) if skip_logs else ()))
         skipped += ("checkpoint_",) if skip_checkpoints else ()
-        sources = [(trial.storage.storage_filesystem, trial.path), (None, trial.local_path)]
         self.later(functools.partial(self._copy, artifact, sources, target, skipped))
 
     def _is_best(self, result: records.Result | None) -> bool:
@@ -125,7 +128,7 @@ class Snapshots:
     def _copy(
         self,
         artifact: records.Artifact,
-        sources: list[tuple[Any, str]],
+        sources: list[Source],
         target: Path,
         skipped: tuple[str, ...] = (),
     ) -> None:

@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,13 +35,18 @@ def whereabouts() -> Whereabouts | None:
     if not ray.is_initialized():
         return None
     if (rank := _train_rank()) is not None:
-        trial_id, *places = json.loads(os.environ.get(TRIAL_VARIABLE, '["train"]'))
-        if train_run := os.environ.get(TRAIN_RUN_VARIABLE):
-            places.append(train_run)
-        return Whereabouts(trial_id, places, rank, is_train_worker=True)
+        return Whereabouts(*sender_in(os.environ), rank, is_train_worker=True)
     if trial := current_trial():
         return Whereabouts(trial[0], [trial[1]], current_rank())
     return None
+
+
+def sender_in(variables: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Return the id and the places of a Train worker that has these variables."""
+    trial_id, *places = json.loads(variables.get(TRIAL_VARIABLE, '["train"]'))
+    if train_run := variables.get(TRAIN_RUN_VARIABLE):
+        places.append(train_run)
+    return trial_id, places
 
 
 def current_trial() -> tuple[str, str] | None:

@@ -1,0 +1,234 @@
+"""`TrainCallback` on a real cluster. Each run takes a while, so each test looks at much."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import ray
+
+from ray_trackers import TrainCallback, trial_tracker
+from ray_trackers.journal.status import survey
+from ray_trackers.sinks import JsonlSink, WandbSink
+from tests.support.gate import Gate
+from tests.support.processes import environment, run_command, wait_until
+from tests.support.remote import remote_filesystem
+from tests.support.trackers import WANDB_KEY, Jsonl, files_in
+from tests.train.training import HAS_TRAIN_V2, first_epoch, rank, report
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_TRAIN_V2, reason="needs Train v2")]
+
+LOSSES = [4, 3, 1, 2]
+
+
+def files_with(secret, *roots):
+    found = (path for root in roots for path in Path(root).rglob("*") if path.is_file())
+    return [path for path in found if secret.encode() in path.read_bytes()]
+
+
+def in_memory(reversed_secret):
+    """Search all that this process can write to, without making a copy of the secret there."""
+    with open("/proc/self/maps") as maps, open("/proc/self/mem", "rb", 0) as memory:
+        for span, rights, *_ in [line.split() for line in maps]:
+            start, end = (int(each, 16) for each in span.split("-"))
+            for offset in range(start, end, 1 << 24) if rights == "rw-p" else ():
+                try:
+                    memory.seek(offset)
+                    if reversed_secret in memory.read(min(1 << 24, end - offset))[::-1]:
+                        return True
+                except OSError:
+                    break
+    return False
+
+
+@pytest.mark.torch
+def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
+    fit, mlflow_http, mlflow_behind, wandb_online, tmp_path
+):
+    outage, seen = tmp_path / "outage", tmp_path / "seen"
+    outage.touch()
+    seen.mkdir()
+    backwards = WANDB_KEY[::-1].encode()
+
+    def loop(config):
+        import ray.train.torch
+        import torch
+
+        from ray_trackers.tune.trial.tracker import attached_kinds
+
+        model = ray.train.torch.prepare_model(torch.nn.Linear(2, 1))
+        start = first_epoch()
+        for epoch in range(start, len(LOSSES)):
+            if (start, epoch, rank()) == (0, 2, 1):
+                os.kill(os.getpid(), signal.SIGKILL)
+            model(torch.ones(1, 2)).sum().backward()
+            trial_tracker().scope("batch").log({"rank": rank()}, step=epoch)
+            report({"loss": LOSSES[epoch] + 100 * rank(), "private": 1, "date": epoch}, epoch)
+        (seen / str(rank())).write_text(f"{sorted(attached_kinds())} {in_memory(backwards)}")
+        outage.unlink(missing_ok=True)
+        trial_tracker().log({"last": 1})
+
+    refused = []
+
+    def trouble(path, body):
+        return (refused.append(path) or 503) if outage.exists() else None
+
+    sinks = [mlflow_behind(trouble), wandb_online.sink()]
+    options = {"goals": {"loss": "min"}, "excludes": ["private"]}
+    result = fit(
+        loop,
+        TrainCallback(sinks, upload_checkpoints=True, **options),
+        config={"lr": 0.1, "model": {"depth": 2}, "private": 1},
+        torch=True,
+        failure_config=ray.train.FailureConfig(max_failures=1),
+        checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+    )
+
+    assert refused
+    for run in (mlflow_http.only_run(), wandb_online.only_run()):
+        assert (run.name, run.status) == ("run", "finished")
+        assert run.series["loss"] == list(enumerate(LOSSES, 1))
+        assert (run.values("attempt"), run.values("date")) == ([1, 1, 2, 2], [0, 1, 2, 3])
+        assert run.series["batch/rank"] == [(epoch, 0) for epoch in range(4)]
+        assert (run.values("last"), run.summary["best/loss"]) == ([1], 1)
+        assert "private" not in {*run.config, *run.series}
+    run = mlflow_http.only_run()
+    assert run.config == {"lr": "0.1", "model/depth": "2"}
+    assert run.tags["checkpoint.best"] == "epoch-2"
+    assert "pytest" in run.tags["mlflow.source.name"]  # The user's script, and not Ray's worker.
+    files = mlflow_http.files(run)
+    assert [files.pop(f"epoch-{n}/state.txt") for n in range(4)] == [b"0", b"1", b"2", b"3"]
+    assert [b"Rank 1" in text for text in files.values()] == [True]
+    assert len(wandb_online.only_run().raw.artifacts) == 4
+
+    assert set(files_in(seen).values()) == {b"['mlflow', 'wandb'] False"}
+    session = ray._private.worker._global_node.get_session_dir_path()
+    assert files_with(WANDB_KEY, result.path, session) == []
+    assert in_memory(backwards)  # The search does find it where it is.
+
+
+def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
+    fit, wandb_online, tmp_path, monkeypatch
+):
+    def loop(config):
+        start = first_epoch()
+        for epoch in range(start, start + 2):
+            report({"loss": 9 - epoch, "epoch": epoch}, epoch)
+        if start == 0:
+            from ray.train.v2._internal.execution.context import get_train_context
+
+            stored = Path(remote, "bucket/run/.ray_trackers/wandb-jsonl/journal.jsonl")
+            while b"epoch-1" not in b"".join(map(Path.read_bytes, stored.parent.glob("jour*"))):
+                time.sleep(0.1)
+            ray.kill(get_train_context().controller_actor)
+            time.sleep(60)
+        if start == 2:
+            raise ArithmeticError("the loss is " + "very " * 300 + "odd")
+
+    def fit_on(machine):
+        monkeypatch.setenv("RAY_TRACKERS_SPOOL_DIR", str(tmp_path / machine))
+        sinks = [WandbSink("tests", **wandb_online.options), JsonlSink()]
+        callback = TrainCallback(sinks, step_key="epoch", upload_checkpoints="reference")
+        storage = {"storage_path": "bucket", "storage_filesystem": remote_filesystem(remote)}
+        fit(loop, callback, config={"lr": 0.1}, workers=1, **storage)
+
+    remote = tmp_path / "remote"
+    monkeypatch.setenv("WANDB_API_KEY", WANDB_KEY)  # The cluster is up, and does not have it.
+    with pytest.raises(ray.exceptions.RayActorError):
+        fit_on("first")
+    wait_until(lambda: [run.status for run in wandb_online.runs()] == ["interrupted"])
+
+    with pytest.raises(ray.train.TrainingFailedError, match="ArithmeticError"):
+        fit_on("first")
+    assert wandb_online.only_run().status == "failed"
+    assert [b"very " * 300 in data for data in files_in(remote).values()].count(True) >= 1
+
+    fit_on("second")
+    for run in (wandb_online.only_run(), Jsonl.read(remote / "bucket/run")):
+        assert run.status == "finished"
+        assert run.values("loss") == [9, 8, 7, 6, 5, 4]
+        assert run.values("attempt") == [1, 1, 2, 2, 3, 3]
+    [stored], _ = survey(remote)
+    assert (stored.status, [each.pending for each in stored.standings]) == ("finished", [False] * 2)
+    assert [*(tmp_path / "first").iterdir(), *(tmp_path / "second").iterdir()] == []
+    assert files_with(WANDB_KEY, remote) == []
+
+
+def test_two_callbacks_a_tracker_that_stays_down_and_a_shutdown_that_fails(
+    fit, mlflow_http, jsonl, tmp_path
+):
+    from ray.train.v2._internal.execution.callback import ControllerCallback
+
+    class FailsLast(ControllerCallback):
+        def before_controller_shutdown(self):
+            raise OSError("cannot clean up")
+
+    def loop(config):
+        trial_tracker().log({"own": 1, "private": 2})
+        for epoch, loss in enumerate(LOSSES):
+            report({"loss": loss}, epoch)
+
+    with Gate(mlflow_http.uri) as gate:
+        gate.mode = "down"
+        down = type(mlflow_http.sink())(
+            gate.url, experiment_name=mlflow_http.experiment, save_artifact=True
+        )
+        with pytest.raises(Exception, match="cannot clean up"):
+            fit(
+                loop,
+                TrainCallback([down], upload_timeout=1, excludes=["private"]),
+                TrainCallback([jsonl.sink()], upload_checkpoints="best"),
+                FailsLast(),
+                workers=1,
+                checkpoint_config=ray.train.CheckpointConfig(
+                    checkpoint_score_attribute="loss", checkpoint_score_order="min"
+                ),
+            )
+        assert mlflow_http.runs() == []
+        gate.mode = "open"
+        run_command("sync", tmp_path / "storage/run")
+
+    for run in (mlflow_http.only_run(), jsonl.only_run()):
+        assert (run.status, run.values("loss"), run.values("own")) == ("failed", LOSSES, [1])
+    assert ("private" in mlflow_http.only_run().series, run.values("private")) == (False, [2])
+    states = [data for name, data in jsonl.files(run).items() if name.endswith("state.txt")]
+    assert states == [b"2"]
+    files = mlflow_http.files(mlflow_http.only_run())
+    assert "epoch-3/state.txt" in files
+    assert not [name for name in files if "journal" in name or "manager" in name]
+
+
+def test_ctrl_c_ends_the_run_as_interrupted(cluster, jsonl, tmp_path):
+    script = f"""
+import time, ray
+from ray_trackers import TrainCallback
+from ray_trackers.sinks import JsonlSink
+from tests.train.training import report, trainer_for
+
+def loop(config):
+    report({{"loss": 1}}, 0)
+    time.sleep(100)
+
+ray.init({cluster!r})
+callback = TrainCallback([JsonlSink({str(jsonl.directory)!r})])
+trainer_for(loop, callback, workers=1, storage_path={str(tmp_path / "storage")!r}).fit()
+"""
+    with subprocess.Popen([sys.executable, "-c", script], env=environment()) as driver:
+        try:
+            wait_until(lambda: [run.values("loss") for run in jsonl.runs()] == [[1]], 120)
+            driver.send_signal(signal.SIGINT)
+            driver.wait(60)
+        finally:
+            driver.kill()
+    wait_until(lambda: jsonl.only_run().status == "interrupted")
+
+
+def test_mistakes_raise_before_any_worker_starts(fit, jsonl, tmp_path):
+    with pytest.raises(ValueError, match="no W&B API key"):
+        fit(lambda: None, TrainCallback([WandbSink("p", mode="online")]))
+    with pytest.raises(ValueError, match="checkpoint_score_attribute"):
+        fit(lambda: None, TrainCallback([jsonl.sink()], upload_checkpoints="best"))
+    assert not list(tmp_path.rglob("journal.jsonl"))
