@@ -109,7 +109,7 @@ class TrainRun:
         self._had_workers = True
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
-        self._run.result(metrics)
+        self._run.report(metrics)
         if checkpoint is not None:
             self._run.checkpoint(checkpoint)
 

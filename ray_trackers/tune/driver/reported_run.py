@@ -42,11 +42,15 @@ class ReportedRun:
         self._last_result: records.Result | None = None
 
     @property
+    def last_result(self) -> records.Result | None:
+        return self._last_result
+
+    @property
     def last_values(self) -> Mapping[str, records.Scalar]:
         return self._last_result.values if self._last_result else {}
 
-    def result(self, result: Mapping[str, Any]) -> None:
-        self._record(*self._route(result))
+    def report(self, metrics: Mapping[str, Any]) -> None:
+        self._record(*self._route(metrics))
 
     def checkpoint(self, checkpoint: Any) -> None:
         if policy := self._settings.upload_checkpoints:

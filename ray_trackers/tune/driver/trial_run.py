@@ -54,7 +54,8 @@ class TrialRun(ReportedRun):
         self._just_resumed, self._failed, self._opened = not is_new_attempt, False, True
         equip(self.trial)
 
-    def result(self, result: Mapping[str, Any]) -> None:
+    def result(self, result: Mapping[str, Any]) -> Any:
+        """Journal a result. If it names a checkpoint of Ray Train's, take and return that too."""
         recorder, history = self.recorder, self.recorder.history
         routed, step = self._route(result)
         last = last_step(routed.axis, "", history.steps) if self._just_resumed else None
@@ -70,6 +71,7 @@ class TrialRun(ReportedRun):
         wanted = bool(self._settings.upload_checkpoints or self._settings.register_model)
         if checkpoint := self._of_train.named_in(result, wanted=wanted):
             self.checkpoint(checkpoint)
+        return checkpoint
 
     def failure(self) -> None:
         """Attach the newest error. Tune appends each to one file, before it tells callbacks."""
