@@ -15,9 +15,11 @@ from benchmarks.measuring import Bench
 from ray_trackers.common.isolation import isolated_environment
 
 _PARTS = {
-    "sweeps": (speed.HEADER, speed.sweeps),
-    "memory": (speed.HEADER, speed.memory),
-    "busy": (speed.HEADER, speed.busy),
+    "overhead": (speed.OVERHEAD_HEADER, speed.overhead),
+    "rays": (speed.RAYS_HEADER, speed.rays),
+    "server": (speed.RAYS_HEADER, speed.server),
+    "watching": (speed.WATCHING_HEADER, speed.watching),
+    "trials": (growth.TRIALS_HEADER, growth.trials),
     "growth": (growth.HEADER, growth.growth),
     "freshness": (growth.DELAY_HEADER, growth.freshness),
     "outage": (growth.OUTAGE_HEADER, growth.outage),
@@ -26,7 +28,7 @@ _PARTS = {
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
-@click.option("--quick", is_flag=True, help="Small sweeps, run once. Only `sweeps` by default.")
+@click.option("--quick", is_flag=True, help="Small sweeps, run once. Only `rays` by default.")
 @click.option("--repeats", type=click.IntRange(1), help="Runs behind each median.  [default: 3]")
 def main(parts: tuple[str, ...], quick: bool, repeats: int | None) -> None:
     """Run the same sweeps with no tracker, with Ray's callbacks and with ours."""
@@ -38,7 +40,7 @@ def main(parts: tuple[str, ...], quick: bool, repeats: int | None) -> None:
         os.environ.clear()
         os.environ.update(isolated)
         bench, header = Bench(Path(scratch)), None
-        for part in parts or (["sweeps"] if quick else _PARTS):
+        for part in parts or (["rays"] if quick else _PARTS):
             if header != _PARTS[part][0]:
                 header = _PARTS[part][0]
                 print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)

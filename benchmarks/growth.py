@@ -19,8 +19,24 @@ from tests.support.gate import Gate
 from tests.support.processes import logging_processes, supervisors
 
 HEADER = ("Sweep, to MLflow on SQLite", "Time", "Per result", "Driver MB", "Threads", "Open files")
+TRIALS_HEADER = (
+    "Trials, to MLflow on SQLite",
+    "No tracker",
+    "Ours",
+    "Each adds",
+    "Our CPU time each",
+)
 DELAY_HEADER = ("Sweep, to MLflow on SQLite", "Median delay", "Longest", "Logging processes")
 OUTAGE_HEADER = ("Backlog", "Per log()", "Catching up", "Driver MB", "Logging process MB")
+
+
+def trials(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
+    for count in (10, 100) if quick else (1_000, 10_000):
+        workload = Workload(count, 5, 5, "mlflow")
+        none, ours = bench.measure("none", workload), bench.measure("ours", workload)
+        added = ours["seconds"] - none["seconds"], ours["our_cpu_seconds"]
+        times = (f"{each['seconds']:.0f} s" for each in (none, ours))
+        yield f"{count:,}", *times, *(f"{seconds / count:.3f} s" for seconds in added)
 
 
 def growth(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
@@ -30,13 +46,12 @@ def growth(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     long = replace(long, buffer=1000)
     rllib_sized = Workload(2, 100 // scale, 225, "mlflow", config_values=436)
     for name, workload in [
-        (f"{many.trials:,} trials", many),
-        (f"{10 * many.trials:,} trials", replace(many, trials=10 * many.trials)),
         (f"{long.results:,} results in one trial", long),
         (f"{10 * long.results:,} results in one trial", replace(long, results=10 * long.results)),
         (f"{200 // scale} paused trials", replace(many, trials=200 // scale, pauses=True)),
         (f"2 x {rllib_sized.results} RLlib-sized results", rllib_sized),
     ]:
+        workload = replace(workload, probes_driver=True)
         none, ours = bench.measure("none", workload), bench.measure("ours", workload)
         peaks = (f"{ours[key]:.0f} ({none[key]:.0f})" for key in ("rss_mb", "threads", "files"))
         seconds = f"{ours['seconds']:.1f} s ({none['seconds']:.1f} s)"
@@ -45,12 +60,11 @@ def growth(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
 
 def freshness(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     two = Workload(2, 10 if quick else 40, 20, "mlflow", sleep_seconds=0.5)
-    crowd = Workload(64, 60, 5, "mlflow", sleep_seconds=1.5, at_once=64, max_processes=8)
+    crowd = Workload(64, 60, 5, "mlflow", sleep_seconds=1.5, at_once=64)
     for workload in [two] if quick else [two, crowd]:
-        cap = f", max_processes={workload.max_processes}" if workload.max_processes else ""
         figures = bench.measure("ours", workload, delays)
         waits = (f"{figures[key]:.1f} s" for key in ("median_delay", "max_delay"))
-        yield f"{workload.at_once} running trials{cap}", *waits, f"{figures['processes']}"
+        yield f"{workload.at_once} running trials", *waits, f"{figures['processes']}"
 
 
 def outage(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:

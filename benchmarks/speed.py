@@ -1,78 +1,97 @@
-"""The same sweeps with no tracker, with Ray's callback and with ours."""
+"""The same sweeps with no tracker, with ours and with Ray's callbacks."""
 
 from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarks.measuring import Bench
-from benchmarks.watchers import Watch, peak_memory
+from benchmarks.watchers import peak_memory
 from benchmarks.workload import Workload
 
-HEADER = ("Sweep (trials x results x metrics)", "No tracker", "Ray's", "Ours", "Ratio", "Target")
-_WHO = ("none", "ray", "ours")
+_SWEEP = "Trials x results x metrics"
+OVERHEAD_HEADER = (_SWEEP, "No tracker", "Ours", "Times untracked", "Our CPU time", "Added memory")
+RAYS_HEADER = (_SWEEP, "No tracker", "Ray's", "Ours", "Speed-up", "Per result: Ray's", "Ours")
+WATCHING_HEADER = (_SWEEP, "Without", "With output and system metrics", "Ratio")
 
-#: Each sweep, how many times faster than Ray's ours should be, and likewise for one result.
-_SWEEPS = [
-    (Workload(4, 100, 20, "mlflow"), 8, 200),
-    (Workload(4, 100, 20, "mlflow server"), 20, None),
-    (Workload(4, 100, 20, "wandb"), 3, 100),
-    (Workload(40, 5, 5, "mlflow"), 2.5, None),
-    (Workload(40, 5, 5, "wandb"), 12, None),
-]
-_QUICK_SWEEPS = [(Workload(2, 20, 20, trackers), None, None) for trackers in ("mlflow", "wandb")]
+_BOTH = "mlflow and wandb"
+#: Each shape, and the trackers that it is logged to.
+_SHORT = {(4, 100, 20): ("mlflow", "wandb", _BOTH), (40, 5, 5): ("mlflow", "wandb")}
+_QUICK = {(2, 20, 20): ("mlflow", "wandb")}
+_BUSY = Workload(8, 30, 20, _BOTH, work_seconds=0.5)
 
 Row = tuple[str, ...]
+Figures = dict[str, float]
 
 
-def medians(
-    bench: Bench, workload: Workload, repeats: int, watch: Watch | None = None
-) -> list[dict[str, float]]:
-    """Take turns, so that a slow spell of the machine falls on all alike."""
-    rounds = [[bench.measure(each, workload, watch) for each in _WHO] for _ in range(repeats)]
-    return [
-        {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-        for runs in zip(*rounds, strict=True)
-    ]
-
-
-def sweeps(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
-    for workload, target, result_target in _QUICK_SWEEPS if quick else _SWEEPS:
-        none, ray, ours = medians(bench, workload, repeats)
-        seconds = [f"{each['seconds']:.1f} s" for each in (none, ray, ours)]
-        if ray["missing"]:
-            seconds[1] += f" ({ray['missing']:.0f} points missing)"
-        yield str(workload), *seconds, *_verdict(ray["seconds"] / ours["seconds"], target)
-        if result_target or quick:
-            costs = [f"{each['result_ms']:.2f} ms" for each in (ray, ours)]
-            ratio = ray["result_ms"] / ours["result_ms"]
+def overhead(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
+    for group in _groups(quick):
+        # In turns, so that a slow spell of the machine falls on all alike.
+        untracked, tracked = [], {workload: [] for workload in group}
+        for _ in range(repeats):
+            untracked.append(bench.measure("none", group[0]))
+            for workload in group:
+                tracked[workload].append(bench.measure("ours", workload))
+        base = None if group[0].work_seconds else bench.measure("none", group[0], peak_memory)
+        for workload, runs in tracked.items():
+            ratios = [a["seconds"] / b["seconds"] for a, b in zip(runs, untracked, strict=True)]
+            memory = base and bench.measure("ours", workload, peak_memory)["pss_mb"]
             yield (
-                "  mean time per result in the Tune loop",
-                "",
-                *costs,
-                *_verdict(ratio, result_target),
+                str(workload),
+                f"{_median(untracked, 'seconds'):.1f} s",
+                f"{_median(runs, 'seconds'):.1f} s",
+                f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+                f"{_median(runs, 'our_cpu_seconds'):.1f} s",
+                f"{memory - base['pss_mb']:.0f} MB" if base else "",
             )
 
 
-def memory(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
-    for trackers in ("mlflow", "wandb"):
-        workload = Workload(2, 20, 20, trackers) if quick else Workload(4, 100, 20, trackers)
-        none, ray, ours = (
-            each["pss_mb"] for each in medians(bench, workload, repeats, peak_memory)
-        )
-        limit = 300 if trackers == "mlflow" else (ray - none) / 4
-        target = "" if quick else f"{limit:.0f} MB: {'met' if ours - none <= limit else 'missed'}"
-        added = f"+{ray - none:.0f} MB", f"+{ours - none:.0f} MB"
-        yield f"Peak memory, {workload}", f"{none:.0f} MB", *added, "", target
+def rays(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
+    """One run each, as Ray's callbacks take minutes."""
+    for group in _groups(quick):
+        none = bench.measure("none", group[0])
+        for workload in group:
+            yield _beside_rays(bench, workload, none)
 
 
-def busy(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
-    workload = Workload(8, 3 if quick else 30, 20, "mlflow and wandb", work_seconds=0.5)
-    none, ray, ours = (each["seconds"] for each in medians(bench, workload, repeats))
-    target = "" if quick else f"1.10x: {'met' if ours / none <= 1.10 else 'missed'}"
-    seconds = (f"{each:.1f} s" for each in (none, ray, ours))
-    yield f"CPU-bound, {workload}", *seconds, f"{ours / none:.2f}x untracked", target
+def server(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
+    workload = Workload(*next(iter(_QUICK if quick else _SHORT)), "mlflow server")
+    yield _beside_rays(bench, workload, bench.measure("none", workload))
 
 
-def _verdict(ratio: float, target: float | None) -> tuple[str, str]:
-    return f"{ratio:.1f}x", f"{target}x: {'met' if ratio >= target else 'missed'}" if target else ""
+def watching(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
+    """The CPU-bound sweep with `capture_output` and `system_metrics`, against that without."""
+    plain = replace(_BUSY, results=3) if quick else _BUSY
+    pairs = [
+        [bench.measure("ours", each)["seconds"] for each in (plain, replace(plain, watches=True))]
+        for _ in range(repeats)
+    ]
+    off, on = map(statistics.median, zip(*pairs, strict=True))
+    ratio = statistics.median(b / a for a, b in pairs)
+    yield str(plain), f"{off:.1f} s", f"{on:.1f} s", f"{ratio:.3f}x"
+
+
+def _groups(quick: bool) -> Iterator[list[Workload]]:
+    """The sweeps of a group are the same when nothing is tracked."""
+    for shape, trackers in (_QUICK if quick else _SHORT).items():
+        yield [Workload(*shape, each) for each in trackers]
+    if not quick:
+        yield [_BUSY]
+
+
+def _beside_rays(bench: Bench, workload: Workload, none: Figures) -> Row:
+    ray, ours = bench.measure("ray", workload), bench.measure("ours", workload)
+    missing = f" ({ray['missing']:.0f} points missing)" if ray["missing"] else ""
+    return (
+        str(workload),
+        f"{none['seconds']:.1f} s",
+        f"{ray['seconds']:.1f} s{missing}",
+        f"{ours['seconds']:.1f} s",
+        f"{ray['seconds'] / ours['seconds']:.1f}x",
+        *(f"{each['result_ms']:.2f} ms" for each in (ray, ours)),
+    )
+
+
+def _median(runs: list[Figures], key: str) -> float:
+    return statistics.median(run[key] for run in runs)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import logging
 import os
 import sys
 import time
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
-from benchmarks.workload import EXPERIMENT, Workload, report_results
+from benchmarks.workload import EXPERIMENT, Workload, trainable
 
 
 @dataclass
@@ -73,50 +74,59 @@ def timed(callback: Any, probe: Probe) -> Any:
     return callback
 
 
-def callback_builder(who: str, workload: Workload, directory: Path, uri: str) -> Any:
-    """Import what `who` needs now, off the clock, and return what builds the callbacks."""
+def build_callbacks(who: str, workload: Workload, directory: Path, uri: str) -> list[Any]:
+    """The imports are on the clock, as a user waits for them too."""
     if who == "none":
-        return list
-    options = {}
-    if who == "ray":
-        from ray.air.integrations.mlflow import MLflowLoggerCallback
-        from ray.air.integrations.wandb import WandbLoggerCallback
-    else:
-        from ray_trackers import MLflowLoggerCallback, WandbLoggerCallback
+        return []
+    options = {"capture_output": True, "system_metrics": True} if workload.watches else {}
+    callbacks = []
+    if "wandb" in workload.trackers:
+        home = import_module("ray.air.integrations.wandb" if who == "ray" else "ray_trackers")
+        callbacks.append(home.WandbLoggerCallback(EXPERIMENT, dir=str(directory), **options))
+    if "mlflow" in workload.trackers:
+        home = import_module("ray.air.integrations.mlflow" if who == "ray" else "ray_trackers")
+        callbacks.append(home.MLflowLoggerCallback(uri, experiment_name=EXPERIMENT, **options))
+    return callbacks
 
-        options = {"max_processes": workload.max_processes} if workload.max_processes else {}
 
-    def build() -> list[Any]:
-        callbacks = []
-        if "mlflow" in workload.trackers:
-            callbacks.append(MLflowLoggerCallback(uri, experiment_name=EXPERIMENT, **options))
-        if "wandb" in workload.trackers:
-            callbacks.append(WandbLoggerCallback(EXPERIMENT, dir=str(directory), **options))
-        return callbacks
+def count_our_cpu_time(figures: dict[str, float]) -> None:
+    """Read it just before the supervisor is ended, when it holds that of all which have ended."""
+    from ray_trackers.pipeline.client.launching import Launch
 
-    return build
+    terminate = Launch.terminate
+
+    def read_and_terminate(launch: Launch) -> None:
+        Launch.terminate = terminate
+        supervisor, figures["our_cpu_seconds"] = psutil.Process(launch.pid), 0.0
+        for process in [supervisor, *supervisor.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                figures["our_cpu_seconds"] += sum(process.cpu_times()[:4])
+        terminate(launch)
+
+    Launch.terminate = read_and_terminate
 
 
 def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
-    build, probe = callback_builder(who, workload, directory, uri), Probe()
+    probe, figures = Probe(), {}
     os.environ["TUNE_RESULT_BUFFER_LENGTH"] = str(workload.buffer)
-    ray.init(num_cpus=2, include_dashboard=False, logging_level=logging.ERROR)
+    ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False)
     start = time.perf_counter()
-    callbacks = [timed(callback, probe) for callback in build()]
+    callbacks = [timed(each, probe) for each in build_callbacks(who, workload, directory, uri)]
+    if who == "ours":
+        count_our_cpu_time(figures)
     tune.run(
-        report_results,
-        config={"workload": vars(workload), **workload.config()},
-        num_samples=workload.trials,
+        trainable(workload),
+        config={"x": tune.grid_search(list(range(workload.trials))), **workload.config()},
         resources_per_trial={"cpu": 2 / workload.at_once},
         scheduler=PauseEachOnce(workload.trials) if workload.pauses else None,
         storage_path=str(directory),
         reuse_actors=True,
-        callbacks=[*callbacks, Sampler(probe)],
+        callbacks=callbacks + [Sampler(probe)] * workload.probes_driver,
         verbose=0,
     )
-    figures = {"seconds": time.perf_counter() - start, **probe.peaks}
+    figures |= {"seconds": time.perf_counter() - start, **probe.peaks}
     if times := probe.result_seconds:
-        figures["result_ms"] = 1000 * sum(times) / len(times)
+        figures["result_ms"] = 1000 * sum(times) / len(times) * len(callbacks)
     ray.shutdown()
     (directory / "figures.json").write_text(json.dumps(figures))
 

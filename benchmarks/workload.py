@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +25,14 @@ class Workload:
     pauses: bool = False
     #: Tune fetches this many results from a trial at a time.
     buffer: int = 1
-    max_processes: int | None = None
+    #: With `capture_output` and `system_metrics`.
+    watches: bool = False
+    #: Sample the driver's memory, threads and files, which takes time.
+    probes_driver: bool = False
 
     def __str__(self) -> str:
-        return f"{self.trials} x {self.results} x {self.metrics}, {self.trackers}"
+        shape = f"{self.trials} x {self.results} x {self.metrics}"
+        return f"{shape}, {self.trackers}" + (", CPU-bound" if self.work_seconds else "")
 
     def config(self) -> dict[str, Any]:
         """Return a config that is nested, and mixed in its types, as RLlib's is."""
@@ -38,13 +43,20 @@ class Workload:
         return config
 
 
-def report_results(config: dict[str, Any]) -> None:
-    from ray import tune
+def trainable(workload: Workload) -> Callable[[dict[str, Any]], None]:
+    """The workload stays out of the config, which Tune copies into each result."""
 
-    workload = Workload(**config["workload"])
-    for step in range(workload.results):
-        until = time.thread_time() + workload.work_seconds
-        while time.thread_time() < until:
-            sum(range(10_000))
-        time.sleep(workload.sleep_seconds)
-        tune.report({f"metric{index}": step + index / 1000 for index in range(workload.metrics)})
+    def train(config: dict[str, Any]) -> None:
+        from ray import tune
+
+        for step in range(workload.results):
+            until = time.thread_time() + workload.work_seconds
+            while time.thread_time() < until:
+                sum(range(10_000))
+            if workload.sleep_seconds:
+                time.sleep(workload.sleep_seconds)
+            tune.report(
+                {f"metric{k}": config["x"] + step + k / 100 for k in range(workload.metrics)}
+            )
+
+    return train

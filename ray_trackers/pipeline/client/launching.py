@@ -75,6 +75,10 @@ class Launch:
             launch.reap()
         return cls(environment, kinds)
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def suits(self, environment: dict[str, str]) -> bool:
         changed = {name for name, _ in self.environment.items() ^ environment.items()}
         changed.discard("MLFLOW_TRACKING_URI")  # Each sink has its own.
@@ -83,14 +87,14 @@ class Launch:
 
     def terminate(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, END_SIGNAL)
+            os.killpg(self.pid, END_SIGNAL)
 
     def reap(self) -> int:
         """End the supervisor and all that it started, and return its exit code."""
         self.channel.close()
         self.terminate()
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGCONT)  # A stopped process handles no signal.
+            os.killpg(self.pid, signal.SIGCONT)  # A stopped process handles no signal.
         return self._process.wait()
 
 
