@@ -2,18 +2,18 @@ PYTHON ?= python3
 TOX = .venv-tox/bin/tox
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-slow test-all benchmark postgresql
+.PHONY: demo test test-slow test-all benchmark postgresql chromium
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ray-trackers demo
 
 test: $(TOX)
-	$(TOX) run
+	$(TOX) run-parallel --parallel-no-spinner
 
-test-slow: $(TOX) postgresql
+test-slow: $(TOX) postgresql chromium
 	$(TOX) run -e slow
 
-test-all: $(TOX) postgresql
+test-all: $(TOX) postgresql chromium
 	$(TOX) run -e lint,default,slow,oldest
 
 # For example: make benchmark ARGS=--quick
@@ -25,6 +25,13 @@ postgresql:
 ifeq ($(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initdb),)
 	$(AS_ROOT) apt-get update --quiet
 	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes postgresql
+endif
+
+# They open the report in a browser.
+chromium:
+ifeq ($(shell command -v chromium || command -v chromium-browser),)
+	$(AS_ROOT) apt-get update --quiet
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes chromium
 endif
 
 # Not .venv: tox writes a file of that name.
