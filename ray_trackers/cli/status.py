@@ -72,17 +72,22 @@ def _run_fields(run: RunStatus, checkout: Checkout) -> dict[str, Any]:
         "directory": checkout.shown(run.journal.run_directory),
         "status": run.status or ("running" if is_live else "abandoned"),
         "damage": [str(damage) for damage in run.damage],
-        "destinations": [_standing_fields(standing, run) for standing in run.standings],
+        "destinations": [_standing_fields(standing, run, checkout) for standing in run.standings],
     }
 
 
-def _standing_fields(standing: Standing, run: RunStatus) -> dict[str, Any]:
-    cursor = standing.cursor
+def _standing_fields(standing: Standing, run: RunStatus, checkout: Checkout) -> dict[str, Any]:
+    from ray_trackers.sinks.links import WITH_RUN_IDS, links_to
+
+    cursor, place = standing.cursor, checkout.shown(run.journal.run_directory)
+    links = links_to(standing.destination, run.info, cursor.state, place)
+    where = {"run_id": links.run_id, "url": links.run_url, "command": links.command}
     # A run that has not ended still owes its final state.
     pending = standing.pending or (run.status is None and standing.until is None)
     return {
         "destination": standing.destination.description,
         "kind": standing.destination.kind,
+        **(where if standing.destination.kind in WITH_RUN_IDS else {}),
         "state": "stopped" if cursor.stopped else "pending" if pending else "delivered",
         "delivered": {"results": cursor.results, "artifacts": cursor.artifacts},
         "pending": {"results": standing.pending_results, "artifacts": standing.pending_artifacts},
@@ -106,6 +111,9 @@ def _lines(run: dict[str, Any]) -> list[str]:
         if each["dropped"]:
             parts.append(f"{sum(each['dropped'].values()):,} dropped")
         lines.append(f"  {each['destination']}: {', '.join(parts)}")
+        if each.get("run_id"):
+            where = each["url"] or each["command"]
+            lines.append(f"    run {each['run_id']}" + (f": {where}" if where else ""))
         if each["error"]:
             lines.append(
                 f"    {'stopped' if each['state'] == 'stopped' else 'failing'}: {each['error']}"

@@ -7,6 +7,12 @@ MAX_KEY_CHARACTERS = 1_000
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_MEDIA_BYTES = 1 << 30
 
+#: Of what a run prints, `capture_output` keeps this much of the start and of the end.
+OUTPUT_START_CHARACTERS = 1_000_000
+OUTPUT_END_CHARACTERS = 200_000
+#: How often `system_metrics` measures a run that is well under way.
+SYSTEM_METRICS_SECONDS = 10.0
+
 #: How often logging processes hear of new results: long enough for batches to pay off, and
 #: short enough that, with W&B's own second, a result shows within five.
 BATCH_SECONDS = 2.0
@@ -16,7 +22,8 @@ BATCH_BYTES = 1 << 20
 
 #: A supervisor that was started with its callback waits this long for the sweep.
 HEAD_START_SECONDS = 30.0
-MAX_PROCESSES = 16
+#: For one callback: 64 running trials, and 16 runs that have ended or paused.
+MAX_PROCESSES = 80
 #: A process that others are waiting for gets this long, so that opening its run pays off.
 TURN_SECONDS = 2.0
 

@@ -17,7 +17,7 @@ import cloudpickle
 from ray_trackers.common.uris import HIDDEN as HIDDEN
 from ray_trackers.common.uris import as_identity, credentials_in, hide_credentials
 
-_VARIABLES = (
+VARIABLES = (
     "MLFLOW_TRACKING_TOKEN",
     "MLFLOW_TRACKING_PASSWORD",
     "WANDB_API_KEY",
@@ -114,7 +114,7 @@ def explain(error: BaseException) -> str:
 
 def remember_variables() -> None:
     """Take note of the credentials that the environment holds now."""
-    for variable in _VARIABLES:
+    for variable in VARIABLES:
         if value := os.environ.get(variable, "").strip():
             _known.add(value)
 

@@ -121,6 +121,8 @@ class Artifact(Record):
     uri: str | None = None
     size_bytes: int = 0
     step: int | None = None
+    #: The user's own JSON, for a tracker that has a place for it.
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -132,7 +134,7 @@ class Candidate(Artifact):
 class Nominee(Record):
     """The run's best checkpoint so far, which is registered if the run turns out the best."""
 
-    #: The checkpoint's directory, without its parents.
+    #: The checkpoint's directory, relative to the run's in storage.
     folder: str
     #: None if its result lacks the metric.
     value: float | None = None

@@ -29,9 +29,9 @@ class History:
         self.last_summary: records.Summary | None = None
         self.versions: Counter[str] = Counter()
         self.candidate: records.Candidate | None = None
-        #: The best checkpoint for `register_model`, and whether that one was registered.
+        #: The best checkpoint for `register_model`, and the names that it has been given.
         self.nominee: records.Nominee | None = None
-        self.is_registered = False
+        self.registered_as: set[str] = set()
         self.output_characters = 0
         #: The end of the last whole line, when the journal was read.
         self.end = Position()
@@ -61,13 +61,14 @@ class History:
             case records.Artifact():
                 self.artifacts = max(self.artifacts, record.number)
                 self.versions[record.name] += 1
-                self.is_registered |= record.source == records.REGISTERED_MODEL
+                if record.source == records.REGISTERED_MODEL:
+                    self.registered_as.add(record.name)
                 if isinstance(record, records.Candidate):
                     self.candidate = record
                 elif self.candidate and self.candidate.name == record.name:
                     self.candidate = None
             case records.Nominee():
-                self.nominee, self.is_registered = record, False
+                self.nominee, self.registered_as = record, set()
             case records.Output():
                 self.output_characters += len(record.text)
             case records.Open():

@@ -110,8 +110,14 @@ class Journal:
             f"up to version {VERSION}. Upgrade ray_trackers to open it."
         )
 
-    def read(self, start: Position | None = None) -> Iterator[tuple[Record | Damage, Position]]:
-        """Yield each whole line after `start` and the header, with the position after it."""
+    def read(
+        self, start: Position | None = None, only: type[Record] | None = None
+    ) -> Iterator[tuple[Record | Damage, Position]]:
+        """Yield each whole line after `start` and the header, with the position after it.
+
+        With `only`, lines of other types are passed over, at next to no cost.
+        """
+        begins = f'"record":"{_NAMES[only]}"'.encode() if only else b""
         offset, number = (start.offset, start.line) if start else (0, 0)
         with open_whole(self.path) as file:
             file.seek(offset)
@@ -119,7 +125,11 @@ class Journal:
                 if not line.endswith(b"\n"):
                     return  # Still being written, or cut short.
                 offset, number = offset + len(line), number + 1
-                if number > 1 and not line.isspace():
+                if (
+                    number > 1
+                    and not line.isspace()
+                    and (not only or line.startswith(begins, _BODY_START))
+                ):
                     yield _decode(line, number), Position(offset, number)
 
     def create(self, info: RunInfo) -> None:
@@ -182,7 +192,10 @@ def find_journals(root: Path) -> Iterator[Journal]:
 
 
 def to_fields(record: Record) -> dict[str, Any]:
-    return {"record": _NAMES[type(record)], **vars(record)}
+    fields = {"record": _NAMES[type(record)], **vars(record)}
+    if not fields.get("metadata", True):  # Version 1 has no such field.
+        del fields["metadata"]
+    return fields
 
 
 def from_fields(fields: dict[str, Any]) -> Record:
@@ -195,7 +208,7 @@ def from_fields(fields: dict[str, Any]) -> Record:
 def _needs_version_2(record: Record) -> bool:
     """An earlier release would take a new type for damage, and a model for any other artifact."""
     if isinstance(record, records.Artifact):
-        return record.source == records.REGISTERED_MODEL
+        return record.source == records.REGISTERED_MODEL or bool(record.metadata)
     return isinstance(record, records.SINCE_VERSION_2)
 
 

@@ -66,8 +66,12 @@ def _count_files(standing: Standing, outbox: Outbox) -> None:
         if isinstance(owed.record, records.Artifact):
             missing.add(owed.record.number)
             standing.pending_artifacts += owed.record.number <= cursor.last_artifact
-        else:
+        elif not isinstance(owed.record, records.Output):
             standing.pending_artifacts += 1
+    # However many wait, they are one file.
+    standing.pending_artifacts += any(
+        type(o.record) is records.Output for o in outbox.owed.values()
+    )
     cursor.artifacts -= sum(number <= cursor.last_artifact for number in missing)
     standing.dropped.update(outbox.dropped)
 

@@ -57,8 +57,8 @@ class JsonlSink(FileSink):
                     self.run.state["status"] = record.status
                 case records.Open():
                     self.run.state["status"] = None
-        self.folder.append(files)
-        if not all(isinstance(record, records.Result) for record in batch):
+        self.folder.append({**files, **self.output_in(batch)})
+        if not all(isinstance(record, records.Result | records.Output) for record in batch):
             self._describe_run()
 
     def uploads(self, record: Record) -> Iterator[Upload]:
@@ -149,10 +149,15 @@ class JsonlSink(FileSink):
         self.folder.put(*self._media_file(key, result))
 
     def _artifact_folder(self, artifact: records.Artifact) -> str:
-        return f"artifacts/{safe_path(artifact.folder, self.run.warn)}"
+        return (
+            f"artifacts/{safe_path(artifact.folder, self.run.warn)}"
+            if artifact.folder
+            else "artifacts"
+        )
 
     def _keep(self, artifact: records.Artifact) -> dict[str, Any]:
         entry = {key: getattr(artifact, key) for key in ("name", "type", "aliases", "step", "uri")}
+        entry |= {"metadata": artifact.metadata} if artifact.metadata else {}
         # A second copy of each checkpoint inside its trial would defeat `num_to_keep`.
         beside_original = artifact.source == records.CHECKPOINT and self.directory is None
         if artifact.path and not beside_original:

@@ -17,11 +17,12 @@ from ray_trackers.sinks.destinations import check_sinks, prepare_sinks
 from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.tune.driver.best_trial import tune_objective
 from ray_trackers.tune.driver.sweep import Sweep
+from ray_trackers.tune.not_for_train import NotForTrain
 from ray_trackers.tune.settings import UploadPolicy, check_settings
 from ray_trackers.tune.yaml_config import read_arguments
 
 
-class TrackerCallback(LoggerCallback):  # type: ignore[misc]
+class TrackerCallback(NotForTrain, LoggerCallback):  # type: ignore[misc]
     """Logs a sweep to several trackers at once, through one logging process for each trial.
 
     Args:
@@ -106,27 +107,27 @@ class TrackerCallback(LoggerCallback):  # type: ignore[misc]
         self._safely(lambda sweep: sweep.start(trial))
 
     def log_trial_result(self, iteration: int, trial: Any, result: Mapping[str, Any]) -> None:
-        self._safely(lambda sweep: sweep.run_of(trial).result(result))
+        self._safely(lambda sweep: sweep.result(trial, result))
 
     def on_checkpoint(
         self, iteration: int, trials: list[Any], trial: Any, checkpoint: Any, **info: Any
     ) -> None:
         # Not `log_trial_save`, before which `num_to_keep` has had its turn.
         if checkpoint is not None:
-            self._safely(lambda sweep: sweep.run_of(trial).checkpoint(checkpoint))
+            self._safely(lambda sweep: sweep.checkpoint(trial, checkpoint))
 
     def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._safely(lambda sweep: sweep.run_of(trial).failure())
+        self._safely(lambda sweep: sweep.failure(trial))
 
     def log_trial_end(self, trial: Any, failed: bool = False) -> None:
         if failed:
-            self._safely(lambda sweep: sweep.run_of(trial).failure())
+            self._safely(lambda sweep: sweep.failure(trial))
         self._safely(lambda sweep: sweep.end_soon(trial, "failed" if failed else "finished"))
 
     def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
         if self._sweep is not None:
             try:
-                self._safely(Sweep.finish)
+                self._safely(lambda sweep: sweep.finish(trials))
             finally:
                 self._sweep = None
 

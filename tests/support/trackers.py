@@ -13,6 +13,7 @@ import pytest
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
 
 WANDB_KEY = "5ec7e7" + "k" * 34
+_WANDB_AXES = ("step", "timesteps_total", "training_iteration", "system/seconds")
 
 
 @dataclass
@@ -119,9 +120,7 @@ def _wandb_run(parts):
     for part in parts:
         run.summary |= part.summary
         for row in part.history:
-            axes = (
-                axis for axis in ("step", "timesteps_total", "training_iteration") if axis in row
-            )
+            axes = (axis for axis in _WANDB_AXES if axis in row)
             step = row[next(axes)]
             for key, value in row.items():
                 run.add(key, step, value, row["_timestamp"])

@@ -122,11 +122,18 @@ def test_callbacks_that_the_first_release_pickled_still_open():
     wandb, mlflow, tensorboard, jsonl = pickle.loads(stored.read_bytes())
     assert described(wandb) == described(
         WandbLoggerCallback(
-            "p", excludes=["x"], upload_checkpoints=True, tags=["t"], mode="offline"
+            "p",
+            excludes=["x"],
+            upload_checkpoints=True,
+            tags=["t"],
+            mode="offline",
+            max_processes=16,
         )
     )
     assert described(mlflow) == described(
-        MLflowLoggerCallback("http://127.0.0.1:9", parent_run=True, goals={"loss": "min"})
+        MLflowLoggerCallback(
+            "http://127.0.0.1:9", parent_run=True, goals={"loss": "min"}, max_processes=16
+        )
     )
     for callback in (wandb, mlflow, tensorboard, jsonl):
         callback.setup()

@@ -20,7 +20,12 @@ PARTIAL = ".partial"
 OFFLINE_RUNS = "wandb/offline-run-*"
 #: By a cursor's id: what its sink goes on writing in the run's own directory.
 _OUTPUTS = {
-    Destination("jsonl", "jsonl", {}).id: ("metrics*.jsonl", "artifacts.jsonl", "run*.json"),
+    Destination("jsonl", "jsonl", {}).id: (
+        "metrics*.jsonl",
+        "artifacts.jsonl",
+        "run*.json",
+        "output*.log",
+    ),
     Destination("tensorboard", "tensorboard", {}).id: ("tensorboard/*",),
     "wandb-*": (OFFLINE_RUNS,),
 }

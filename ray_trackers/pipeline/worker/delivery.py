@@ -23,6 +23,7 @@ from ray_trackers.journal.cursor import Cursor, CursorFile, count_drop
 from ray_trackers.journal.destination import Destination
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
+from ray_trackers.journal.output import OutputReader
 from ray_trackers.pipeline.worker.batches import next_batch
 from ray_trackers.pipeline.worker.pulse import pulsing
 from ray_trackers.pipeline.worker.reporting import Reporter
@@ -75,6 +76,7 @@ class Delivery:
         self._outbox = Outbox(journal, destination.id)
         self._outbox.take_over()
         self._cleaner = SnapshotCleaner(journal)
+        self._output = OutputReader(journal, until)
         self.files = Uploader(journal, self._outbox, self._cleaner, reporter, since, on_rest)
 
     @property
@@ -148,6 +150,7 @@ class Delivery:
                 progress=self._accepted,
                 failing=self._note_failing,
                 defer=self._defer,
+                output=self._output,
             )
             self._fresh = False
             sink.open()

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlflow.entities import RunTag
 from mlflow.tracking import MlflowClient
@@ -15,18 +16,25 @@ from ray_trackers.common import limits
 from ray_trackers.events import records
 from ray_trackers.sinks.mlflow.errors import classified_errors
 from ray_trackers.sinks.mlflow.file_names import fit_for
+from ray_trackers.sinks.mlflow.models import register
 from ray_trackers.sinks.mlflow.store import default_server
-from ray_trackers.sinks.shared.contract import BadValueError, Run, Upload
+from ray_trackers.sinks.shared.contract import OUTPUT_FILE, BadValueError, FatalError, Upload
 from ray_trackers.sinks.shared.names import safe_path
+
+if TYPE_CHECKING:
+    from ray_trackers.sinks.mlflow.sink import MLflowSink
 
 
 class RunFiles:
     """File names are fixed, so a request that is repeated writes over its own file."""
 
     def __init__(
-        self, client: MlflowClient, uri: str, found: Any, run: Run, name: Callable[[str], str]
+        self, client: MlflowClient, sink: MLflowSink, found: Any, name: Callable[[str], str]
     ) -> None:
-        self._client, self._uri, self._run, self._name = client, uri, run, name
+        assert sink.address is not None
+        self._client, self._uri, self._run, self._name = client, sink.address.whole, sink.run, name
+        self._registry = sink.registry
+        self._output_sent = 0
         self._id, self._artifact_uri = found.info.run_id, found.info.artifact_uri
         self._tags = dict(found.data.tags)
 
@@ -34,6 +42,10 @@ class RunFiles:
         if isinstance(record, records.Result):
             for key, media in record.media.items():
                 yield from self._media(key, media, record)
+        elif isinstance(record, records.Output):
+            yield OUTPUT_FILE, self._send_output
+        elif isinstance(record, records.Artifact) and record.source == records.REGISTERED_MODEL:
+            yield from self._model(record)
         elif isinstance(record, records.Artifact):
             yield from self._artifact(record)
         elif isinstance(record, records.Failure):
@@ -62,6 +74,32 @@ class RunFiles:
         name = "checkpoint" if artifact.source == records.CHECKPOINT else artifact.name
         place = str(artifact.uri if artifact.path is None else folder or None)
         yield from self._tagging({self._name(f"{name}.{a}"): place for a in artifact.aliases})
+
+    def _model(self, model: records.Artifact) -> Iterator[Upload]:
+        def insist(name: str, send: Callable[[], object]) -> None:
+            try:
+                send()
+            except BadValueError as error:  # To drop the file would register a broken model.
+                raise FatalError(f"the store refuses {name!r} of a model: {error}") from error
+
+        def add_to_registry() -> None:
+            if self._registry is not None:
+                try:
+                    self._registry.restored("MLFLOW_REGISTRY_URI")
+                except ValueError as error:
+                    raise FatalError(str(error)) from None
+            register(self._client, self._id, safe_path(model.folder), model)
+
+        for name, send in self._artifact(replace(model, aliases=[])):
+            yield name, functools.partial(insist, name, send)
+        yield f"models:/{model.name}", add_to_registry
+
+    def _send_output(self) -> None:
+        """All of it, as a store cannot append. So the records that waited behind need nothing."""
+        if len(text := self._run.output()) > self._output_sent:
+            for _, send in self._text(OUTPUT_FILE, text, ""):
+                send()
+            self._output_sent = len(text)
 
     def _text(self, name: str, text: str, folder: str) -> Iterator[Upload]:
         with tempfile.TemporaryDirectory() as staging:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import Secret, explain
 from ray_trackers.events.cleaning import as_text
-from ray_trackers.events.records import Record, Status
+from ray_trackers.events.records import Output, Record, Status
 from ray_trackers.sinks.mlflow.address import Address, configured_uri, default_uri
 from ray_trackers.sinks.mlflow.notebook import notebook_login
 from ray_trackers.sinks.mlflow.warming import warm_up
@@ -37,6 +38,7 @@ class MLflowSink(Sink):
     """
 
     kind = "mlflow"
+    newer_records = (Output,)
     _notebook_login: Mapping[str, Secret | str] = {}
 
     def __init__(
@@ -78,6 +80,7 @@ class MLflowSink(Sink):
             "save_artifact": self.wants_trial_directory,
             "log_params_on_trial_end": self.log_params_on_trial_end,
             "parent_run": self.parent_run,
+            **({"registry_uri": self.registry.public} if self.registry else {}),
         }
 
     @classmethod
@@ -101,6 +104,9 @@ class MLflowSink(Sink):
             if directory is not None and uri is None:
                 self.artifact_location = (directory / "mlartifacts").as_uri()
         self.address = self.address.restored("MLFLOW_TRACKING_URI")
+        if self.registry is not None:
+            with contextlib.suppress(ValueError):  # It is missed only if a model is registered.
+                self.registry = self.registry.restored("MLFLOW_REGISTRY_URI")
         if self.token.lost and not os.environ.get(_TOKEN_VARIABLE):
             raise ValueError(f"MLflow's tracking_token is never stored. Set {_TOKEN_VARIABLE}.")
         try:
@@ -121,7 +127,7 @@ class MLflowSink(Sink):
         return self.token.value is not None or str(self.address).startswith("arn:")
 
     def warm_up(self) -> None:
-        warm_up(self.address and self.address.public)
+        warm_up(self.address.public if self.address else None)
 
     def open(self) -> None:
         from ray_trackers.sinks.mlflow.writer import RunWriter

@@ -47,14 +47,15 @@ class RunWriter:
         if found.info.lifecycle_stage != "active":
             raise FatalError(f"the run {sink.run.info.name!r} was deleted")
         self._id = found.info.run_id
-        if sink.run.state.get("run_id") != self._id:
-            sink.run.state["run_id"] = self._id
+        ids = {"run_id": self._id, "experiment_id": str(found.info.experiment_id)}
+        if any(sink.run.state.get(key) != value for key, value in ids.items()):
+            sink.run.state |= ids
             sink.run.save_state()
         self._shown = found.info.status, found.info.end_time
         self._params = {*found.data.params, *sink.run.state.get("refused_params", ())}
         self._tags = dict(found.data.tags)
         self._sender = BatchSender(self._client, found, sink.run)
-        self.files = RunFiles(self._client, uri, found, sink.run, self._name)
+        self.files = RunFiles(self._client, sink, found, self._name)
         if not sink.log_params_on_trial_end:
             self._add_params(flatten_config(sink.run.info.config))
 
@@ -64,11 +65,14 @@ class RunWriter:
         for record in batch:
             self._add(record)
         self._send()
+        if printed := [record for record in batch if isinstance(record, records.Output)]:
+            self._sink.upload_later(replace(printed[-1], text=""))
         # Only now, because a state that is saved in between goes with the batch's start.
         state |= {name: clock.state for name, clock in self._clocks.items()}
-        state["time"] = batch[-1].time
-        if isinstance(batch[-1], records.End):  # Not left to `close`, which waits for uploads.
-            self.end(batch[-1].status)
+        if timely := [record for record in batch if not _may_follow_end(record)]:
+            state["time"] = timely[-1].time
+            if isinstance(timely[-1], records.End):  # Not left to `close`, which waits for uploads.
+                self.end(timely[-1].status)
 
     def end(self, status: Status) -> None:
         if self._sink.log_params_on_trial_end:
@@ -160,3 +164,9 @@ class RunWriter:
         self._tags |= tags
         if names := [entity.key for entity in refused if isinstance(entity, Param)]:
             self._run.state.setdefault("refused_params", []).extend(names)
+
+
+def _may_follow_end(record: Record) -> bool:
+    """These do not make a run last longer."""
+    is_model = isinstance(record, records.Artifact) and record.source == records.REGISTERED_MODEL
+    return is_model or isinstance(record, records.Output)

@@ -10,6 +10,9 @@ from typing import Any, ClassVar
 
 from ray_trackers.events.records import Record, RunInfo, Status
 
+#: The name of the file with what a run printed.
+OUTPUT_FILE = "output.log"
+
 #: One request's worth of a record's files: a name that a replay gives it too, and what sends it.
 Upload = tuple[str, Callable[[], object]]
 
@@ -64,6 +67,8 @@ class Run:
     failing: Callable[[str | None], None] = lambda cause: None
     #: For `Sink.upload_later`: hands a record to the files' lane, and tells if that took it.
     defer: Callable[[Record], bool] = lambda record: False
+    #: Returns the text of all of the run's `Output` so far, also of what is not yet written.
+    output: Callable[[], str] = lambda: ""
 
 
 class Sink(ABC):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ray_trackers.common.files import check_directory
 from ray_trackers.common.locations import is_uri, normalized, without_credentials
 from ray_trackers.common.secrets import Secret
-from ray_trackers.events.records import Status
-from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.events.records import Output, Record, Status
+from ray_trackers.sinks.shared.contract import OUTPUT_FILE, Sink
 from ray_trackers.sinks.shared.folders import Folder, LocalFolder
 
 
@@ -21,6 +21,7 @@ class FileSink(Sink):
 
     #: Where it writes inside the run's own directory, when it is given none.
     default_subdirectory = ""
+    newer_records = (Output,)
     #: The URI with its credentials. Once they are lost, the environment's are used.
     _whole_uri = Secret()
 
@@ -58,6 +59,17 @@ class FileSink(Sink):
 
     def close(self, status: Status | None) -> None:
         self.folder.close(ended=status is not None)
+
+    def output_in(self, batch: Sequence[Record]) -> dict[str, bytes]:
+        """Return what to append to `output.log`, or to another file if that is the user's."""
+        text = "".join(record.text for record in batch if isinstance(record, Output))
+        if not text:
+            return {}
+        state, spare = self.run.state, "output.tracker.log"
+        if "output_is_taken" not in state:
+            state["output_is_taken"] = self.folder.is_taken(OUTPUT_FILE)
+            self.run.save_state()
+        return {spare if state["output_is_taken"] else OUTPUT_FILE: text.encode(errors="replace")}
 
     def _open_folder(self) -> Folder:
         if self.directory is None:

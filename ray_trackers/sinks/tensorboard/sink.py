@@ -38,7 +38,8 @@ class TensorBoardSink(FileSink):
 
     def write(self, batch: Sequence[Record]) -> None:
         opening = self._encoder.opening() if self.folder.is_empty(self._file) else b""
-        self.folder.append({self._file: opening + b"".join(map(self._encoder.encode, batch))})
+        events = opening + b"".join(map(self._encoder.encode, batch))
+        self.folder.append({self._file: events, **self.output_in(batch)})
         self.run.state["ended"] = None
 
     def close(self, status: Status | None) -> None:

@@ -12,7 +12,7 @@ import wandb
 
 from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
-from ray_trackers.sinks.shared.contract import BadValueError, TransientError
+from ray_trackers.sinks.shared.contract import OUTPUT_FILE, BadValueError, TransientError
 from ray_trackers.sinks.shared.names import Renamer, repair_path
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.charts import Charts
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _RESERVED = ("_step", "_timestamp", "_runtime", "_wandb")
 #: A media file is named after its key, its step and a hash.
 _MEDIA_BYTES = 210
+_LINES_PER_CALL = 1000
 _REFUSED_ARTIFACT = re.compile(
     r"returned error (400|409|413)|already exists with type|cannot be changed"
 )
@@ -99,9 +100,19 @@ class Client:
         path.write_text(text, encoding="utf-8")
         self.wandb_run.save(str(path), base_path=self.wandb_run.dir, policy="now")
 
+    def show_output(self, text: str, lines_held: int) -> int:
+        """Add the lines of `text` that the Logs tab lacks, and return how many it then has."""
+        if not hasattr(self.wandb_run, "write_logs"):  # It came with wandb 0.27.
+            self.attach_text(OUTPUT_FILE, text)
+            return 0
+        lines = text.split("\n")[:-1]
+        for start in range(lines_held, len(lines), _LINES_PER_CALL):
+            self.wandb_run.write_logs("\n".join(lines[start : start + _LINES_PER_CALL]) + "\n")
+        return max(lines_held, len(lines))
+
     def log_artifact(self, record: records.Artifact, *, copy: bool) -> Any:
         """Hand over an artifact. Without `copy`, its files must stay until it is committed."""
-        metadata = {"step": record.step, "uri": record.uri}
+        metadata = {"step": record.step, "uri": record.uri, **record.metadata}
         try:
             artifact = wandb.Artifact(
                 self._artifact_name(record.name), record.type, metadata=metadata

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ray_trackers.common.secrets import redact_uri
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.shared.contract import FatalError, TransientError, Upload
@@ -95,17 +96,31 @@ class OnlineWriter(Writer):
                 if self._can_ask:
                     self._rows.settle()
                     self._at_open = self._rows.held
+                    self._count_log_lines()
                 if self._state.pop("exit_code", None) is not None:
                     self._run.save_state()
                 resume = None if self._run.resumed else self._sink.init.get("resume")
                 self._start(resume or "allow", _FEW_FILE_RETRIES if self._can_ask else {})
                 self._state["entity"] = self._client.wandb_run.entity
+                self._state["url"] = self._page()
                 self._state.setdefault("created", time.time())
                 self._run.save_state()
                 self._is_started = True
                 if self._can_ask:
                     self._rows.look_for_run()
         return self._client
+
+    def _count_log_lines(self) -> None:
+        """Go on from the server's last line. A run that we are joining may have some of its own."""
+        state, lines = self._state, self._rows.log_lines
+        if lines and not self._run.resumed:
+            state["others_lines"] = lines
+        if lines or "output_lines" in state:
+            state["output_lines"] = max(0, lines - state.get("others_lines", 0))
+
+    def _page(self) -> str:
+        """Return the run's URL without its query, in which an anonymous run has its key."""
+        return redact_uri(str(self._client.wandb_run.url or "").partition("?")[0])
 
     def _address(self) -> dict[str, Any]:
         entity = self._state.get("entity") or self._sink.init.get("entity")

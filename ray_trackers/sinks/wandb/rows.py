@@ -27,6 +27,7 @@ class Rows:
     def __init__(self, server: Server, run: Run, address: Callable[[], Mapping[str, Any]]) -> None:
         self._server, self._run, self._address = server, run, address
         self.held = LastRow()
+        self.log_lines = 0
         #: The last row that this copy of the sink sent.
         self.sent = 0
         #: The oldest batch that has not shown yet: its last step, and when it was sent.
@@ -118,7 +119,7 @@ class Rows:
             if row is None:
                 self._note_absence()
             else:
-                self._was_seen = True
+                self._was_seen, self.log_lines = True, row.log_lines
                 self._note_row(row)
 
     def _note_row(self, row: LastRow) -> None:

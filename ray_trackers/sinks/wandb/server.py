@@ -28,7 +28,7 @@ _VIEWER = "query Viewer { viewer { id } }"
 _LAST_ROW = """
 query RunResumeStatus($project: String, $entity: String, $name: String!) {
   model(name: $project, entityName: $entity) {
-    bucket(name: $name, missingOk: true) { summaryMetrics historyTail }
+    bucket(name: $name, missingOk: true) { summaryMetrics historyTail logLineCount }
   }
 }
 """
@@ -52,6 +52,8 @@ class UnknownQueryError(TransientError):
 class LastRow:
     step: int = 0
     time: float = 0.0
+    #: How many lines the run's Logs tab has.
+    log_lines: int = 0
 
 
 class Server:
@@ -81,7 +83,8 @@ class Server:
             return None
         tail = json.loads(bucket.get("historyTail") or "[]")
         row = json.loads(tail[-1] if tail else bucket.get("summaryMetrics") or "{}")
-        return LastRow(int(row.get("_step", 0)), float(row.get("_timestamp", 0.0)))
+        log_lines = int(bucket.get("logLineCount") or 0)
+        return LastRow(int(row.get("_step", 0)), float(row.get("_timestamp", 0.0)), log_lines)
 
     def files_held(self, run: Mapping[str, Any], names: Collection[str]) -> set[str]:
         """Return those of `names` that are stored. The server lists the others as empty."""

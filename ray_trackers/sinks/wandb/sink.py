@@ -13,7 +13,7 @@ from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import Secret
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.cleaning import as_text
-from ray_trackers.events.records import ChartRule, Record, Status
+from ray_trackers.events.records import ChartRule, Output, Record, Status
 from ray_trackers.sinks.shared.contract import Sink, Upload
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import check_place
@@ -42,7 +42,7 @@ class WandbSink(Sink):
     """
 
     kind = "wandb"
-    newer_records = (ChartRule,)
+    newer_records = (ChartRule, Output)
 
     def __init__(
         self,

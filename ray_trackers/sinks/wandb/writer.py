@@ -65,6 +65,8 @@ class Writer(ABC):
                     )
                     self._client.attach_text(name, record.traceback)
         self._client.update(config, summary)
+        if any(isinstance(record, records.Output) for record in batch):
+            self._show_output()
         # The cursor follows rows alone, so these are kept, and sent again on each open.
         self._state.setdefault("config", {}).update(config)
         self._state.setdefault("summary", {}).update(summary)
@@ -75,6 +77,12 @@ class Writer(ABC):
     def _start(self, resume: object, settings: Mapping[str, Any]) -> None:
         self._client = Client(self._sink, resume, settings)
         self._client.update(self._state.get("config", {}), self._state.get("summary", {}))
+        if "output_lines" in self._state:  # The last core may have died with some of them.
+            self._show_output()
+
+    def _show_output(self) -> None:
+        held = self._state.get("output_lines", 0)
+        self._state["output_lines"] = self._client.show_output(self._run.output(), held)
 
     @abstractmethod
     def _log(self, result: records.Result) -> None: ...

@@ -44,7 +44,7 @@ class Experiment:
         #: The directory name of every trial met, by its id.
         self._directories: dict[str, str] = {}
 
-    def open(self) -> None:
+    def open(self, objective: tuple[str, str] | None) -> None:
         self._fetch(self.journal)
         try:
             self.journal.directory.mkdir(parents=True, exist_ok=True)
@@ -56,6 +56,7 @@ class Experiment:
         key = uuid.uuid4().hex
         info = RunInfo(key=key, id=key[:8], name=self.name, started=time.time(), kind="sweep")
         info.group, info.origin = self.name, self._origin
+        info.goals = dict([objective]) if objective else {}
         self.recorder = Recorder(self.journal, info, self._session)
         self.recorder.open()
         self.storage.watch(self.journal)
@@ -94,28 +95,42 @@ class Experiment:
 
     def ended_recorder(self, trial_id: str) -> Recorder | None:
         """Take up again a run that has ended. Return None for any other."""
-        if trial_id not in self._directories:
+        if (journal := self.journal_of(trial_id)) is None:
             return None
-        journal = self._journal_in(self._directories[trial_id])
         info = journal.info()
         if info is None or History.read(journal, info).status is None:
             return None
         return Recorder(journal, info, self._session)
 
+    def ended_run_of(self, trial: Any) -> Recorder | None:
+        """Like `ended_recorder`, also for a trial that ran under an earlier driver."""
+        self._meet(trial)
+        return self.ended_recorder(trial.trial_id)
+
     def deliver_leftovers(self, trials: list[Any]) -> None:
         """Deliver what an earlier driver left pending of trials that have ended."""
         for trial in trials:
-            directory = posixpath.basename(trial.path)
-            journal = self._journal_in(directory)
-            if trial.trial_id in self._directories:
-                continue
-            self._fetch(journal, self._is_pending)
-            if (info := journal.info()) is None:
-                continue
-            self._directories[trial.trial_id] = directory
-            if self._is_pending(journal):
+            journal = self._meet(trial, self._is_pending)
+            if journal and (info := journal.info()) and self._is_pending(journal):
                 self._session.announce(journal, info, live=False, ended=True)
                 self.storage.unwatch(journal, ended=True)
+
+    def _meet(
+        self, trial: Any, wanted: Callable[[Journal], bool] = lambda _: True
+    ) -> Journal | None:
+        """Find the journal of a trial that ran under an earlier driver. Return it if it is new."""
+        if trial.trial_id in self._directories:
+            return None
+        directory = posixpath.basename(trial.path)
+        self._fetch(journal := self._journal_in(directory), wanted)
+        if journal.info() is None:
+            return None
+        self._directories[trial.trial_id] = directory
+        return journal
+
+    def journal_of(self, trial_id: str) -> Journal | None:
+        directory = self._directories.get(trial_id)
+        return None if directory is None else self._journal_in(directory)
 
     def _is_pending(self, journal: Journal) -> bool:
         return any(standing_of(journal, each).pending for each in self._session.destinations)

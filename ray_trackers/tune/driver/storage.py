@@ -29,6 +29,8 @@ class Storage:
     def __init__(self, root: Path) -> None:
         #: The experiment's directory on this machine.
         self.root = root
+        #: Where people find it: a path or a URI.
+        self.place = str(root)
 
     def fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:
         """Bring back a run that an earlier driver left in storage, if its records are `wanted`."""
@@ -61,6 +63,8 @@ class SpooledStorage(Storage):
         super().__init__(Path(spool, f"{posixpath.basename(remote)}-{digest[:10]}").absolute())
         self._mirror = Mirror(RemoteFolder(filesystem, remote), self.root, name, warn)
         self._warn = warn
+        scheme = {"gcs": "gs"}.get(filesystem.type_name, filesystem.type_name.rpartition("+")[2])
+        self.place = f"{scheme}://{remote}"
 
     def fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:
         # All that an old spool holds will be copied up, so none of it may be behind storage.

@@ -8,12 +8,13 @@ import functools
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray_trackers.common import limits
+from ray_trackers.common.notices import say
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.records import Status
@@ -21,16 +22,21 @@ from ray_trackers.events.routing import Router
 from ray_trackers.journal.attachments import SnapshotBudget
 from ray_trackers.pipeline.client.finishing import Outcome, drain, report
 from ray_trackers.pipeline.client.session import Session
+from ray_trackers.pipeline.client.signposts import Signposts
 from ray_trackers.recording.background import Background
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.sinks.shared.contract import Sink
-from ray_trackers.tune.driver.best_trial import note_if_best, tune_objective
+from ray_trackers.tune.driver.best_model import BestModel
+from ray_trackers.tune.driver.best_trial import BestTrial, tune_objective
 from ray_trackers.tune.driver.collector import Collector
 from ray_trackers.tune.driver.experiment import Experiment
 from ray_trackers.tune.driver.letters import Letter
 from ray_trackers.tune.driver.reader import Reader
 from ray_trackers.tune.driver.settings import Settings
 from ray_trackers.tune.driver.trial_run import TrialRun
+
+if TYPE_CHECKING:
+    from ray_trackers.tune.driver.trial_watch import TrialWatches
 
 _PAUSE_CHECK_SECONDS = 0.2
 
@@ -60,6 +66,9 @@ class Sweep:
     _experiment: Experiment | None = None
     _collector: Collector | None = None
     _first_trial: object = None
+    _best: BestTrial | None = None
+    _watches: TrialWatches | None = None
+    _model: BestModel | None = None
 
     def __init__(self, sinks: list[Sink], settings: Settings, router: Router) -> None:
         self._settings, self._router = settings, router
@@ -73,7 +82,7 @@ class Sweep:
         if self._objective is None and any(sink.wants_sweep for sink in sinks):
             self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
         self._trials: dict[str, _Trial] = {}
-        self._has_ending = False
+        self._has_ending = self._is_decided = False
         self._next_pause_check = 0.0
         self._pid = os.getpid()
         self._ended_at: float | None = None
@@ -88,8 +97,20 @@ class Sweep:
         if earlier := _unfinished.get(experiment.journal.directory):  # Such as in a notebook.
             earlier.abandon()
         _unfinished[experiment.journal.directory] = self
-        experiment.open()
+        experiment.open(self._objective)
         self._experiment, self._first_trial = experiment, trials[0]
+        info, place = experiment.recorder.history.info, experiment.storage.place
+        self._signposts = Signposts(self._session.destinations, info, place)
+        self._signposts.at_start()
+        if self._objective:
+            self._best = BestTrial(
+                experiment,
+                self._objective,
+                self._router.selection,
+                is_goal=bool(self._settings.goals),
+            )
+        if name := self._settings.register_model:
+            self._model = BestModel(name, self._best, experiment, self._background, self.warn)
         if experiment.recorder.continued:
             ended = [trial for trial in trials if trial.status in ("TERMINATED", "ERROR")]
             self._background.submit(functools.partial(experiment.deliver_leftovers, ended))
@@ -99,6 +120,10 @@ class Sweep:
             self._collector = Collector(experiment.name, excludes, kinds, self._deliver, self.warn)
         except Exception as error:
             self.warn(f"trial_tracker() will log nothing: {explain(error)}")
+        if self._settings.capture_output or self._settings.system_metrics:
+            from ray_trackers.tune.driver.trial_watch import TrialWatches
+
+            self._watches = TrialWatches(self._settings, self._router, self.warn)
 
     def start(self, trial: Any) -> TrialRun:
         entry = self._unclosed(trial) or _Trial(self._open(trial))
@@ -107,11 +132,29 @@ class Sweep:
         self._experiment.storage.watch(entry.run.recorder.journal)
         entry.run.start()
         self._trials[trial.trial_id] = entry
+        if self._watches:
+            self._watches.start(trial, entry.run.recorder)
         return entry.run
 
     def run_of(self, trial: Any) -> TrialRun:
         entry = self._unclosed(trial)
         return entry.run if entry else self.start(trial)
+
+    def result(self, trial: Any, result: Mapping[str, Any]) -> None:
+        run = self.run_of(trial)
+        if (trains_checkpoint := run.result(result)) and self._model:
+            self._model.offer(trial, run.recorder, trains_checkpoint, run.last_result)
+
+    def checkpoint(self, trial: Any, checkpoint: Any) -> None:
+        run = self.run_of(trial)
+        run.checkpoint(checkpoint)
+        if self._model:
+            self._model.offer(trial, run.recorder, checkpoint, run.last_result)
+
+    def failure(self, trial: Any) -> None:
+        self.run_of(trial).failure()
+        if self._watches:
+            self._watches.failure(trial)
 
     def end_soon(self, trial: Any, status: Status) -> None:
         """End the run after this step, or after its last checkpoint if that is still to come."""
@@ -133,15 +176,20 @@ class Sweep:
                     self._end(entry)
             elif entry.state is _State.LIVE and trial.status in ("PAUSED", "PENDING"):
                 self._pause(entry)  # Tune has no hook for that.
+        if self._experiment is not None:
+            self._signposts.follow_up()
 
-    def finish(self) -> None:
+    def finish(self, trials: Sequence[Any]) -> None:
         """End every run, wait for delivery, and say what arrived."""
+        if self._settings.register_model:  # A restore may have found no trial left to run.
+            self.begin(trials)
         experiment, outcome = self._experiment, Outcome.DETACHED
         try:
             # Tune calls one callback after another. Started together, their waits do not add up.
             for sweep in [self, *_unfinished.values()]:
                 if sweep._first_trial is self._first_trial:
                     sweep._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
+                    sweep._choose_winner(trials)
             outcome = drain(
                 self._session,
                 self._settings.upload_timeout,
@@ -155,6 +203,10 @@ class Sweep:
             delivered = report(
                 self._session, experiment.journals(), experiment.storage.root, outcome
             )
+            if self._best:
+                self._best.announce(self._signposts)
+            if self._model:
+                say(self._model.outcome)
             experiment.storage.finish(interrupted=self._is_interrupted(), delivered=delivered)
 
     def abandon(self) -> None:
@@ -174,6 +226,15 @@ class Sweep:
         if not self._session.over:
             self._session.detach()
 
+    def _choose_winner(self, trials: Sequence[Any]) -> None:
+        if self._is_decided or self._experiment is None:
+            return
+        self._is_decided = True
+        if self._best and self._experiment.recorder.continued:
+            self._background.submit(functools.partial(self._best.reconsider, trials))
+        if self._model:
+            self._model.register_soon(trials, interrupted=self._is_interrupted())
+
     def _is_interrupted(self) -> bool:
         # Tune tells callbacks nothing of Ctrl-C, but its handler steps aside after the first.
         handler = signal.getsignal(signal.SIGINT)
@@ -185,6 +246,7 @@ class Sweep:
         dropped: list[tuple[str, str]] = []
         config = self._router.config(trial.config, lambda *loss: dropped.append(loss))
         recorder = self._experiment.recorder_for(trial, config, self._settings.goals)
+        self._signposts.learn_from(recorder.journal)
         for loss in dropped:
             recorder.drop(*loss)
         return TrialRun(
@@ -209,6 +271,8 @@ class Sweep:
             if entry.state is not _State.LIVE:  # It may have resumed while its snapshot was taken.
                 run.recorder.pause()
 
+        if self._watches:
+            self._watches.pause(run.trial)
         run.snapshots.after_pending(let_go)
         self._experiment.storage.unwatch(run.recorder.journal)
 
@@ -222,13 +286,23 @@ class Sweep:
                 del self._trials[trial_id]
 
         def close() -> None:
-            if self._objective:
-                note_if_best(experiment.recorder, run, *self._objective)
+            if self._best:
+                beaten = self._best.consider(run.trial, run.recorder, run.last_values)
+                if self._model and status != "interrupted":
+                    self._model.rule_out(filter(self._is_over, beaten))
             run.end(status, with_directory=self._wants_directories and status != "interrupted")
             run.snapshots.after_pending(forget)
             experiment.storage.unwatch(run.recorder.journal, ended=True)
 
-        self._after_last_letter(trial_id, close)
+        after_letters = functools.partial(self._after_last_letter, trial_id, close)
+        if self._watches:
+            self._watches.end(run.trial, after_letters)
+        else:
+            after_letters()
+
+    def _is_over(self, trial_id: str) -> bool:
+        entry = self._trials.get(trial_id)
+        return entry is None or entry.state is _State.CLOSING
 
     def _after_last_letter(self, trial_id: str, task: Callable[[], None]) -> None:
         if self._collector:
@@ -244,6 +318,8 @@ class Sweep:
         cut_short = any(entry.state is not _State.ENDING for entry in entries)
         for entry in entries:
             self._end(entry)
+        if self._watches:
+            self._watches.close(timeout)
         if self._collector:
             self._collector.close(timeout)
         self._expectations.finish()

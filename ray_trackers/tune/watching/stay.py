@@ -1,0 +1,95 @@
+"""A run's stay in one process, from the process's first line for it to its last."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from ray_trackers.common.secrets import Secret, explain
+from ray_trackers.tune.watching.gauge import Gauge
+from ray_trackers.tune.watching.node import Fields
+from ray_trackers.tune.watching.transcript import Transcript
+
+
+class Stay:
+    """`process` will say where it is. With no transcript or no gauge, that is not asked for."""
+
+    def __init__(
+        self,
+        process: Future[Fields],
+        transcript: Transcript | None,
+        gauge: Gauge | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._introduction, self._process = process, Fields()
+        self._transcript, self._gauge, self._warn = transcript, gauge, warn
+        #: When the run stopped working here. The process may still print for it, as it cleans up.
+        self._left_at: float | None = None
+        #: All that it printed before this time has been read.
+        self._read_at = 0.0
+        self._has_more = True
+        self.is_done = False
+
+    @property
+    def is_urgent(self) -> bool:
+        return bool(self._process) and not self.is_done and (self._has_more or self.is_awaited)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Tell whether the run has left, and some of what it printed before that is unread."""
+        return not self.is_done and self._left_at is not None and self._read_at < self._left_at
+
+    def leave(self) -> None:
+        self._left_at = time.monotonic()
+        if self._gauge:
+            self._gauge.finish()
+        self._gauge = None
+        self.is_done |= self._transcript is None
+
+    def locate(self) -> str | None:
+        if not self._process and self._introduction.done():
+            try:
+                self._process = self._introduction.result()
+            except Exception as error:
+                self.give_up(explain(error))
+            for secret in self._process.pop("secrets", ()):
+                Secret(secret)  # The trial's environment may hold some that ours lacks.
+        return self._process.get("node")
+
+    def question(self) -> Fields | None:
+        transcript, has_left = self._transcript, self._left_at is not None
+        output = transcript and (transcript.is_due or self.is_urgent)
+        usage = self._gauge is not None and self._gauge.is_due
+        if not (output or usage):
+            return None
+        only_end = transcript is not None and transcript.is_full
+        manner = {"is_last": has_left, "only_end": only_end}
+        return {"process": self._process, "output": output, "usage": usage, **manner}
+
+    def take(self, answer: Fields, asked_at: float) -> None:
+        if self.is_done:
+            return
+        if "error" in answer:
+            self.give_up(answer["error"])
+            return
+        self._process, pieces = answer["process"], answer["output"]
+        if self._gauge and answer["usage"]:
+            self._gauge.add(answer["usage"])
+        if self._transcript and not self._process["logs"]:
+            self._warn("Ray keeps no log files for a run's process")
+            self._transcript = None
+        if self._transcript and pieces:
+            self._process["offsets"] = [piece["offset"] for piece in pieces]
+            for piece in pieces:
+                self._transcript.add(piece["text"], piece["skipped"])
+        self._has_more = any(piece["more"] for piece in pieces)
+        if not self._has_more:
+            self._read_at = asked_at
+            if answer["is_over"]:
+                self.leave()
+                self.is_done = True
+
+    def give_up(self, cause: str) -> None:
+        self._warn(cause)
+        self.is_done = True
