@@ -15,6 +15,7 @@ from pyarrow import fs
 from ray_trackers.common import limits
 from ray_trackers.common.remote import RemoteFolder
 from ray_trackers.common.segments import open_whole
+from ray_trackers.events.records import Output
 from ray_trackers.journal.cleanup import discard_snapshot
 from ray_trackers.journal.cursor import Cursor, CursorFile
 from ray_trackers.journal.lines import Journal
@@ -45,6 +46,17 @@ def grow(journal, step):
         with path.open("a") as file:
             print(f"{step:0100}", file=file)
     CursorFile(journal, "x").save(Cursor(offset=journal.size(), results=step + 1))
+
+
+def test_storage_learns_that_a_journals_version_has_risen(tmp_path):
+    journal, stored = new_journal(tmp_path / "spool" / "trial"), stored_run(tmp_path)
+    for step in range(20):
+        add_result(journal, step)
+        stored.upload()
+    journal.append(Output(time=0, text="hello\n"))
+    stored.upload()
+    copy = tmp_path / "stored" / journal.path.relative_to(tmp_path / "spool")
+    assert whole(copy) == journal.path.read_bytes()
 
 
 @pytest.fixture

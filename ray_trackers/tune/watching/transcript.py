@@ -46,6 +46,7 @@ class Transcript:
             cut = text.rfind("\n", 0, self._room) + 1 or self._room
             self._write(text[:cut].removesuffix("\n") + "\n")
             text, self._room = text[cut:], 0
+        if text:
             self._warn(
                 f"a run has printed over {limits.OUTPUT_START_CHARACTERS:,} characters. Of the "
                 f"rest, the last {limits.OUTPUT_END_CHARACTERS:,} are logged when it ends"

@@ -1,0 +1,101 @@
+"""From a log file to the journal, without a cluster."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ray_trackers.common import limits
+from ray_trackers.events.records import Output
+from ray_trackers.sinks import Secret
+from ray_trackers.tune.watching import logs
+from ray_trackers.tune.watching.transcript import Transcript
+from tests.support.recording import journalled, recorder_in
+
+NESTED = "\router 0%\n\rinner 1%\x1b[A\n\n\rthird\x1b[A\x1b[A\router 100%\n"
+RAYS = ':job_id:01\n:actor_name:f\nmine\n{"__magic_token__": "__ray_tqdm_magic_token__"}\n'
+
+
+def read_all(file, ends, only_end=False):
+    """Read as if the file had had each of these sizes in turn."""
+    offset, pieces = 0, []
+    for end in ends:
+        while True:
+            last = end == ends[-1]
+            pieces.append(logs.read(str(file), offset, end, is_last=last, only_end=only_end))
+            offset = pieces[-1]["offset"]
+            if not pieces[-1]["more"]:
+                break
+    return pieces
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        ("\r 1%\r 50%\r100%\nnext\r\n", "100%\nnext\n"),
+        ("1%\r2%\r", "2%\n"),
+        ("\r50%\r   \rsaved\n\r60%", "saved\n60%\n"),
+        ("\x1b[1;31mred\x1b[0m\x00\x08\n\n", "red\n\n"),
+        (NESTED, "outer 100%\n"),
+        (RAYS, "mine\n"),
+    ],
+)
+def test_lines_are_as_a_terminal_would_leave_them(printed, shown, tmp_path):
+    (file := tmp_path / "log").write_bytes(data := printed.encode())
+    assert "".join(piece["text"] for piece in read_all(file, [len(data)])) == shown
+
+
+@given(st.text("aé€ \r\n", max_size=30), st.data())
+def test_it_makes_no_difference_when_the_file_is_read(tmp_path_factory, text, data):
+    (file := tmp_path_factory.getbasetemp() / "growing.log").write_bytes(whole := text.encode())
+    ends = sorted({*data.draw(st.lists(st.integers(0, len(whole)))), len(whole)})
+    in_parts, at_once = read_all(file, ends), read_all(file, ends[-1:])
+    assert "".join(piece["text"] for piece in in_parts) == at_once[0]["text"]
+
+
+def test_a_long_bar_costs_no_lines_and_a_flood_is_not_read(tmp_path):
+    (file := tmp_path / "log").write_bytes(b"first\n" + b"\r50%" * 10**6 + b"\nlast\n")
+    assert "".join(p["text"] for p in read_all(file, [file.stat().st_size])) == "first\n50%\nlast\n"
+    with file.open("ab") as flooding:
+        flooding.truncate(1 << 36)
+        flooding.write(b"\nthe end\n")
+    [piece] = read_all(file, [file.stat().st_size], only_end=True)
+    assert (piece["text"], piece["skipped"]) == ("the end\n", (1 << 36) + 1)
+
+
+def test_what_a_worker_printed_for_earlier_tasks_is_not_the_trials(tmp_path):
+    (file := tmp_path / "log").write_text(":task_name:other\ntheirs\n:actor_name:f\nours\n")
+    turn, [start] = logs.current_turn([str(file)])
+    assert (turn, file.read_text()[start:]) == (0, ":actor_name:f\nours\n")
+
+
+def text_of(recorder):
+    return "".join(record.text for record in journalled(recorder, Output))
+
+
+@pytest.mark.parametrize("lines_at_once", [1, 7, 1000])
+def test_past_the_limit_the_start_and_the_end_are_kept(lines_at_once, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "OUTPUT_START_CHARACTERS", 100)
+    monkeypatch.setattr(limits, "OUTPUT_END_CHARACTERS", 50)
+    lines, warnings = [f"line {number:04}\n" for number in range(1000)], []
+    transcript = Transcript(recorder := recorder_in(tmp_path), warnings.append)
+    for start in range(0, len(lines), lines_at_once):
+        transcript.add("".join(lines[start : start + lines_at_once]))
+    transcript.write_end()
+    gap = "[ray_trackers: about 9,850 characters are left out here]\n"
+    assert (text_of(recorder), len(warnings)) == ("".join([*lines[:10], gap, *lines[-5:]]), 1)
+    assert Transcript(recorder_in(tmp_path), print).is_full  # Also after a restore.
+
+
+@pytest.mark.parametrize("limit", range(30, 60, 7))
+def test_no_cut_leaves_a_part_of_a_secret(limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "OUTPUT_START_CHARACTERS", limit)
+    monkeypatch.setattr(limits, "OUTPUT_END_CHARACTERS", limit)
+    key = Secret("Q" * 20).value
+    transcript = Transcript(recorder := recorder_in(tmp_path), lambda text: None, ["ZZZZZZZZ"])
+    for _ in range(3):
+        transcript.add(f"{key} ZZZZZZZZ mysql://me:XXXX@host " * 9 + "\n")
+    transcript.write_end()
+    assert text_of(recorder).startswith("*** *** mysql://me:***@host")
+    assert not re.search("[QZX]", text_of(recorder))

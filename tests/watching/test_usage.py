@@ -1,0 +1,77 @@
+"""No GPU is at hand, so NVIDIA's library answers with made-up figures in its own structures."""
+
+import os
+
+import pynvml
+import pytest
+
+from ray_trackers.events.records import Result
+from ray_trackers.tune.watching.gauge import Gauge
+from ray_trackers.tune.watching.usage import measure
+from tests.support.recording import journalled, recorder_in
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    me = os.getpid()
+
+    def running(device):
+        users = [(1, 7 * 10**9), *([(me, 10**9)] if device == 1 else [])]
+        return [pynvml.c_nvmlProcessInfo_t(pid=pid, usedGpuMemory=used) for pid, used in users]
+
+    def no_power(device):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    sample = pynvml.c_nvmlProcessUtilizationSample_t
+    answers = {
+        "Count": lambda: 2,
+        "HandleByIndex": lambda index: index,
+        "UUID": lambda device: f"GPU-{device}",
+        "MemoryInfo": lambda device: pynvml.c_nvmlMemory_t(total=10**10, used=(7 + device) * 10**9),
+        "UtilizationRates": lambda device: pynvml.c_nvmlUtilization_t(gpu=90),
+        "PowerUsage": no_power,
+        "ComputeRunningProcesses": running,
+        "ProcessUtilization": lambda d, since: [
+            sample(pid=1, smUtil=60),
+            sample(pid=me, smUtil=30),
+        ],
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", answer)
+    return pynvml
+
+
+@pytest.mark.parametrize(
+    ("own", "megabytes", "busy"), [([], 1000, 30), (["1"], 8000, 90), (["GPU-1"], 8000, 90)]
+)
+def test_a_shared_gpu_counts_by_process_and_an_own_one_whole(nvml, own, megabytes, busy):
+    values = measure(os.getpid(), own, nvml)["values"]
+    assert {key: value for key, value in values.items() if key.startswith("gpu")} == {
+        "gpu_0_memory_usage_megabytes": megabytes,
+        "gpu_0_memory_usage_percentage": megabytes / 100,
+        "gpu_0_utilization_percentage": busy,
+    }
+
+
+def usage(at, cpu_seconds, cost_seconds=0.0):
+    return {"values": {"a": 1, "b": 2}, "cpus": 4, **locals()}
+
+
+def test_samples_have_an_axis_of_their_own_and_heed_excludes(tmp_path):
+    gauge = Gauge(recorder := recorder_in(tmp_path), "system/b".__eq__, "")
+    gauge.add(usage(10.0, 5.0))
+    gauge.add(usage(12.0, 8.0))
+    gauge.finish()
+    [sample] = journalled(recorder, Result)
+    rates = {"system/cpu_utilization_percentage": 37.5, "system/cpu_cores_used": 1.5}
+    assert (sample.is_system, sample.values) == (True, {"system/a": 1, **rates})
+    assert recorder.next_step("") == recorder.next_step("system") == 0
+
+
+def test_a_process_that_was_measured_once_has_its_size(tmp_path):
+    gauge = Gauge(recorder := recorder_in(tmp_path), lambda key: False, "")
+    gauge.add(usage(10.0, 5.0))
+    gauge.finish()
+    assert [each.values for each in journalled(recorder, Result)] == [
+        {"system/a": 1, "system/b": 2}
+    ]
