@@ -13,6 +13,7 @@ from tests.support.processes import run_command
 from tests.support.trackers import Jsonl, files_in
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "run-v1"
+VERSION_2 = VERSION_1.with_name("run-v2")
 
 
 @pytest.fixture
@@ -30,6 +31,21 @@ def test_version_1_is_delivered_whole(journal):
     files = files_in(journal.run_directory)
     assert files["artifacts/model/v0/weights.txt"] == b"1 2 3\n"
     assert files[run.values("picture")[0]["path"]].startswith(b"\x89PNG")
+
+
+def test_version_2_is_delivered_whole_and_is_what_this_release_writes(tmp_path):
+    journal = Journal.of(shutil.copytree(VERSION_2, tmp_path / "run"), "tracker")
+    copy = Journal(tmp_path / "copy")
+    copy.create(journal.info())
+    copy.append(*(record for record, _ in journal.read()))
+    assert copy.path.read_bytes() == journal.path.read_bytes()
+    said = run_command("sync", journal.run_directory).stderr
+    assert "jsonl: 1 result and 2 artifacts of 1 run delivered\n" in said
+    run, files = Jsonl.read(journal.run_directory), files_in(journal.run_directory)
+    assert (run.series["loss"], run.series["system/cpu_cores_used"]) == ([(1, 0.5)], [(2, 1.5)])
+    assert files["output.log"].decode() == "épochs: 1\nbye\n"
+    assert files["artifacts/registered_model/checkpoint_000000/weights.txt"] == b"1 2 3\n"
+    assert json.loads(files["artifacts.jsonl"].splitlines()[0])["metadata"] == {"rows": 3}
 
 
 def test_version_1_is_what_this_release_writes(journal, tmp_path):

@@ -11,9 +11,14 @@ import mlflow
 import pytest
 from ray import tune
 
-from ray_trackers import JsonlLoggerCallback, MLflowLoggerCallback, WandbLoggerCallback
+from ray_trackers import (
+    JsonlLoggerCallback,
+    MLflowLoggerCallback,
+    TrackerCallback,
+    WandbLoggerCallback,
+)
 from tests.support.cluster import report
-from tests.support.processes import run_command
+from tests.support.processes import run_command, run_python
 from tests.support.trackers import WANDB_KEY
 
 WATCHED = {"capture_output": True, "system_metrics": True}
@@ -21,6 +26,33 @@ WATCHED = {"capture_output": True, "system_metrics": True}
 
 def printed(tracker):
     return [tracker.files(run).get("output.log", b"").decode() for run in tracker.runs()]
+
+
+@pytest.mark.parametrize(
+    ("option", "complaint"),
+    [
+        ({"register_model": True}, "the model's name, such as 'resnet'"),
+        ({"register_model": "team/resnet"}, "none of /"),
+        ({"register_model": ""}, "1 to 128 characters"),
+        ({"capture_output": "no"}, "True or False"),
+    ],
+)
+def test_a_mistake_is_refused_at_once(option, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        JsonlLoggerCallback(**option)
+
+
+def test_yaml_takes_the_options(tmp_path, monkeypatch):
+    monkeypatch.setenv("WATCH", "true")
+    lines = ["sinks: [jsonl]", "register_model: 1.10", *(f"{name}: ${{WATCH}}" for name in WATCHED)]
+    (file := tmp_path / "trackers.yaml").write_text("\n".join(lines))
+    expected = JsonlLoggerCallback(register_model="1.10", **WATCHED)
+    assert TrackerCallback.from_yaml(file)._settings == expected._settings
+
+
+def test_the_watcher_is_not_imported_until_it_is_needed():
+    script = "from ray_trackers import JsonlLoggerCallback; import sys; print(*sys.modules)"
+    assert "ray_trackers.tune.watching" not in run_python(script).stdout
 
 
 def talk(config):

@@ -40,6 +40,7 @@ class Watching:
         self.warn, self.output, self.usage, self.excluded = warn, output, usage, excluded
         #: Those with a process that may still print, or with a task that waits for its lines.
         self.busy: set[Watch] = set()
+        self.pids_met: set[int] = set()
         self.is_closed = self._has_complained = False
         self._settled: threading.Event | None = None
         self.watcher = Watcher.join(self._after_round)
@@ -48,6 +49,11 @@ class Watching:
         """Begin a run's watch. The texts in `hidden` are scrubbed from its output."""
         transcript = Transcript(recorder, self.warn, hidden) if self.output else None
         return Watch(self, recorder, transcript)
+
+    def meet(self, process: Future[Fields]) -> None:
+        if process.exception() is None:
+            self.pids_met.add(process.result()["pid"])
+        self.watcher.wake()
 
     def complain(self, cause: str) -> None:
         if not self._has_complained:  # Each cause names another process.
@@ -101,7 +107,12 @@ class Watch:
         self._begin(call.future(), prefix)
 
     def follow_pid(self, node_id: str, pid: int, prefix: str = "") -> None:
-        """Watch a Ray worker that cannot be called. Its output is read even if it has died."""
+        """Watch a Ray worker that cannot be called. Its output is read even if it has died.
+
+        One that was followed before is passed over: by now it may be another run's.
+        """
+        if pid in self._owner.pids_met:
+            return
         process: Future[Fields] = Future()
         process.set_result({"node": node_id, "pid": pid})
         self._begin(process, prefix)
@@ -164,7 +175,7 @@ class Watch:
 
         self.is_following = True
         owner.watcher.soon(begin)
-        process.add_done_callback(owner.watcher.wake)
+        process.add_done_callback(owner.meet)
 
     def _finish(self) -> None:
         if self._transcript:
