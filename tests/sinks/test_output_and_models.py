@@ -11,6 +11,7 @@ from ray_trackers.sinks import JsonlSink
 from tests.support.delivering import Bench
 from tests.support.processes import wait_until
 from tests.support.trackers import files_in
+from tests.support.troubled_proxy import LOSE_REPLY
 
 SYSTEM = {"scope": "system", "axis": "system/seconds", "step": 70}
 
@@ -124,21 +125,15 @@ def test_a_replay_makes_no_second_version_and_a_late_one_takes_no_alias(tmp_path
 
 
 @pytest.mark.slow
-def test_sync_completes_a_model_in_a_registry_of_its_own(tmp_path, mlflow_sqlite, mlflow_store):
-    import mlflow
-
-    (folder := tmp_path / "registry").write_text("a file is in the way")
-    registry = f"sqlite:///{folder}/registry.db"
-    bench = with_model(tmp_path / "run", mlflow_sqlite.sink(registry_uri=registry), "m", "1")
+def test_sync_completes_a_model_after_an_outage_and_a_lost_reply(tmp_path, mlflow_http, proxied):
+    registry, name = proxied(mlflow_http.uri, lambda path, body: 503), uuid.uuid4().hex
+    bench = with_model(tmp_path, mlflow_http.sink(registry_uri=registry.url), name, "1")
     bench.start()
     wait_until(lambda: bench.standing().cursor.error)
     bench.make_way()
-    assert (bench.standing().pending_artifacts, mlflow_sqlite.only_run().status) == (1, "finished")
-    folder.unlink()
-    folder.mkdir()
-    shutil.copy(mlflow_store.removeprefix("sqlite:///"), folder / "registry.db")
+    assert (bench.standing().pending_artifacts, mlflow_http.only_run().status) == (1, "finished")
+    replies = iter([LOSE_REPLY])
+    registry.trouble = lambda path, body: next(replies, None) if "versions/create" in path else None
     bench.sync()
-    assert mlflow.MlflowClient(mlflow_store, registry).get_registered_model("m").aliases == {
-        "best": 1
-    }
-    assert versions(mlflow_sqlite.client, "m") == []
+    assert (registry.answers[LOSE_REPLY], len(versions(mlflow_http.client, name))) == (1, 1)
+    assert download(name, mlflow_http.uri, tmp_path)["weights.txt"] == b"1"

@@ -14,6 +14,7 @@ from ray_trackers.tune.watching.transcript import Transcript
 from tests.support.recording import journalled, recorder_in
 
 NESTED = "\router 0%\n\rinner 1%\x1b[A\n\n\rthird\x1b[A\x1b[A\router 100%\n"
+REPORT = "Reporting training result 1: TrainingReport(metrics={'hidden': "
 RAYS = ':job_id:01\n:actor_name:f\nmine\n{"__magic_token__": "__ray_tqdm_magic_token__"}\n'
 
 
@@ -39,6 +40,7 @@ def read_all(file, ends, only_end=False):
         ("\x1b[1;31mred\x1b[0m\x00\x08\n\n", "red\n\n"),
         (NESTED, "outer 100%\n"),
         (RAYS, "mine\n"),
+        (f"{REPORT}1}})\nmine\n{REPORT}array([[1],\n [2]])}}) from rank 0\ntoo\n", "mine\ntoo\n"),
     ],
 )
 def test_lines_are_as_a_terminal_would_leave_them(printed, shown, tmp_path):

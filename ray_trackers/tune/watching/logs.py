@@ -26,6 +26,10 @@ _LINE_BUFFERED = 1
 _RAYS_OWN = re.compile(
     r"^(:(job_id|actor_name|task_name|task_attempt_\w+):|.*__ray_tqdm_magic_token__).*\n", re.M
 )
+#: Ray Train repeats each report, with what `excludes` hides. An array in it takes several lines.
+_TRAINS_REPORT = re.compile(
+    r"^Reporting training result \d+: (?:(?:.*\n(?!Reporting))*?.*\) from rank \d+)?.*\n", re.M
+)
 #: A nested progress bar goes down a line, draws itself, and comes up again.
 _DOWN_AND_UP = re.compile(rb"\n[^\n]*?\x1b\[1?A")
 _DEEPEST_BAR = 8
@@ -124,7 +128,7 @@ def _as_shown(data: bytes) -> str:
     text += "\n" if text and not text.endswith("\n") else ""
     if "\r" in text:
         text = "\n".join(map(_last_drawing, text.split("\n")))
-    return _RAYS_OWN.sub("", text)
+    return _TRAINS_REPORT.sub("", _RAYS_OWN.sub("", text))
 
 
 def _last_drawing(line: str) -> str:
