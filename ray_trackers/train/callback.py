@@ -17,8 +17,9 @@ from ray_trackers.events.records import Status
 from ray_trackers.sinks.destinations import check_sinks
 from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.train.handover import Offer, Parcel, Ticket
+from ray_trackers.train.home import claim_journal_name
 from ray_trackers.train.hooks import Fit, Hooks, Training, check_ray, fit_that_is_starting, warn
-from ray_trackers.train.run import TrainRun, claim_journal_name
+from ray_trackers.train.run import TrainRun, end_all
 from ray_trackers.tune.driver.settings import Settings
 from ray_trackers.tune.settings import UploadPolicy, check_settings
 from ray_trackers.tune.yaml_config import read_arguments
@@ -116,14 +117,15 @@ class TrainCallback(Hooks):
 
     def failed(self, traceback: str) -> None:
         if self._run and self._run.status == "finished":  # Train's shutdown failed after all.
-            self._run.finish("finished")
+            self._run.close()
             self._open(new_attempt=False)
         if self._run:
             self._run.failure(traceback)
 
     def ended(self, status: Status) -> None:
+        end_all(status)
         if self._run:
-            self._run.finish(status)
+            self._run.close()
 
     def setup(self, *args: Any, **info: Any) -> None:
         """Tune calls this first, and Train never does."""

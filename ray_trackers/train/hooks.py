@@ -35,7 +35,10 @@ except ImportError:
 else:
     _BASES = (ControllerCallback, ReportCallback, WorkerGroupCallback)
 
-_RaysHooks = object if TYPE_CHECKING else type("_RaysHooks", _BASES, {})
+if TYPE_CHECKING:
+    _RaysHooks = object
+else:
+    _RaysHooks = type("_RaysHooks", _BASES, {})
 
 warn = Warnings()
 
@@ -87,10 +90,12 @@ class Training:
     def __init__(self, context: Any) -> None:
         self._run_config = context.run_config
         self.name: str = self._run_config.name
-        self.config: object = context.train_loop_config or {}
+        self.config: Any = context.train_loop_config or {}
         self.filesystem = self._run_config.storage_context.storage_filesystem
         #: Its own directory on that filesystem.
         self.path: str = self._run_config.storage_context.experiment_fs_path
+        #: Train deletes older checkpoints.
+        self.prunes: bool = self._run_config.checkpoint_config.num_to_keep is not None
 
     @property
     def sender(self) -> str:

@@ -1,19 +1,15 @@
-"""One callback's share of a training run: its journal, its session, and how it ends."""
+"""One callback's share of a training run: what it journals, and how it ends."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import threading
 import time
 import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from filelock import Timeout
-
 from ray_trackers.common import limits
-from ray_trackers.common.remote import local_path
+from ray_trackers.common.notices import say
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.expectations import Expectations
@@ -21,169 +17,172 @@ from ray_trackers.events.records import RunInfo, Status
 from ray_trackers.events.routing import Router
 from ray_trackers.events.selection import Selection
 from ray_trackers.journal.attachments import SnapshotBudget
-from ray_trackers.journal.lines import Journal
-from ray_trackers.journal.ownership import writer_lock
 from ray_trackers.pipeline.client.finishing import Outcome, drain, report
 from ray_trackers.pipeline.client.session import Session
+from ray_trackers.pipeline.client.signposts import Signposts
 from ray_trackers.recording.background import Background
+from ray_trackers.recording.nominees import NO_MODEL, Nominees
 from ray_trackers.recording.recorder import Recorder
-from ray_trackers.sinks.shared.contract import Sink
-from ray_trackers.sinks.shared.names import safe_file_name
 from ray_trackers.train.handover import Parcel
+from ray_trackers.train.home import Home
 from ray_trackers.train.hooks import Training, warn
 from ray_trackers.tune.driver.collector import Collector
 from ray_trackers.tune.driver.letters import Letter
 from ray_trackers.tune.driver.reported_run import ReportedRun
 from ray_trackers.tune.driver.settings import Settings
-from ray_trackers.tune.driver.storage import SpooledStorage, Storage
+from ray_trackers.tune.driver.trial_watch import hidden_texts
 from ray_trackers.tune.trial.whereabouts import TRAIN_RUN_VARIABLE
+from ray_trackers.tune.watching.watch import Watch, Watching
 
-#: A controller that Tune has just stopped may not be gone yet.
-_LOCK_SECONDS = 10.0
-
-# A controller's process serves one training run, so these are that run's.
+# A controller's process serves one training run, so these two are that run's.
 #: Not its name: a controller that died leaves its sign behind, and two runs may share a name.
 _PLACE = f"train-{uuid.uuid4().hex}"
-_journal_names: set[str] = set()
 _opened: list[TrainRun] = []
 
 
-def claim_journal_name(sinks: list[Sink]) -> str:
-    wanted = safe_file_name("-".join(dict.fromkeys(sink.kind for sink in sinks)))
-    names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
-    _journal_names.add(name := next(each for each in names if each not in _journal_names))
-    return name
+def end_all(status: Status) -> None:
+    """Train calls one callback after another. Started together, their waits do not add up."""
+    for run in _opened:
+        run.is_interrupted |= status == "interrupted"
+    for run in _opened:
+        run.end(status)
 
 
 class TrainRun:
     """Should the controller die, the supervisor ends the run as interrupted and delivers it."""
 
+    #: How it ended, once it has.
+    status: Status | None = None
+    is_interrupted = False
+
     _collector: Collector | None = None
+    _watching: Watching | None = None
+    _watch: Watch | None = None
+    _model_outcome = f"{NO_MODEL} until the run is resumed, and finishes"
+    _had_workers = _is_closed = False
+    _ended_at = 0.0
 
     def __init__(self, training: Training, parcel: Parcel, name: str, settings: Settings) -> None:
         self._training, self._settings = training, settings
         self._wants_directory = any(sink.wants_trial_directory for sink in parcel.sinks)
-        self._storage = _storage_for(training, name)
-        self._journal = Journal.of(self._storage.root, name)
-        self._take_journal()
+        self._home = Home(training, name)
         self._session = Session(parcel.sinks, settings.max_processes)
         self._background = Background(warn)
+        #: Ctrl-C ends the run from another thread than the one that may be closing it.
+        self._ending = threading.Lock()
         selection = Selection(settings.includes, settings.excludes)
         self._expectations = Expectations(settings.goals, selection, warn)
         # Train adds nothing to a report, so none of its keys is Ray's own.
-        router = Router(selection, settings.step_key, to_config=(), dropped=(), reserved=())
-        self._dropped: list[tuple[str, str]] = []
-        self._config = router.config(training.config, lambda *loss: self._dropped.append(loss))
+        self._router = Router(selection, settings.step_key, to_config=(), dropped=(), reserved=())
         key = uuid.uuid4().hex
         info = RunInfo(key=key, id=key[:8], name=as_text(training.name), started=time.time())
-        info.config, info.goals, info.origin = self._config, settings.goals, parcel.origin
-        self._recorder = Recorder(self._journal, info, self._session)
-        self._recorder.history.info.goals = settings.goals or self._recorder.history.info.goals
+        info.config = self._router.config(training.config, lambda key, cause: None)
+        info.goals, info.origin = settings.goals, parcel.origin
+        self._recorder = recorder = Recorder(self._home.journal, info, self._session)
+        info = recorder.history.info  # A resumed run has its first one.
+        info.goals = settings.goals or info.goals
         self._run = ReportedRun(
-            self._recorder, router, settings, self._expectations, self._background, SnapshotBudget()
+            recorder, self._router, settings, self._expectations, self._background, SnapshotBudget()
         )
-        #: How it ended, once it has.
-        self.status: Status | None = None
-        self._ended_at = 0.0
-        self._had_workers = self._is_interrupted = self._is_closed = False
-        self._closing = threading.Lock()
+        self._nominees = Nominees(recorder, self._background, training.filesystem, training.path)
+        self._signposts = Signposts(self._session.destinations, info, self._home.storage.place)
 
     def open(self, *, new_attempt: bool) -> None:
+        settings, recorder, config = self._settings, self._recorder, self._training.config
         _opened.append(self)
-        self._recorder.open(new_attempt=new_attempt)
-        self._recorder.config(self._config)
-        for loss in self._dropped:
-            self._recorder.drop(*loss)
-        self._storage.watch(self._journal)
-        self._storage.open()
+        recorder.open(new_attempt=new_attempt)
+        self._home.open()
+        if not new_attempt:
+            return
+        recorder.config(self._router.config(config, recorder.drop))
+        self._signposts.at_start()
+        self._signposts.learn_from(recorder.journal)
         try:
             kinds = [destination.kind for destination in self._session.destinations]
-            self._collector = Collector(_PLACE, self._settings.excludes, kinds, self._deliver, warn)
+            self._collector = Collector(_PLACE, settings.excludes, kinds, self._deliver, warn)
             self._training.tell_workers(TRAIN_RUN_VARIABLE, _PLACE)
         except Exception as error:
             warn(f"trial_tracker() will log nothing: {explain(error)}")
+        if settings.capture_output or settings.system_metrics:
+            wanted = {"output": settings.capture_output, "usage": settings.system_metrics}
+            self._watching = Watching(warn, excluded=self._router.selection.excluded, **wanted)
+            self._watch = self._watching.watch(recorder, hidden_texts(config, self._router))
 
     def begin_attempt(self, first_worker: Any) -> None:
         if self._had_workers:
             self._recorder.open()
         self._had_workers = True
+        if self._watch:
+            self._watch.pause()
+            self._watch.follow(first_worker)
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
         self._run.report(metrics)
         if checkpoint is not None:
             self._run.checkpoint(checkpoint)
+            if self._settings.register_model:
+                goal, may_vanish = next(iter(self._settings.goals.items())), self._training.prunes
+                self._nominees.offer(checkpoint, self._run.last_result, goal, may_vanish=may_vanish)
+        self._signposts.follow_up()
 
     def failure(self, traceback: str) -> None:
         if self.status is None:
             self._recorder.failure(traceback)
+            if self._watch:
+                self._watch.after_last_line()
 
-    def finish(self, status: Status) -> None:
-        """End the run, wait for delivery, and say what arrived. Ctrl-C cuts a wait short."""
-        # Train calls one callback after another. Started together, their waits do not add up.
-        for run in _opened:
-            run._is_interrupted |= status == "interrupted"
-        for run in _opened:
-            run._end(status)
-        with self._closing:
-            if not self._is_closed:
-                self._is_closed = True
-                self._close()
-
-    def _take_journal(self) -> None:
-        try:
-            self._storage.fetch(self._journal)
-        except Exception as error:
-            warn(f"cannot fetch the earlier journal from storage: {explain(error)}")
-        self._lock = writer_lock(self._journal)
-        try:
-            self._journal.directory.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=_LOCK_SECONDS)
-        except Timeout:
-            raise RuntimeError(
-                f"another process is logging the run in {self._training.path}. "
-                f"Give each run a name of its own in RunConfig."
-            ) from None
-        except OSError:
-            pass  # The recorder says that it cannot write, and counts what is lost.
-
-    def _deliver(self, sender: str, letters: list[Letter]) -> bool:
-        for letter in letters if self.status is None else ():
-            self._run.letters.read(letter)
-        return True
-
-    def _end(self, status: Status) -> None:
-        with self._closing:
+    def end(self, status: Status) -> None:
+        with self._ending:
             if self.status is not None:
                 return
             self._ended_at = time.monotonic()
-            if self._collector:
-                self._collector.after_last_letter(self._training.sender, lambda: None)
-                self._collector.close(1.0 if self._is_interrupted else limits.STALL_SECONDS)
+            self._await_last_words(1.0 if self.is_interrupted else limits.STALL_SECONDS)
             self.status = status
             self._expectations.finish()
             with_directory = self._wants_directory and status != "interrupted"
             sources = [(self._training.filesystem, self._training.path)]
             self._run.end_with(status, sources if with_directory else [])
+            if status == "finished" and (name := self._settings.register_model):
+                self._model_outcome = f"{NO_MODEL}: its checkpoint was not copied in time"
+                self._background.submit(lambda: self._register(name))
 
-    def _close(self) -> None:
-        outcome = Outcome.DETACHED
-        try:
-            outcome = drain(
-                self._session,
-                self._settings.upload_timeout,
-                lambda: self._is_interrupted,
-                background=self._background,
-                since=self._ended_at,
-            )
-        finally:
-            self._background.close()
-            with contextlib.suppress(OSError):  # The controller may outlive `fit`.
-                self._lock.release()
-            self._storage.close()
-        delivered = report(self._session, [self._journal], self._storage.root, outcome)
-        self._storage.finish(interrupted=self._is_interrupted, delivered=delivered)
+    def close(self) -> None:
+        """Wait for delivery, and say what arrived."""
+        with self._ending:
+            if self._is_closed:
+                return
+            self._is_closed, outcome, storage = True, Outcome.DETACHED, self._home.storage
+            try:
+                outcome = drain(
+                    self._session,
+                    self._settings.upload_timeout,
+                    lambda: self.is_interrupted,
+                    background=self._background,
+                    since=self._ended_at,
+                )
+            finally:
+                self._background.close()
+                self._home.close()
+            delivered = report(self._session, [self._home.journal], storage.root, outcome)
+            say(f"run {self._recorder.history.info.name}: {self.status}")
+            self._signposts.to_run(self._home.journal)
+            if self._settings.register_model:
+                say(self._model_outcome)
+            storage.finish(interrupted=self.is_interrupted, delivered=delivered)
 
+    def _await_last_words(self, timeout: float) -> None:
+        if self._watching and self._watch:
+            self._watch.after_last_line()
+            self._watching.close(timeout)
+        if self._collector:
+            self._collector.after_last_letter(self._training.sender, lambda: None)
+            self._collector.close(timeout)
 
-def _storage_for(training: Training, name: str) -> Storage:
-    root = local_path(training.filesystem, training.path)
-    return Storage(root) if root else SpooledStorage(training.filesystem, training.path, name, warn)
+    def _register(self, name: str) -> None:
+        self._model_outcome = self._nominees.register(name)
+
+    def _deliver(self, sender: str, letters: list[Letter]) -> bool:
+        """Take what rank 0 logged itself. The collector's thread calls this."""
+        for letter in letters if self.status is None else ():
+            self._run.letters.read(letter)
+        return True

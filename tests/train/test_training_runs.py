@@ -1,6 +1,7 @@
 """`TrainCallback` on a real cluster. Each run takes a while, so each test looks at much."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -61,6 +62,7 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
 
         model = ray.train.torch.prepare_model(torch.nn.Linear(2, 1))
         start = first_epoch()
+        print(f"rank {rank()} starts at {start}")
         for epoch in range(start, len(LOSSES)):
             if (start, epoch, rank()) == (0, 2, 1):
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -78,6 +80,8 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
 
     sinks = [mlflow_behind(trouble), wandb_online.sink()]
     options = {"goals": {"loss": "min"}, "excludes": ["private"]}
+    model = f"model-{mlflow_http.experiment}"
+    options |= {"capture_output": True, "system_metrics": True, "register_model": model}
     result = fit(
         loop,
         TrainCallback(sinks, upload_checkpoints=True, **options),
@@ -101,8 +105,15 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
     assert "pytest" in run.tags["mlflow.source.name"]  # The user's script, and not Ray's worker.
     files = mlflow_http.files(run)
     assert [files.pop(f"epoch-{n}/state.txt") for n in range(4)] == [b"0", b"1", b"2", b"3"]
-    assert [b"Rank 1" in text for text in files.values()] == [True]
-    assert len(wandb_online.only_run().raw.artifacts) == 4
+    assert [name for name, text in files.items() if b"Rank 1:" in text]
+    output = b"".join(text for name, text in sorted(files.items()) if "output" in name).decode()
+    assert re.findall("rank .*", output) == ["rank 0 starts at 0", "rank 0 starts at 2"]
+    assert "private" not in output
+    assert max(run.values("system/system_memory_usage_megabytes")) > 50
+    version = mlflow_http.client.get_model_version_by_alias(model, "best")
+    assert (version.run_id, version.source.split("/")[-1]) == (run.raw.info.run_id, "epoch-2")
+    artifacts = wandb_online.only_run().raw.artifacts
+    assert [each.name for each in artifacts].count("checkpoint_run") == 4
 
     assert set(files_in(seen).values()) == {b"['mlflow', 'wandb'] False"}
     session = ray._private.worker._global_node.get_session_dir_path()

@@ -56,7 +56,8 @@ def current_trial() -> tuple[str, str] | None:
     while frame is not None:
         code = frame.f_code
         owner = frame.f_locals.get("self") if code.co_varnames[:1] == ("self",) else None
-        if isinstance(owner, tune.Trainable) and owner.logdir:
+        # While Ray creates an actor, its class is such a `self` too, and has no directory.
+        if isinstance(owner, tune.Trainable) and getattr(owner, "logdir", None):
             return owner.trial_id, owner.logdir
         frame = frame.f_back
     with warnings.catch_warnings():
