@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray_trackers.common import limits
 from ray_trackers.common.notices import say
@@ -30,9 +30,10 @@ from ray_trackers.tune.driver.collector import Collector
 from ray_trackers.tune.driver.letters import Letter
 from ray_trackers.tune.driver.reported_run import ReportedRun
 from ray_trackers.tune.driver.settings import Settings
-from ray_trackers.tune.driver.trial_watch import hidden_texts
 from ray_trackers.tune.trial.whereabouts import TRAIN_RUN_VARIABLE
-from ray_trackers.tune.watching.watch import Watch, Watching
+
+if TYPE_CHECKING:
+    from ray_trackers.tune.watching.watch import Watch, Watching
 
 # A controller's process serves one training run, so these two are that run's.
 #: Not its name: a controller that died leaves its sign behind, and two runs may share a name.
@@ -104,6 +105,9 @@ class TrainRun:
         except Exception as error:
             warn(f"trial_tracker() will log nothing: {explain(error)}")
         if settings.capture_output or settings.system_metrics:
+            from ray_trackers.tune.driver.trial_watch import hidden_texts
+            from ray_trackers.tune.watching.watch import Watching
+
             wanted = {"output": settings.capture_output, "usage": settings.system_metrics}
             self._watching = Watching(warn, excluded=self._router.selection.excluded, **wanted)
             self._watch = self._watching.watch(recorder, hidden_texts(config, self._router))
@@ -164,7 +168,7 @@ class TrainRun:
                 self._background.close()
                 self._home.close()
             delivered = report(self._session, [self._home.journal], storage.root, outcome)
-            say(f"run {self._recorder.history.info.name}: {self.status}")
+            say(f"training run {self._recorder.history.info.name!r}: {self.status}")
             self._signposts.to_run(self._home.journal)
             if self._settings.register_model:
                 say(self._model_outcome)

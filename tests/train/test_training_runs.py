@@ -52,7 +52,6 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
     outage, seen = tmp_path / "outage", tmp_path / "seen"
     outage.touch()
     seen.mkdir()
-    backwards = WANDB_KEY[::-1].encode()
 
     def loop(config):
         import ray.train.torch
@@ -69,7 +68,7 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
             model(torch.ones(1, 2)).sum().backward()
             trial_tracker().scope("batch").log({"rank": rank()}, step=epoch)
             report({"loss": LOSSES[epoch] + 100 * rank(), "private": 1, "date": epoch}, epoch)
-        (seen / str(rank())).write_text(f"{sorted(attached_kinds())} {in_memory(backwards)}")
+        (seen / str(rank())).write_text(" ".join(sorted(attached_kinds())))
         outage.unlink(missing_ok=True)
         trial_tracker().log({"last": 1})
 
@@ -115,19 +114,19 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
     artifacts = wandb_online.only_run().raw.artifacts
     assert [each.name for each in artifacts].count("checkpoint_run") == 4
 
-    assert set(files_in(seen).values()) == {b"['mlflow', 'wandb'] False"}
+    assert files_in(seen) == {"0": b"mlflow wandb", "1": b"mlflow wandb"}
     session = ray._private.worker._global_node.get_session_dir_path()
     assert files_with(WANDB_KEY, result.path, session) == []
-    assert in_memory(backwards)  # The search does find it where it is.
 
 
+@pytest.mark.timeout(400)  # Three runs, one after another.
 def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
     fit, wandb_online, tmp_path, monkeypatch
 ):
     def loop(config):
         start = first_epoch()
         for epoch in range(start, start + 2):
-            report({"loss": 9 - epoch, "epoch": epoch}, epoch)
+            report({"loss": 9 - epoch, "step": 10 * epoch}, epoch)
         if start == 0:
             from ray.train.v2._internal.execution.context import get_train_context
 
@@ -138,15 +137,17 @@ def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
             time.sleep(60)
         if start == 2:
             raise ArithmeticError("the loss is " + "very " * 300 + "odd")
+        assert in_memory(config["note"][::-1].encode())  # The search finds what is there.
+        assert not in_memory(key_backwards)
 
     def fit_on(machine):
         monkeypatch.setenv("RAY_TRACKERS_SPOOL_DIR", str(tmp_path / machine))
         sinks = [WandbSink("tests", **wandb_online.options), JsonlSink()]
-        callback = TrainCallback(sinks, step_key="epoch", upload_checkpoints="reference")
+        callback = TrainCallback(sinks, step_key="step", upload_checkpoints="reference")
         storage = {"storage_path": "bucket", "storage_filesystem": remote_filesystem(remote)}
-        fit(loop, callback, config={"lr": 0.1}, workers=1, **storage)
+        fit(loop, callback, config={"note": "workers do get this"}, workers=1, **storage)
 
-    remote = tmp_path / "remote"
+    remote, key_backwards = tmp_path / "remote", WANDB_KEY[::-1].encode()
     monkeypatch.setenv("WANDB_API_KEY", WANDB_KEY)  # The cluster is up, and does not have it.
     with pytest.raises(ray.exceptions.RayActorError):
         fit_on("first")
@@ -160,7 +161,7 @@ def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
     fit_on("second")
     for run in (wandb_online.only_run(), Jsonl.read(remote / "bucket/run")):
         assert run.status == "finished"
-        assert run.values("loss") == [9, 8, 7, 6, 5, 4]
+        assert run.series["loss"] == [(10 * epoch, 9 - epoch) for epoch in range(6)]
         assert run.values("attempt") == [1, 1, 2, 2, 3, 3]
     [stored], _ = survey(remote)
     assert (stored.status, [each.pending for each in stored.standings]) == ("finished", [False] * 2)
