@@ -31,6 +31,8 @@ class Links:
     server_url: str | None = None
     #: What opens a store that has no server.
     command: str | None = None
+    #: To sync an offline run before its end would repeat its rows.
+    only_afterwards: bool = False
 
 
 def links_to(destination: Destination, info: RunInfo, state: _Fields, place: str) -> Links:
@@ -58,7 +60,8 @@ def _wandb(options: _Fields, info: RunInfo, state: _Fields, place: str) -> Links
     if mode == "offline":
         root = shlex.quote(str(options.get("dir") or place))
         find = f"find {root} -type d -name 'offline-run-*'"
-        return Links(run_id, command=None if "://" in root else f"{find} -exec wandb sync {{}} +")
+        command = None if "://" in root else f"{find} -exec wandb sync {{}} +"
+        return Links(run_id, command=command, only_afterwards=True)
     if mode != "online":
         return Links()
     # The SDK's own rule, for as long as it has not said where the run is.

@@ -17,17 +17,7 @@ SYSTEM = {"scope": "system", "axis": "system/seconds", "step": 70}
 
 
 def output_of(tracker):
-    run = tracker.only_run()
-    if lines := hasattr(run.raw, "lines") and run.raw.lines("output.log"):
-        return "".join(line.partition(" ")[2] + "\n" for line in lines)  # After W&B's time.
-    if hasattr(tracker, "files"):
-        return tracker.files(run).get("output.log", b"").decode()
-    if files := sorted(tracker.directory.rglob("output.log")):
-        return files[-1].read_text()
-    from tests.support.wandb_offline import read_offline_run
-
-    parts = sorted(tracker.directory.glob("wandb/offline-run-*/*.wandb"))
-    return "".join(read_offline_run(part).output for part in parts)
+    return tracker.output(tracker.only_run())
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,9 @@ class _Tracker:
         [run] = self.runs()
         return run
 
+    def output(self, run):
+        return self.files(run).get("output.log", b"").decode()
+
 
 class MLflow(_Tracker):
     def __init__(self, uri):
@@ -95,6 +98,10 @@ class WandbOnline(_Tracker):
             files |= {f"{artifact.name}/{name}": data for name, data in artifact.files.items()}
         return files
 
+    def output(self, run):
+        in_logs_tab = (line.partition(" ")[2] for line in run.raw.lines("output.log"))  # No times.
+        return "".join(f"{line}\n" for line in in_logs_tab) or super().output(run)
+
 
 class WandbOffline(_Tracker):
     def __init__(self, directory):
@@ -111,6 +118,13 @@ class WandbOffline(_Tracker):
             part = read_offline_run(file)
             parts[part.id].append(part)
         return sorted(map(_wandb_run, parts.values()), key=lambda run: run.name)
+
+    def output(self, run):
+        from tests.support.wandb_offline import read_offline_run
+
+        folders = sorted(self.directory.glob(f"wandb/offline-run-*-{run.raw.id}*"))
+        in_logs_tab = "".join(read_offline_run(folder).output for folder in folders)
+        return in_logs_tab or (folders[-1] / "files" / "output.log").read_text()
 
 
 def _wandb_run(parts):
@@ -136,6 +150,9 @@ class TensorBoard(_Tracker):
 
     def runs(self):
         return [self.read(folder) for folder in sorted(self.directory.glob("*"))]
+
+    def output(self, run):
+        return (self.directory / run.name / "output.log").read_text()
 
     def read(self, folder):
         from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -25,7 +25,7 @@ WATCHED = {"capture_output": True, "system_metrics": True}
 
 
 def printed(tracker):
-    return [tracker.files(run).get("output.log", b"").decode() for run in tracker.runs()]
+    return [tracker.output(run) for run in tracker.runs()]
 
 
 @pytest.mark.parametrize(
@@ -82,12 +82,10 @@ def test_two_callbacks_on_one_reused_actor(sweep, mlflow_http, wandb_online, tmp
     analysis = sweep(talk, *callbacks, config=config, max_concurrent_trials=1, **limits)
     assert len({trial.last_result["pid"] for trial in analysis.trials}) == 1
 
-    in_wandb = [run.raw.lines("output.log") for run in wandb_online.runs()]
-    for name, text, logs_tab in zip(losses, printed(mlflow_http), in_wandb, strict=True):
+    for name, text in zip([*losses] * 2, printed(mlflow_http) + printed(wandb_online), strict=True):
         expected = ["first", "native", "100%", "has *** and ***", "last"]
         lines = [line for line in text.splitlines() if not line.startswith("Checkpoint succ")]
         assert sorted(lines) == sorted(f"{name} {line}" for line in expected)
-        assert sorted(line.partition(" ")[2] for line in logs_tab) == sorted(text.splitlines())
 
     mlflow.set_tracking_uri(mlflow_http.uri)
     folder = mlflow.artifacts.download_artifacts(f"models:/{model}@best", dst_path=str(tmp_path))

@@ -32,7 +32,8 @@ class Signposts:
             if url := links.sweep_url or links.server_url:
                 say(f"{destination.kind}: watch at {url}")
             elif links.command:
-                say(f"{destination.kind}: watch with {links.command}")
+                verb = "afterwards, upload" if links.only_afterwards else "watch"
+                say(f"{destination.kind}: {verb} with {links.command}")
             if links.server_url and not links.sweep_url:
                 self._awaited.append(destination)
 
