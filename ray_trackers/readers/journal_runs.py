@@ -51,6 +51,7 @@ def read_journal_run(
         courses.append(part.course)
     for course in sorted(courses, key=lambda course: course.updated or 0):
         course.latest = run.course.latest | course.latest
+        course.summary = run.course.summary | course.summary
         course.seconds = max(course.seconds, run.course.seconds)
         course.is_path_secret |= run.course.is_path_secret
         run.course = course
@@ -87,6 +88,8 @@ def _apply(record: records.Record, run: Run) -> None:
             update_config(run.config, record.added | record.changed)
         case records.Tags() if "trial_log_path" in record.values:
             run.course.is_path_secret = False  # The callback leaves this out where it is.
+        case records.Summary():
+            run.course.summary.update(record.values)
         case records.Failure():
             run.course.traceback = record.traceback
         case records.Open():

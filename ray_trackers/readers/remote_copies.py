@@ -45,7 +45,18 @@ def copy_of(uri: str) -> Iterator[Checkout]:
         with ThreadPoolExecutor(_DOWNLOADS) as pool:
             list(pool.map(lambda file: _download(folder, file, root / file.name), wanted))
         live = {root / lease.directory for lease in Lease.among(folder, listing) if lease.renewed()}
+        if (root / HOME).is_dir() and _is_in_live_sweep(folder):
+            live.add(root)
         yield Checkout(root, uri, live)
+
+
+def _is_in_live_sweep(folder: RemoteFolder) -> bool:
+    """A trial has no lease of its own."""
+    sweep = folder.at("..")
+    with contextlib.suppress(OSError):  # The credentials may reach no further.
+        names = sweep.files(HOME, recursive=False) if "/" in folder.path else {}
+        return any(lease.renewed() for lease in Lease.among(sweep, names))
+    return False
 
 
 def _is_wanted(name: str, files: Mapping[str, SegmentedFile]) -> bool:

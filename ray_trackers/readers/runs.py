@@ -44,6 +44,8 @@ class Course:
     seconds: float = 0.0
     #: The last value of each key, whether or not a series is made of it.
     latest: dict[str, Any] = field(default_factory=dict)
+    #: What it says of itself as a whole, such as the best value of a goal.
+    summary: dict[str, Any] = field(default_factory=dict)
     #: The name of its directory may spell out a config value that was hidden.
     is_path_secret: bool = False
 

@@ -81,7 +81,7 @@ def _trial(state: dict[str, Any], run: dict[str, Any]) -> TrialState:
     return TrialState(
         id=trial_id,
         name=str(state.get("custom_trial_name") or f"{state['trainable_name']}_{trial_id}"),
-        directory=str(state.get("relative_logdir") or ""),
+        directory=str(state.get("relative_logdir") or trial_id),
         tag=str(state.get("experiment_tag")).partition("@perturbed")[0],
         status=str(state["status"]),
         config=_without_pickles(config) if isinstance(config, dict) else {},

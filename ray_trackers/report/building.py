@@ -65,7 +65,12 @@ def _build(place: Checkout, metric: str | None, mode: Direction | None, notes: N
     )
     read = read_trials(entries, objective, place, notes.add)
     trials = _ranked([trial for _, trial in read], objective)
-    _check(trials, objective, has_mode, notes.add)
+    if all(trial.value is None for trial in trials):
+        _explain_absence(trials, objective.metric, notes.add, is_given=metric is not None)
+    elif not has_mode:
+        raise ReadError(
+            f"is a lower or a higher {objective.metric} better? Add --mode min or --mode max."
+        )
     if len(sweeps := {entry.sweep.directory for entry in entries if entry.is_trial}) > 1:
         names = listed(sweep.name for sweep in sweeps)
         notes.add(f"these are the trials of {len(sweeps)} sweeps together: {names}")
@@ -101,18 +106,13 @@ def _ranked(trials: list[Trial], objective: Objective) -> list[Trial]:
     return ordered
 
 
-def _check(trials: list[Trial], objective: Objective, has_mode: bool, warn: Warn) -> None:
-    metric = objective.metric
-    if all(trial.value is None for trial in trials):
-        # A sweep that has only begun, or in which every trial failed, still has a report.
-        names = {name for trial in trials for name in trial.metrics}
-        hint = suggest(metric, names) if names else ""
-        is_over = any(trial.status in ("finished", "stopped early") for trial in trials)
-        if names and (is_over or hint.startswith("Did you mean")):
-            raise ReadError(f"no trial has the metric {metric!r}. {hint}")
-        warn(f"no trial has reported {metric}. {hint}".strip())
-    elif not has_mode:
-        raise ReadError(f"is a lower or a higher {metric} better? Add --mode min or --mode max.")
+def _explain_absence(trials: list[Trial], metric: str, warn: Warn, *, is_given: bool) -> None:
+    """A sweep that has only begun, or in which every trial failed, still has a report."""
+    names = {name for trial in trials for name in trial.metrics}
+    is_over = any(trial.status in ("finished", "stopped early") for trial in trials)
+    if names and (is_given or is_over):
+        raise ReadError(f"no trial has the metric {metric!r}. {suggest(metric, names)}")
+    warn(f"no trial has reported {metric}")
 
 
 def _handovers(read: list[tuple[Entry, Trial]], warn: Warn) -> Iterator[Handover]:

@@ -29,9 +29,7 @@
   const revision = () => `${logSwitch.checked} ${board.shown.length}`;
 
   for (const trial of trials) {
-    const settings = trial.details.Config.slice(0, 8).map(([key, text]) => `${key} = ${short(text, 40)}`);
-    const lines = [trial.summary, ...settings].map(plain);
-    trial.hover = [`<b>${plain(trial.name)}</b>`, ...lines].join("<br>");
+    trial.hover = [`<b>${plain(trial.name)}</b>`, ...trial.lines.map(plain)].join("<br>");
     const share = trial.rank ? (trial.rank - 1) / ranked : 1;
     trial.shade = [0.1, 0.25, 0.5, 0.75].filter((limit) => share >= limit).length;
   }

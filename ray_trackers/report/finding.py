@@ -60,7 +60,7 @@ def find_entries(place: Checkout, warn: Warn) -> list[Entry]:
     entries = [
         entry
         for directory, runs in by_sweep.items()
-        for entry in _entries(_sweep(directory, place, warn), runs, root)
+        for entry in _entries(_sweep(directory, place, warn), runs, root, warn)
     ]
     trials = [entry for entry in entries if entry.is_trial]
     # Beside a sweep, these are its trials once more: a sink's copies, or a trial's own training.
@@ -105,21 +105,26 @@ def _sweep(directory: Path, place: Checkout, warn: Warn) -> Sweep:
     return Sweep(directory, tune, journals, is_live)
 
 
-def _entries(sweep: Sweep, runs: list[Found], root: Path) -> list[Entry]:
-    states = {state.directory: state for state in sweep.tune.trials}
-    known = [state.id for state in sweep.tune.trials]
-    entries = []
-    for run in runs:
-        directory = _directory_of(run)
-        entry = Entry(sweep, directory, run, _headers(directory), states.pop(directory.name, None))
-        # A restore may start a trial anew, in another directory.
-        is_superseded = not entry.state and any(f"_{id_}_" in directory.name for id_ in known)
-        if not is_superseded or directory == root:
-            entries.append(entry)
+def _entries(sweep: Sweep, runs: list[Found], root: Path, warn: Warn) -> list[Entry]:
+    unmet = {state.directory: state for state in sweep.tune.trials}
+    entries = [
+        Entry(sweep, directory, run, _headers(directory), unmet.pop(directory.name, None))
+        for run in runs
+        for directory in [_directory_of(run)]
+    ]
+    # A restore may begin a trial anew in another directory, and people rename them.
+    repeats = []
+    for entry in [each for each in entries if not each.state]:
+        state = next((s for s in sweep.tune.trials if f"_{s.id}_" in entry.directory.name), None)
+        if state and state.directory in unmet:
+            entry.state = unmet.pop(state.directory)
+        elif state:
+            repeats.append(entry.directory.name)
+    if repeats:
+        warn(f"{sweep.directory}: passed over second directories of a trial: {listed(repeats)}")
     if sweep.directory.is_relative_to(root):
-        waiting = (state for state in sweep.tune.trials if state.directory in states)
-        entries += [Entry(sweep, sweep.directory / s.directory, None, {}, s) for s in waiting]
-    return entries
+        entries += [Entry(sweep, sweep.directory / name, None, {}, unmet[name]) for name in unmet]
+    return [entry for entry in entries if entry.directory.name not in repeats]
 
 
 def _headers(directory: Path) -> dict[str, RunInfo]:

@@ -21,6 +21,7 @@ MOST_CHARTED = 12
 _MOST_POINTS = 120_000
 _FEWEST_POINTS = 20
 _MOST_METRICS = 30
+_MOST_IN_HOVER = 8
 _MOST_TICKS = 8
 
 
@@ -46,7 +47,7 @@ def page_data(report: Report) -> dict[str, Any]:
             "status": trial.status,
             "rank": trial.rank,
             "value": drawable(trial.value),
-            "summary": printable(f"{value}, {trial.status}"),
+            "lines": _lines(f"{value}, {trial.status}", trial.config, varying),
             "error": error_of(trial) if trial.status == "failed" else None,
             "iterations": drawable(trial.iterations),
             "started": started,
@@ -102,6 +103,14 @@ def _details(trial: Trial, varying: list[str]) -> dict[str, list[list[str]]]:
     }
 
 
+def _lines(heading: str, config: Mapping[str, Any], varying: list[str]) -> list[str]:
+    """Return what hovering shows."""
+    keys = [key for key in varying if key in config][:_MOST_IN_HOVER]
+    return list(
+        map(printable, [heading, *(f"{key} = {setting_text(config[key])}" for key in keys)])
+    )
+
+
 def _pairs(values: Mapping[str, Any]) -> list[list[str]]:
     return [[printable(key), printable(as_text(value))] for key, value in values.items()]
 
@@ -118,13 +127,12 @@ def _parameter(parameter: Parameter, report: Report) -> dict[str, Any]:
 
 
 def _handover(step: Handover, numbers: dict[str, int], varying: list[str]) -> dict[str, Any]:
-    lines = [f"{step.target.name} went on from {step.source.name}"]
-    lines += [f"{key} = {setting_text(step.config[key])}" for key in varying if key in step.config]
+    heading = f"{step.target.name} went on from {step.source.name}"
     return {
         "source": numbers[step.source.name],
         "target": numbers[step.target.name],
         "iteration": drawable(step.iteration),
-        "lines": list(map(printable, lines)),
+        "lines": _lines(heading, step.config, varying),
     }
 
 

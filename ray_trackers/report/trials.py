@@ -15,8 +15,10 @@ from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Notes, ReadError, Warn
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus, is_bookkeeping
 from ray_trackers.readers.runs import REPLACED, Run, as_number
+from ray_trackers.readers.series import Point
 from ray_trackers.readers.sources import read_run
 from ray_trackers.readers.tune_files import is_tune_trial, read_trial_config
+from ray_trackers.recording.recorder import BEST, BEST_STEP
 from ray_trackers.report.finding import Entry, is_being_written
 from ray_trackers.report.model import Objective, Trial
 from ray_trackers.report.statuses import last_traceback, status_of, was_stopped_early
@@ -120,7 +122,7 @@ def _without_copies(read: list[tuple[Entry, Run]]) -> list[tuple[Entry, Run]]:
 
 def _trial(entry: Entry, run: Run, objective: Objective, place: Checkout) -> Trial:
     course, state, series = run.course, entry.state, run.series.get(objective.metric)
-    point = series and (series.best(objective.mode) if objective.at == "best" else series.last)
+    point = _judged_point(run, objective)
     status = status_of(entry, run, lambda: is_being_written(entry, place))
     started, ended = course.started, course.updated
     if state and run.kind == "tune":  # The results give only whole seconds.
@@ -147,6 +149,19 @@ def _trial(entry: Entry, run: Run, objective: Objective, place: Checkout) -> Tri
         axis=series.axis if series else "",
         curve=series.curve() if series else (),
     )
+
+
+def _judged_point(run: Run, objective: Objective) -> Point | None:
+    metric, summary = objective.metric, run.course.summary
+    if (series := run.series.get(metric)) is None:
+        return None
+    if objective.at == "last":
+        return series.last
+    # The callback's own figure also covers steps that PBT or a retry has since gone back on.
+    value, step = (as_number(summary.get(prefix + metric)) for prefix in (BEST, BEST_STEP))
+    if value is None or run.goals.get(metric) != objective.mode:
+        return series.best(objective.mode)
+    return Point(series.last.step if step is None else step, value)
 
 
 def _own_metrics(run: Run) -> dict[str, float]:

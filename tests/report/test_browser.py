@@ -138,7 +138,7 @@ def test_hovering_names_a_trial_and_a_click_chooses_it(visit, search):
     page.wait_for_selector(f"#board tr[aria-selected]:has-text('{names[30]}')")
     assert names[30] in said
     assert page.text_content("#trial strong") == names[30]
-    assert names[30] in hover(page, "against-0", ".point")
+    assert scrolled_to(page, "against-0").evaluate("chart => chart.data.at(-1).customdata") == [30]
     page.press("#board tr[aria-selected]", "ArrowDown")
     assert page.text_content("#trial strong") == names[31]
     page.click("#log")

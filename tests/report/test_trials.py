@@ -47,7 +47,7 @@ def test_a_sweep_in_which_nothing_has_begun_has_a_report(sweep):
     sweep.add({"lr": 1}, [], status="PENDING")
     found = as_json(sweep.save())
     assert (column(found, "status"), column(found, "config")) == (["pending"], [{"lr": 1}])
-    assert found["notes"] == ["no trial has reported loss."]
+    assert found["notes"] == ["no trial has reported loss"]
 
 
 def test_a_length_that_is_a_setting_is_no_early_stop(any_sweep):
@@ -85,7 +85,17 @@ def test_a_damaged_trial_costs_only_its_own_value(any_sweep):
 def test_a_trial_that_a_restore_began_anew_counts_once(any_sweep):
     trial = any_sweep.add({}, [1])
     shutil.copytree(trial, trial.with_name(trial.name.replace("08-00-00", "07-00-00")))
-    assert column(as_json(any_sweep.save()), "directory") == [str(trial)]
+    found = as_json(any_sweep.save())
+    assert column(found, "directory") == [str(trial)]
+    assert "passed over second directories of a trial" in found["notes"][0]
+    shutil.rmtree(trial)
+    assert column(as_json(any_sweep.directory), "value") == [1]
+
+
+def test_a_goal_that_comes_late_is_no_misspelling(tmp_path):
+    sweep = SweepFiles(tmp_path, metric="val_loss")
+    sweep.add({}, [{"train_loss": 1}], status="RUNNING")
+    assert column(as_json(sweep.save()), "status") == ["running"]
 
 
 @pytest.mark.parametrize("part", ["", "result.json", "progress.csv"])
@@ -139,7 +149,7 @@ def test_tracker_and_train_runs_are_ranked_like_trials(tmp_path):
 )
 def test_what_earlier_releases_and_lightning_wrote_has_a_report(tmp_path, path, count):
     copy = shutil.copytree(ROOT / "tests" / path, tmp_path / "copy")
-    assert len([value for value in column(as_json(copy), "value") if value is not None]) == count
+    assert column(as_json(copy), "rank") == list(range(1, count + 1))
 
 
 def test_secrets_and_excluded_keys_stay_out(tmp_path):
@@ -190,5 +200,6 @@ def test_a_sweep_in_s3_is_read_while_it_runs_and_left_as_it_is(tmp_path, s3):
     found = as_json(uri)
     assert (column(found, "status"), column(found, "value")) == (UNDER_WAY, [1, 2, 3, None])
     assert found["trials"][0]["directory"].startswith(f"{uri}/train_ab12c_00000")
+    assert column(as_json(found["trials"][1]["directory"]), "status") == ["running"]
     assert s3.files(bucket) == before
     assert f"{uri}x: it does not exist" in run(f"{uri}x", exit_code=2).output
