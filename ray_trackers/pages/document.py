@@ -18,6 +18,8 @@ _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 class Cell:
     text: str
     style: Style = "plain"
+    #: What `text` rounds, for a page that sorts.
+    number: float | None = None
 
 
 @dataclass(frozen=True)

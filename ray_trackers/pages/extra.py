@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import importlib
+from importlib.util import find_spec
 
-_USES = {"optuna": "importances", "plotly": "charts"}
+_USES = {"optuna": "importances", "sklearn": "importances", "plotly": "charts"}
 
 
 def is_installed(library: str) -> bool:
     try:
-        importlib.import_module(library)
+        return find_spec(library) is not None
     except ImportError:
         return False
-    return True
 
 
 def missing_extra(*libraries: str) -> str | None:
     """Say what to install, if any of them is missing."""
-    lacking = " and ".join(_USES[library] for library in libraries if not is_installed(library))
-    advice = "install the extra ray_trackers[report], or `pip install optuna plotly`"
-    return f"for {lacking}, {advice}" if lacking else None
+    lacking = dict.fromkeys(_USES[each] for each in libraries if not is_installed(each))
+    advice = "install the extra ray_trackers[report]: `pip install optuna plotly scikit-learn`"
+    return f"for {' and '.join(lacking)}, {advice}" if lacking else None

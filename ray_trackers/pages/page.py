@@ -79,7 +79,7 @@ def grid(table: Table) -> str:
 
     def row(tag: str, cells: list[Cell]) -> str:
         inner = "".join(
-            f'<{tag} class="{cell.style}{alignment}">{escape(cell.text)}</{tag}>'
+            f'<{tag} class="{cell.style}{alignment}"{_number(cell)}>{escape(cell.text)}</{tag}>'
             for cell, alignment in zip(cells, alignments, strict=True)
         )
         return f"<tr>{inner}</tr>\n"
@@ -96,6 +96,10 @@ def remark(sentence: str) -> str:
 def notes_card(notes: list[str]) -> str:
     items = "".join(f"<li>{text(note)}</li>" for note in notes)
     return card("Notes", f"<ul>{items}</ul>") if notes else ""
+
+
+def _number(cell: Cell) -> str:
+    return "" if drawable(cell.number) is None else f' data-number="{cell.number}"'
 
 
 def _digest(script: str) -> str:

@@ -13,7 +13,7 @@ const plotting = (() => {
     String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
   const axis = (title, more = {}) => ({
-    title: { text: plain(title), standoff: 8 },
+    title: title ? { text: plain(title), standoff: 8 } : undefined,
     gridcolor: colour("grid"),
     linecolor: colour("rule"),
     zeroline: false,

@@ -12,6 +12,7 @@ const board = (() => {
   const ranges = new Map(); // From a config key to its label and the trials within it.
   const state = { data, shown: trials, chosen: trials[0], onChange() {} };
 
+  const VALUE_COLUMN = 2;
   const COMPARISONS = {
     "<=": (a, b) => a <= b,
     ">=": (a, b) => a >= b,
@@ -29,7 +30,7 @@ const board = (() => {
 
   // A term is a column and a comparison, as in `lr<0.01`, or else text to look for.
   function testFor(term) {
-    for (const [column, label] of [...columns.entries(), [data.valueColumn, "value"]]) {
+    for (const [column, label] of [...columns.entries(), [VALUE_COLUMN, "value"]]) {
       const name = label.replaceAll(" ", "");
       const sign = Object.keys(COMPARISONS).find((each) => term.startsWith(name + each));
       if (!sign) continue;
@@ -37,6 +38,7 @@ const board = (() => {
       if (!wanted) return () => true; // Still being typed.
       return ({ cells, row }) => {
         const isNumber = typeof cells[column] === "number";
+        // A value that is typed as it is shown counts as equal, although it is shown rounded.
         if (isNumber && row.cells[column].textContent === wanted) return /^[<>]?=/.test(sign);
         if (isNumber) return COMPARISONS[sign](cells[column], Number(wanted));
         const text = row.cells[column].textContent.toLowerCase().replaceAll(" ", "");
@@ -111,6 +113,8 @@ const board = (() => {
   [...body.rows].forEach((row, index) => {
     const trial = Object.assign(trials[index], { row, index });
     const texts = [...row.cells].map((cell) => cell.textContent);
+    const numbers = [...row.cells].map((cell) => cell.dataset.number);
+    trial.cells = texts.map((text, column) => (numbers[column] ? Number(numbers[column]) : text || null));
     trial.words = [...texts, trial.error ?? ""].join("\n").toLowerCase();
     row.classList.toggle("best", trial.rank === 1);
     row.onclick = () => state.choose(trial);

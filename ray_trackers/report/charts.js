@@ -144,6 +144,7 @@
           tickfont: { size: 12, color: colour("ink") },
           range: [Math.max(shares.length, 5) - 0.5, -0.5],
           showgrid: false,
+          showline: false,
           fixedrange: true,
         }),
       },
@@ -171,7 +172,11 @@
 
   // Round values between `low` and `high`, which on a log axis are logarithms.
   function roundTicks(low, high, isLog) {
-    if (isLog && high - low < 2) return roundTicks(10 ** low, 10 ** high, false);
+    if (isLog && high - low < 0.7) return roundTicks(10 ** low, 10 ** high, false);
+    if (isLog && high - low < 2.5) {
+      const ticks = [0, 1, 2, 3].flatMap((more) => [1, 2, 5].map((digit) => digit * 10 ** (Math.floor(low) + more)));
+      return ticks.filter((tick) => Math.log10(tick) >= low && Math.log10(tick) <= high);
+    }
     if (low === high) return [isLog ? 10 ** low : low];
     const rough = Math.max((high - low) / 6, isLog ? 1 : 0);
     const power = 10 ** Math.floor(Math.log10(rough));
@@ -257,6 +262,7 @@
       freeAt[lane] = trial.ended;
       return [trial, lane];
     }));
+    document.getElementById("timeline").style.height = `${Math.min(4 + 1.7 * freeAt.length, 24)}rem`;
     const span = Math.max(...freeAt);
     const [size, unit] = span > 7200 ? [3600, "hours"] : span > 300 ? [60, "minutes"] : [1, "seconds"];
     const fills = { finished: "shade-1", "stopped early": "shade-3", running: "good", failed: "bad" };
@@ -279,7 +285,7 @@
       layout: {
         barmode: "overlay",
         xaxis: axis(`${unit} since the first trial began`, { rangemode: "tozero" }),
-        yaxis: { visible: false, range: [Math.max(freeAt.length, 4) - 0.5, -0.5] },
+        yaxis: { visible: false, range: [freeAt.length - 0.5, -0.5] },
         uirevision: revision(),
       },
     };

@@ -33,7 +33,7 @@ def error_of(trial: Trial) -> str:
     """Return the line that names the last exception, or else the first, as of a dead actor."""
     lines = plain_traceback(trial).splitlines()
     last_frame = max((number for number, line in enumerate(lines) if _FRAME.match(line)), default=0)
-    said = (line for line in lines[last_frame:] if line[:1].strip())
+    said = (line.rstrip() for line in lines[last_frame:] if line[:1].strip())
     error = next((line for line in said if not line.startswith(_HEADINGS)), "No error was recorded")
     return error if len(error) <= _LONGEST else f"{error[:_LONGEST]}…"
 

@@ -22,7 +22,11 @@ class Objective:
     at: At
 
     def __str__(self) -> str:
-        return f"{'lowest' if self.mode == 'min' else 'highest'} {self.at} {self.metric}"
+        return f"{self.metric}, {self.extreme} first, at each trial's {self.at} step"
+
+    @property
+    def extreme(self) -> str:
+        return "lowest" if self.mode == "min" else "highest"
 
     def cost(self, value: float) -> float:
         return value if self.mode == "min" else -value

@@ -65,8 +65,10 @@ def _tiles(report: Report) -> str:
     best, (total, wall) = report.best, tables.time_spent(report)
     value = tables.value_cell(best, report, tables.value_digits(report)).text if best else "none"
     counts = ", ".join(f"{count:,} {status}" for status, count in tables.tally(report).items())
+    objective = report.objective
+    holder = f"{best.name}, at its {objective.at} step" if best else "No trial has a value."
     tiles = [
-        (f"Best: the {report.objective}", value, best.name if best else "No trial has a value."),
+        (f"{objective.extreme.capitalize()} {objective.metric}", value, holder),
         ("Trials", f"{len(report.trials):,}", counts),
     ]
     if total:

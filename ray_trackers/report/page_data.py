@@ -12,7 +12,7 @@ from ray_trackers.pages.document import printable
 from ray_trackers.pages.page import drawable
 from ray_trackers.report.failures import error_of
 from ray_trackers.report.model import Handover, Parameter, Report, Trial
-from ray_trackers.report.parameters import as_text, is_number, level_of
+from ray_trackers.report.parameters import as_text, level_of
 from ray_trackers.report.tables import duration, setting_text, value_cell, value_digits
 
 #: More would crowd the axes, and make each change of a filter slow.
@@ -34,7 +34,6 @@ def page_data(report: Report) -> dict[str, Any]:
     varying = [parameter.key for parameter in report.parameters]
     axes = Counter(trial.axis for trial in trials if trial.curve)
     first_start = min((trial.started for trial in trials if trial.started), default=0)
-    has_iterations = any(trial.iterations for trial in trials)
     places = [(p, {level: i for i, level in enumerate(p.levels)}) for p in charted(report)]
     numbers = {trial.name: number for number, trial in enumerate(trials)}
 
@@ -58,31 +57,17 @@ def page_data(report: Report) -> dict[str, Any]:
                 level_of(trial, p) if p.is_numeric else place.get(level_of(trial, p))
                 for p, place in places
             ],
-            "cells": _cells(trial, varying, has_iterations),
             "details": _details(trial, varying),
         }
 
     return {
         "metric": printable(report.objective.metric),
         "axis": printable(axes.most_common(1)[0][0]) if axes else "",
-        "valueColumn": 2,
         "trials": list(map(fields, trials)),
         "parameters": [_parameter(parameter, report) for parameter in charted(report)],
         "constants": _pairs({k: v for k, v in trials[0].config.items() if k not in varying}),
         "handovers": [_handover(step, numbers, varying) for step in report.handovers],
     }
-
-
-def _cells(trial: Trial, varying: list[str], has_iterations: bool) -> list[Any]:
-    """Return what each cell of the trial's row in the leaderboard sorts by."""
-    settings = (
-        None if key not in trial.config else value if is_number(value) else as_text(value)
-        for key in varying
-        for value in [trial.config.get(key)]
-    )
-    counts = [*([trial.iterations] if has_iterations else []), trial.seconds]
-    numbers = map(drawable, counts)
-    return [trial.rank, trial.name, drawable(trial.value), trial.status, *numbers, *settings]
 
 
 def _details(trial: Trial, varying: list[str]) -> dict[str, list[list[str]]]:

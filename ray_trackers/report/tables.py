@@ -41,12 +41,12 @@ def leaderboard(report: Report, rows: int | None = None, settings: int | None = 
 
     def row(trial: Trial) -> list[Cell]:
         return [
-            Cell(str(trial.rank or ""), "number"),
+            Cell(str(trial.rank or ""), "number", trial.rank),
             name(trial.name),
             value_cell(trial, report, digits),
             Cell(trial.status, _STATUS_STYLES.get(trial.status, "faint")),
             *([_number(trial.iterations)] if has_iterations else []),
-            Cell(duration(trial.seconds), "number"),
+            Cell(duration(trial.seconds), "number", trial.seconds),
             *(_setting(trial.config, key) for key in keys),
         ]
 
@@ -87,7 +87,8 @@ def value_digits(report: Report) -> int:
 def value_cell(trial: Trial, report: Report, digits: int) -> Cell:
     if trial.value is None or trial.mark:
         return Cell(trial.mark or "", "faint" if trial.value is None else "bad")
-    return Cell(format_value(trial.value, metric_unit(report.objective.metric), digits), "number")
+    unit = metric_unit(report.objective.metric)
+    return Cell(format_value(trial.value, unit, digits), "number", trial.value)
 
 
 def tally(report: Report) -> dict[str, int]:
@@ -168,11 +169,11 @@ def _failures(report: Report) -> Table:
 
 
 def _number(value: float | None) -> Cell:
-    return Cell("" if value is None else format_value(value), "number")
+    return Cell("" if value is None else format_value(value), "number", value)
 
 
 def _setting(config: Mapping[str, Any], key: str) -> Cell:
     if key not in config:
         return Cell(NOT_SET if config else "", "faint")
     text = setting_text(config[key])
-    return Cell(text, "number") if is_number(config[key]) else name(text)
+    return Cell(text, "number", config[key]) if is_number(config[key]) else name(text)

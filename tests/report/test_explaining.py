@@ -21,6 +21,17 @@ def test_the_key_that_decides_the_value_matters_most(tmp_path):
     assert found["importance_caveat"] is None
 
 
+def test_a_grid_key_is_weighed_fairly_against_a_sampled_one(sweep):
+    rng = random.Random(0)
+    for _ in range(40):
+        config = {"grid": rng.randrange(5), "sampled": rng.random()}
+        spreads = {"a": config["grid"] / 2, "b": config["grid"] / 10}
+        sweep.add(config, [{name: spread + config["sampled"] for name, spread in spreads.items()}])
+    for metric, first in (("a", "grid"), ("b", "sampled")):
+        shares = as_json(sweep.save(), "--metric", metric, "--mode", "min")["importance"]
+        assert shares[first] > 0.65
+
+
 @pytest.mark.parametrize("bad", [0.0, math.nan])
 def test_a_choice_matters_among_labels_lists_and_keys_that_some_lack(sweep, bad):
     rng = random.Random(0)

@@ -86,7 +86,7 @@ def test_a_long_curve_is_thinned_for_the_page_and_keeps_its_spikes(sweep, monkey
     assert [curve[step] for step in (1, 77, 123, 300)] == [1, 50, -50, 1]
 
 
-def test_it_starts_neither_ray_nor_a_tracker(awkward):
+def test_it_loads_no_library_that_it_does_not_need(awkward):
     script = f"""
         import sys
         from ray_trackers.cli import main
