@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +18,18 @@ if TYPE_CHECKING:
     from ray_trackers.readers.runs import Direction
 
 
+@contextlib.contextmanager
+def _not_collecting() -> Iterator[None]:
+    """Curves are many small objects with no cycles. Searching them takes an eighth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @click.command(short_help="Show which trial won, what mattered, and what failed.")
 @click.argument("path")
 @click.option("--metric", metavar="KEY", help="What trials are ranked by.  [default: the goal]")
@@ -24,6 +39,7 @@ if TYPE_CHECKING:
     help="Which way the metric is better.  [default: the goal's]",
 )
 @output_options
+@_not_collecting()
 def report(
     path: str,
     metric: str | None,

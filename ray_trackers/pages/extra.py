@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
+import importlib
 
-_USES = {"optuna": "importances", "sklearn": "importances", "plotly": "charts"}
+_USES = {"optuna": "importances", "plotly": "charts"}
 
 
 def is_installed(library: str) -> bool:
     try:
-        return find_spec(library) is not None
+        importlib.import_module(library)
     except ImportError:
         return False
+    return True
 
 
 def missing_extra(*libraries: str) -> str | None:
     """Say what to install, if any of them is missing."""
-    lacking = dict.fromkeys(_USES[each] for each in libraries if not is_installed(each))
+    lacking = [_USES[library] for library in libraries if not is_installed(library)]
     advice = "install the extra ray_trackers[report]: `pip install optuna plotly scikit-learn`"
     return f"for {' and '.join(lacking)}, {advice}" if lacking else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +29,7 @@ _EXPECTED = "Give the directory of a sweep, of one trial, or one that holds runs
 
 def build_report(location: str, metric: str | None, mode: Direction | None) -> Report:
     """Raise `ReadError` if there is nothing to rank, or no way to tell how."""
-    with _opened(normalized(location)) as place, _not_collecting():
+    with _opened(normalized(location)) as place:
         notes = Notes()
         try:
             return _build(place, metric, mode, notes)
@@ -38,18 +37,6 @@ def build_report(location: str, metric: str | None, mode: Direction | None) -> R
             said = place.shown(error)
             is_placed = said.startswith(place.shown(place.root))
             raise ReadError(said if is_placed else f"{place.name}: {said}") from None
-
-
-@contextlib.contextmanager
-def _not_collecting() -> Iterator[None]:
-    """Curves are many small objects with no cycles. Searching them takes an eighth of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextlib.contextmanager
@@ -87,7 +74,7 @@ def _build(place: Checkout, metric: str | None, mode: Direction | None, notes: N
     if len(sweeps := {entry.sweep.directory for entry in entries if entry.is_trial}) > 1:
         names = listed(sweep.name for sweep in sweeps)
         notes.add(f"these are the trials of {len(sweeps)} sweeps together: {names}")
-    if advice := missing_extra("optuna", "sklearn", "plotly"):
+    if advice := missing_extra("optuna", "plotly"):
         notes.add(advice)
     parameters = varying_parameters(trials)
     importance = importance_of(trials, parameters)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 
-from ray_trackers.pages.extra import missing_extra
 from ray_trackers.report.model import Importance, Parameter, Trial
 from ray_trackers.report.parameters import level_of
 
@@ -23,9 +22,10 @@ def importance_of(trials: list[Trial], parameters: list[Parameter]) -> Importanc
         return Importance({}, caveat=f"Too few trials to tell: it takes about {_FEWEST_TRUSTED}.")
     if len({trial.rank for trial in judged}) < 2:
         return Importance({}, caveat="All trials have the same value.")
-    if missing_extra("optuna", "sklearn"):
+    try:
+        shares = _ask_optuna(judged, parameters)
+    except ImportError:
         return Importance({}, caveat="This needs Optuna and scikit-learn.")
-    shares = _ask_optuna(judged, parameters)
     if not shares:
         return Importance({}, caveat="No hyperparameter tells the best trials from the rest.")
     caveat = f"Too few trials to trust this: {len(judged)}, where it takes about {_FEWEST_TRUSTED}."
@@ -51,7 +51,7 @@ def _ask_optuna(trials: list[Trial], parameters: list[Parameter]) -> dict[str, f
         chosen = {p.key: places[p.key][level_of(trial, p)] for p in parameters}
         value = trial.rank or last + 1
         study.add_trial(optuna.trial.create_trial(params=chosen, distributions=spaces, value=value))
-    # fANOVA is too slow for 1,000 trials, and PED-ANOVA misjudges keys with few values.
+    # Optuna's default, PED-ANOVA, misjudges a grid's key against one that is sampled.
     evaluator = optuna.importance.MeanDecreaseImpurityImportanceEvaluator(seed=0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # `normalize` is called experimental.
