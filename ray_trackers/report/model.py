@@ -65,6 +65,11 @@ class Trial:
             return "no value"
         return "NaN" if math.isnan(self.value) else None
 
+    @property
+    def has_diverged(self) -> bool:
+        """Tell whether it is ranked by a value that it had before it ended in NaN."""
+        return not self.mark and math.isnan(self.curve[-1][1])
+
 
 @dataclass(frozen=True)
 class Parameter:

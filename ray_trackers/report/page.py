@@ -23,6 +23,7 @@ from ray_trackers.report.failures import plain_traceback
 from ray_trackers.report.model import Failure, Report
 from ray_trackers.report.page_data import charted, page_data
 
+_CHART_SCRIPTS = ("marks.js", "charts.js", "parallel.js", "history.js")
 _SHADES = "linear-gradient(90deg, var(--shade-0), var(--shade-2), var(--shade-4))"
 _LEGEND = (
     '<p class="legend"><span style="--key: var(--best)">best</span>'
@@ -53,7 +54,7 @@ def to_html(report: Report) -> str:
     ]
     scripts = [asset(__package__, "board.js")]
     if has_charts:
-        scripts += [*chart_scripts(), asset(__package__, "charts.js")]
+        scripts += [*chart_scripts(), *(asset(__package__, name) for name in _CHART_SCRIPTS)]
     return page(f"{report.name}: sweep report", body, scripts, page_data(report))
 
 

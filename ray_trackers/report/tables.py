@@ -44,7 +44,7 @@ def leaderboard(report: Report, rows: int | None = None, settings: int | None = 
             Cell(str(trial.rank or ""), "number", trial.rank),
             name(trial.name),
             value_cell(trial, report, digits),
-            Cell(trial.status, _STATUS_STYLES.get(trial.status, "faint")),
+            _status(trial),
             *([_number(trial.iterations)] if has_iterations else []),
             Cell(duration(trial.seconds), "number", trial.seconds),
             *(_setting(trial.config, key) for key in keys),
@@ -166,6 +166,11 @@ def _failures(report: Report) -> Table:
     header = [Cell("Count"), Cell("Error"), Cell("Trials"), Cell("All have")]
     width = None if any(failure.shared for failure in report.failures) else -1
     return Table([Cell("Failed trials")], header[:width], [row[:width] for row in rows])
+
+
+def _status(trial: Trial) -> Cell:
+    text = f"{trial.status}, at NaN" if trial.has_diverged else trial.status
+    return Cell(text, _STATUS_STYLES.get(trial.status, "faint"))
 
 
 def _number(value: float | None) -> Cell:

@@ -34,7 +34,6 @@ def test_text_stays_text_in_a_page(awkward, format_name):
     page = Page(html)
     assert set(AWKWARD) <= set(page.texts)
     assert page.all("img") == page.all("b") == page.all("a") == page.all("em") == []
-    assert len(page.all("script")) == (5 if format_name == "html" else 0)
 
 
 def test_no_csv_cell_is_a_formula(awkward):

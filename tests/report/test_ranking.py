@@ -51,6 +51,12 @@ def test_a_goal_is_judged_by_its_best_value_and_any_other_metric_by_its_last(tmp
     assert column(as_json(tmp_path, "--metric", "loss"), "value") == [2, 3]
 
 
+def test_a_trial_that_diverged_after_its_best_value_is_marked(tmp_path):
+    sweep = SweepFiles(tmp_path, journals=["mlflow"], goals={"loss": "min"})
+    sweep.add({}, [1, math.nan])
+    assert "1 train_ab12c_00000 1 finished, at NaN 2 4 s" in table_lines(sweep.save())
+
+
 def test_the_sweeps_own_journal_gives_tunes_mode(tmp_path):
     sweep = SweepFiles(tmp_path, metric="loss")
     journal(tmp_path, [], kind="sweep", goals={"loss": "max"})
