@@ -16,7 +16,7 @@ import click
 
 from tests.support.sweep_files import random_sweep
 
-HEADER = ["Report on", "Format", "Wall time", "CPU time", "Peak memory", "Output"]
+HEADER = ["Report on", "Format", "Wall time", "CPU time", "Largest process", "Output"]
 _MOST_SECONDS, _MOST_MEGABYTES = 10, 500
 _SOURCES = {"Tune's files": (), "one journal each": ("mlflow",), "two each": ("mlflow", "wandb")}
 
@@ -52,7 +52,7 @@ def reports(repeats: int, quick: bool) -> Iterator[list[str]]:
 
 
 def _measure(sweep: Path, output: Path) -> tuple[float, float, float]:
-    """Return the wall time, CPU time and peak memory of the whole command."""
+    """Return the wall and CPU time of the whole command, and the peak of its largest process."""
     command = [sys.executable, "-m", "ray_trackers", "report", str(sweep), "-o", str(output)]
     start = time.monotonic()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

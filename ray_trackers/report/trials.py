@@ -11,6 +11,7 @@ from typing import Any
 from ray_trackers.common.secrets import HIDDEN, redact
 from ray_trackers.compare.configs import shown, without_addresses
 from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.pages.extra import is_installed
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Notes, ReadError, Warn
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus, is_bookkeeping
@@ -19,6 +20,7 @@ from ray_trackers.readers.series import Point
 from ray_trackers.readers.sources import read_run
 from ray_trackers.readers.tune_files import is_tune_trial, read_trial_config
 from ray_trackers.recording.recorder import BEST, BEST_STEP
+from ray_trackers.report.cores import spread
 from ray_trackers.report.finding import Entry, is_being_written
 from ray_trackers.report.model import Objective, Trial
 from ray_trackers.report.statuses import last_traceback, status_of, was_stopped_early
@@ -78,17 +80,24 @@ def presentable(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry, Run]]:
     focus = Focus(lambda name: name == metric, only=True)
-    read, troubles, errors = [], [], []
-    for entry in entries:
+
+    def attempt(number: int) -> tuple[Run | ReadError, list[str]]:
         notes = Notes()
         try:
-            run = _read(entry, focus, notes.add)
+            return _read(entries[number], focus, notes.add), notes.sentences()
         except ReadError as error:
+            return error, []
+
+    read, troubles, errors = [], [], []
+    # That import takes as long as reading some hundreds of trials.
+    outcomes = spread(attempt, len(entries), lambda: is_installed("optuna.importance"))
+    for entry, (run, notes) in zip(entries, outcomes, strict=True):
+        if isinstance(run, ReadError):
+            errors.append(run)
             run = Run(entry.directory, "tune")
-            errors.append(error)
         read.append((entry, run))
         # Going back to a checkpoint is what PBT and retries do.
-        if said := [n for n in notes.sentences() if not (run.from_tune and n.endswith(REPLACED))]:
+        if said := [note for note in notes if not (run.from_tune and note.endswith(REPLACED))]:
             troubles.append(said)
     if errors and not any(run.series for _, run in read):
         raise errors[0]

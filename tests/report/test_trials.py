@@ -82,6 +82,17 @@ def test_a_damaged_trial_costs_only_its_own_value(any_sweep):
     assert "line 1" in run(damaged, exit_code=2).output
 
 
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_several_processes_read_the_same_as_one(sweep, monkeypatch):
+    for lr in range(30):
+        trial = sweep.add({"lr": lr}, [lr % 7, lr % 5])
+    write(trial / "result.json", "damaged\n")
+    alone = as_json(sweep.save())
+    monkeypatch.setattr("ray_trackers.report.cores._FEWEST_JOBS", 1)
+    assert as_json(sweep.directory) == alone
+    assert "line 1: is not JSON" in alone["notes"][0]
+
+
 def test_a_trial_that_a_restore_began_anew_counts_once(any_sweep):
     trial = any_sweep.add({}, [1])
     shutil.copytree(trial, trial.with_name(trial.name.replace("08-00-00", "07-00-00")))
