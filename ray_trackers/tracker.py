@@ -35,7 +35,8 @@ class _Backend(Protocol):
     def config(self, config: dict[str, Any]) -> None: ...
     def drop(self, key: str, cause: str) -> None: ...
     def flush(self, timeout: float | None) -> bool: ...
-    def close(self, status: Status, traceback: str | None = None) -> None: ...
+    def expect(self, status: Status, traceback: str | None = None) -> None: ...
+    def close(self, status: Status | None, traceback: str | None = None) -> None: ...
 
 
 class Tracker:
@@ -56,6 +57,7 @@ class Tracker:
     """
 
     _backend: _Backend | None = None
+    _directory: Path | None = None
     _selection = Selection()
     _scope = ""
 
@@ -80,12 +82,12 @@ class Tracker:
                 f"a Tracker keeps its journal in a local directory, not in "
                 f"{without_credentials(directory)}. Pass that URI to JsonlSink or TensorBoardSink."
             )
+        path = self._directory = Path(os.path.abspath(os.path.expanduser(directory)))
         if current_rank() > 0:
             return
         dropped: list[tuple[str, str]] = []
         given = {} if config is None else config
         cleaned = clean_config(given, selection.for_config(), lambda *loss: dropped.append(loss))
-        path = Path(os.path.abspath(os.path.expanduser(directory)))
         check_directory(path)
         self._selection = selection
         self._backend = LocalRun(
@@ -158,9 +160,12 @@ class Tracker:
         """
         return self._backend.flush(timeout) if self._backend else True
 
-    def close(self, status: Status = "finished") -> None:
-        """End the run, and wait for delivery while it makes progress. On a scope, do nothing."""
-        if status not in ("finished", "failed", "interrupted"):
+    def close(self, status: Status | None = None) -> None:
+        """End the run, and wait for delivery while it makes progress. On a scope, do nothing.
+
+        The default is "finished", unless a framework's adapter saw its training end otherwise.
+        """
+        if status not in (None, "finished", "failed", "interrupted"):
             raise ValueError(f"status must be finished, failed or interrupted, not {status!r}")
         if self._backend and not self._scope:
             self._backend.close(status)

@@ -54,6 +54,16 @@ def flatten_result(
     return Flat(leaves, media)
 
 
+def render(flat: Flat, drop: Drop) -> None:
+    """Do the slow work of a result's media now, so that it can go to another process."""
+    for key, media in list(flat.media.items()):
+        try:
+            flat.media[key] = media.rendered()
+        except ValueError as error:
+            del flat.media[key]
+            drop(key, explain(error))
+
+
 def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Flatten a config that is already clean. Lists stay whole."""
     flat: dict[str, Any] = {}

@@ -122,9 +122,17 @@ class Recorder:
         return 0 if last is None else math.floor(last) + 1
 
     def file_artifact(
-        self, snapshot: Path, name: str, type: str, aliases: list[str], size_bytes: int
+        self,
+        snapshot: Path,
+        name: str,
+        type: str,
+        aliases: list[str],
+        size_bytes: int,
+        *,
+        folder: str | None = None,
+        metadata: dict[str, Any] | None = None,
     ) -> None:
-        """Journal a snapshot as the next version of `name`."""
+        """Journal a snapshot as the next version of `name`, or as plain files in `folder`."""
         with self._lock:
             artifact = records.Artifact(
                 time=time.time(),
@@ -134,6 +142,9 @@ class Recorder:
                 aliases=list(dict.fromkeys(["latest", *aliases])),
                 size_bytes=size_bytes,
             )
+            artifact.metadata = metadata or {}
+            if folder is not None:
+                artifact.folder, artifact.aliases = folder, aliases
             self.artifact(artifact, snapshot)
 
     def artifact(self, artifact: records.Artifact, snapshot: Path | None) -> None:

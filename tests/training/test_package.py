@@ -22,7 +22,8 @@ def test_no_framework_is_imported():
 
         Statistics(["web"]).as_dict()
         Statistics(["web"]).report()
-        print({"absl", "matplotlib", "ray", "torch", "trainer"} & set(sys.modules))
+        frameworks = {"torch", "trainer", "lightning", "transformers"}
+        print({"absl", "matplotlib", "ray", *frameworks} & set(sys.modules))
     """
     assert run_python(script).stdout == "set()\n"
 

@@ -54,6 +54,7 @@ class LocalRun:
         self._directory, self._upload_timeout = directory, upload_timeout
         self._pid, self._closed = os.getpid(), False
         self._in_turn = OneAtATime()
+        self._expected: tuple[Status, str | None] = "finished", None
         self._earlier_error = getattr(sys, "last_value", None)
         journal = Journal.of(directory, JOURNAL_NAME)
         journal.info()  # A journal that cannot be opened raises before anything starts.
@@ -123,11 +124,16 @@ class LocalRun:
             return False
         return self._session.flush(self._recorder.journal, timeout)
 
-    def close(self, status: Status, traceback: str | None = None) -> None:
+    def expect(self, status: Status, traceback: str | None = None) -> None:
+        """Set how the run ends if `close` knows no better."""
+        self._expected = status, traceback
+
+    def close(self, status: Status | None, traceback: str | None = None) -> None:
         if self._closed or os.getpid() != self._pid:
             return
         self._closed = True
-        self._in_turn(lambda: self._end(status, traceback))
+        ending = (status, traceback) if status else self._expected
+        self._in_turn(lambda: self._end(*ending))
 
     def _write(self, task: Callable[[], None]) -> None:
         if self._is_open():
@@ -166,10 +172,12 @@ class LocalRun:
         self.close(*describe_failure(error if is_fatal else None))
 
 
-def describe_failure(error: BaseException | None) -> tuple[Status, str | None]:
-    """Return the status of a run that ended with `error`, and a traceback if it failed."""
+def describe_failure(error: BaseException | None) -> tuple[Status | None, str | None]:
+    """Return the status that `error` gives a run, if any, and a traceback if it failed."""
     if error is None or (isinstance(error, SystemExit) and not error.code):
-        return "finished", None
+        return None, None
+    if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
+        error = error.__context__  # Lightning, for one, answers Ctrl-C with `sys.exit(1)`.
     # With these codes, a handler of SIGTERM exits: Ray's, and one that does as a shell would.
     is_ended = isinstance(error, SystemExit) and error.code in (
         signal.SIGTERM,

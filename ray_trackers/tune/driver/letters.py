@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ray_trackers.events.flattening import Flat
@@ -15,6 +15,8 @@ class Logged:
     step: float | None
     scope: str
     time: float
+    #: More values of the same row may follow, as after W&B's `commit=False`.
+    is_partial: bool = False
 
 
 @dataclass
@@ -25,6 +27,24 @@ class Tagged:
 @dataclass
 class Configured:
     config: dict[str, Any]
+
+
+@dataclass
+class Params:
+    """Config as MLflow has it: a value counts as its text, and cannot be changed."""
+
+    config: dict[str, Any]
+
+
+@dataclass
+class Summarised:
+    values: dict[str, Scalar]
+
+
+@dataclass
+class Charted:
+    name: str
+    options: dict[str, Any]
 
 
 @dataclass
@@ -51,6 +71,10 @@ class Chunk:
 class ArtifactEnded:
     type: str
     aliases: list[str]
+    #: Where in the run's tree the files go. By default each version gets a folder of its own.
+    folder: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
-Letter = Logged | Tagged | Configured | Dropped | ArtifactBegun | Chunk | ArtifactEnded
+ArtifactPart = ArtifactBegun | Chunk | ArtifactEnded
+Letter = Logged | Tagged | Configured | Params | Summarised | Charted | Dropped | ArtifactPart

@@ -7,7 +7,7 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import ray
 
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
-from ray_trackers.events.flattening import Flat
+from ray_trackers.events.flattening import Flat, render
 from ray_trackers.events.records import Scalar, Status
 from ray_trackers.journal import attachments
 from ray_trackers.tune.driver import letters
@@ -31,7 +31,7 @@ _MAILBOX_BYTES = 64 << 20
 
 class Sender:
     def __init__(self, trial_id: str, signs: list[Sign], warn: Callable[[str], None]) -> None:
-        self._trial_id, self._mailboxes, self._warn = trial_id, reach_mailboxes(signs), warn
+        self.trial_id, self._mailboxes, self._warn = trial_id, reach_mailboxes(signs), warn
         greetings = [mailbox.greet.remote(trial_id) for mailbox in self._mailboxes]
         ray.get(greetings, timeout=limits.STALL_SECONDS)
         #: The kinds of the sinks that it leads to.
@@ -47,36 +47,44 @@ class Sender:
         threading.Thread(target=self._work, name="ray_trackers", daemon=True).start()
         atexit.register(self.flush, 2.0)
 
-    def result(self, flat: Flat, step: float | None, scope: str) -> None:
-        for key, media in list(flat.media.items()):
-            try:
-                flat.media[key] = media.rendered()
-            except ValueError as error:
-                del flat.media[key]
-                self.drop(key, explain(error))
-        self._queue(letters.Logged(flat, step, scope, time.time()))
+    def result(
+        self, flat: Flat, step: float | None, scope: str, *, is_partial: bool = False
+    ) -> None:
+        render(flat, self.drop)
+        self.send(letters.Logged(flat, step, scope, time.time(), is_partial))
         if flat.media:  # Ray keeps a large argument with its sender, which may soon be gone.
             self.flush(limits.STALL_SECONDS)
 
     def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None:
+        try:
+            attachments.tree_size(path)  # It refuses a journal.
+            files = files_by_name(path)
+        except (OSError, attachments.AttachmentError) as error:
+            self.drop(name, explain(error))
+        else:
+            self.files(files, name, letters.ArtifactEnded(type, aliases))
+
+    def files(self, files: Mapping[str, Path], name: str, ending: letters.ArtifactEnded) -> None:
+        """Send an artifact, given each file by its name in there."""
         with self._one_artifact:
             try:
-                self._queue(letters.ArtifactBegun(name, attachments.tree_size(path)))
-                for file in attachments.files_under(path) if path.is_dir() else [path]:
-                    self._send_file(file, file.relative_to(path if path.is_dir() else path.parent))
-                self._queue(letters.ArtifactEnded(type, aliases))
+                size_bytes = sum(map(attachments.tree_size, files.values()))
+                self.send(letters.ArtifactBegun(name, size_bytes))
+                for inner_name, file in files.items():
+                    self._send_file(file, inner_name)
+                self.send(ending)
             except (OSError, attachments.AttachmentError) as error:
                 self.drop(name, explain(error))
         self.flush(limits.STALL_SECONDS)
 
     def tags(self, values: dict[str, Scalar]) -> None:
-        self._queue(letters.Tagged(values))
+        self.send(letters.Tagged(values))
 
     def config(self, config: dict[str, Any]) -> None:
-        self._queue(letters.Configured(config))
+        self.send(letters.Configured(config))
 
     def drop(self, key: str, cause: str) -> None:
-        self._queue(letters.Dropped(key, cause))
+        self.send(letters.Dropped(key, cause))
 
     def flush(self, timeout: float | None) -> bool:
         """Wait until all so far has left this process, and the mailboxes have room."""
@@ -90,7 +98,10 @@ class Sender:
             time.sleep(0.05)
         return False
 
-    def close(self, status: Status, traceback: str | None = None) -> None:
+    def expect(self, status: Status, traceback: str | None = None) -> None:
+        self.flush(limits.STALL_SECONDS)  # Ray says how the run ends, and that may be soon.
+
+    def close(self, status: Status | None, traceback: str | None = None) -> None:
         self.flush(limits.STALL_SECONDS)
 
     def retire(self) -> None:
@@ -100,17 +111,17 @@ class Sender:
             self._retired = True
             self._changed.notify()
 
-    def _send_file(self, file: Path, name: Path) -> None:
+    def _send_file(self, file: Path, name: str) -> None:
         with file.open("rb") as stream:
             while True:
                 data = stream.read(_CHUNK_BYTES)
-                self._queue(letters.Chunk(name.as_posix(), data))
+                self.send(letters.Chunk(name, data))
                 if len(data) > 1 << 16 and not self.flush(limits.STALL_SECONDS):
                     raise TimeoutError("the driver did not take it")
                 if len(data) < _CHUNK_BYTES:
                     return
 
-    def _queue(self, letter: letters.Letter) -> None:
+    def send(self, letter: letters.Letter) -> None:
         if os.getpid() != self._pid:
             self._warn("a forked process cannot use its parent's tracker; nothing is logged")
             return
@@ -132,7 +143,7 @@ class Sender:
         with self._changed:  # Held to the end, so that batches leave in order.
             batch, self._unsent = self._unsent, []
             data = pickle.dumps(batch) if batch else None
-            return [mailbox.post.remote(self._trial_id, data) for mailbox in self._mailboxes]
+            return [mailbox.post.remote(self.trial_id, data) for mailbox in self._mailboxes]
 
     def _outcome(self, receipts: list[Any], timeout: float) -> int | None:
         """Return how many bytes the fullest mailbox holds, or None if one has not answered."""
@@ -143,3 +154,10 @@ class Sender:
         except ray.exceptions.RayError as error:
             self._warn(f"trial_tracker() cannot reach the callback: {type(error).__name__}")
             return None
+
+
+def files_by_name(path: Path) -> dict[str, Path]:
+    """Return a file, or a directory's files, by their names in an artifact."""
+    if not path.is_dir():
+        return {path.name: path}
+    return {file.relative_to(path).as_posix(): file for file in attachments.files_under(path)}

@@ -1,0 +1,222 @@
+"""The frameworks' adapters, given a `Tracker`. Those in a trial are in `tests/tune`."""
+
+import json
+import pickle
+
+import pytest
+
+from ray_trackers import Tracker
+from ray_trackers.sinks import JsonlSink, MLflowSink
+from tests.support.gate import Gate
+from tests.support.processes import run_file, run_python
+from tests.support.trackers import Jsonl
+
+pytestmark = [pytest.mark.slow, pytest.mark.torch]
+
+
+@pytest.fixture
+def tiny():
+    from tests.training import tiny
+
+    return tiny
+
+
+@pytest.fixture
+def tracker(tmp_path):
+    tracker = Tracker(tmp_path / "run", [JsonlSink()])
+    yield tracker
+    tracker.close()
+
+
+def landed(tracker, tmp_path):
+    tracker.close()
+    return read(tmp_path / "run")
+
+
+def read(folder):
+    run = Jsonl.read(folder)
+    run.config |= json.loads((folder / "run.json").read_text()).get("config_changes", {})
+    return run
+
+
+def uploads(run):
+    """Return each version's file names, and whether it is called the best."""
+    lines = map(json.loads, (run.raw / "artifacts.jsonl").read_text().splitlines())
+    return [
+        (
+            sorted(file.name for file in (run.raw / line["path"]).iterdir()),
+            "best" in line["aliases"],
+        )
+        for line in lines
+    ]
+
+
+def lightning_trainer(tiny, tracker, policy=False, **options):
+    from lightning import Trainer
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    from ray_trackers.training.lightning import LightningLogger
+
+    saving = ModelCheckpoint(filename="{epoch}", monitor="val_loss", save_top_k=-1)
+    logger = LightningLogger(tracker, upload_checkpoints=policy)
+    return Trainer(logger=logger, callbacks=[saving], **tiny.QUIET | options)
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [(True, {0: True, 1: True, 2: False}), ("best", {1: True}), ("last", {2: False})],
+)
+def test_a_lightning_fit_and_the_test_after_it(tiny, tracker, tmp_path, policy, expected):
+    trainer = lightning_trainer(tiny, tracker, policy)
+    trainer.fit(model := tiny.Line(width=3))
+    trainer.test(model, verbose=False)
+
+    run = landed(tracker, tmp_path)
+    assert (run.status, run.config, run.values("test_loss")) == ("finished", {"width": 3}, [4])
+    assert run.series["val_loss"] == [(1, 3), (3, 1), (5, 2)]
+    assert uploads(run) == [([f"epoch={n}.ckpt"], best) for n, best in expected.items()]
+    assert (tmp_path / "run/checkpoints/epoch=2.ckpt").exists()
+
+
+@pytest.mark.parametrize("in_with", [False, True])
+@pytest.mark.parametrize("cause", ["error", "ctrl-c", "sigterm"])
+def test_the_status_of_a_fit_that_did_not_end(tiny, tracker, tmp_path, cause, in_with):
+    from contextlib import nullcontext
+
+    from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+    errors = {"error": OSError("no disk"), "ctrl-c": KeyboardInterrupt, "sigterm": SIGTERMException}
+    trainer = lightning_trainer(tiny, tracker, "last")
+    with pytest.raises((OSError, SystemExit)), tracker if in_with else nullcontext():
+        trainer.fit(tiny.Line(error=errors[cause]))
+
+    run = landed(tracker, tmp_path)
+    assert run.status == ("failed" if cause == "error" else "interrupted")
+    assert ("no disk" in (run.raw / "run.json").read_text()) == (cause == "error")
+    assert uploads(run) == [(["epoch=0.ckpt"], True)]
+
+
+def test_a_fit_that_is_tried_again_finishes_the_run(tiny, tracker, tmp_path):
+    with pytest.raises(MemoryError):
+        lightning_trainer(tiny, tracker).fit(tiny.Line(error=MemoryError))
+    lightning_trainer(tiny, tracker).fit(tiny.Line())
+    assert landed(tracker, tmp_path).status == "finished"
+
+
+@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork", "ddp"])
+def test_rank_0_of_a_distributed_strategy_logs_once(tmp_path, strategy):
+    (script := tmp_path / "fit.py").write_text(f"""
+import sys
+import lightning
+from ray_trackers import Tracker
+from ray_trackers.sinks import JsonlSink
+from ray_trackers.training.lightning import LightningLogger
+from tests.training import tiny
+
+if __name__ == "__main__":
+    tracker = Tracker("run", [JsonlSink()], excludes=["epoch"])
+    logger = LightningLogger(tracker.scope("fit"), upload_checkpoints=True)
+    trainer = lightning.Trainer(logger=logger, strategy="{strategy}", devices=2, **tiny.QUIET)
+    trainer.fit(tiny.Draws())
+    assert not {{"ray", "mlflow", "wandb"}} & set(sys.modules)
+""")
+    said = run_file(script, cwd=tmp_path, timeout=170).stderr
+    assert said.count("ray_trackers:") == said.count("of 1 run delivered") == 1
+
+    run = read(tmp_path / "run")
+    assert (run.status, run.config) == ("finished", {"width": 2})
+    assert set(run.series) == {"fit/rank", "fit/val_loss", "fit/picture0"}
+    assert run.series["fit/rank"] == [(step, 0) for step in range(6)]
+    assert [names for names, _ in uploads(run)] == [
+        [f"epoch={n}-step={2 * n + 2}.ckpt"] for n in range(3)
+    ]
+
+
+def test_fabric_and_the_other_package_take_the_logger(tracker, tmp_path):
+    import pytorch_lightning
+    from lightning import Fabric
+
+    from ray_trackers.training.lightning import LightningLogger
+
+    logger = LightningLogger(tracker)
+    pytorch_lightning.Trainer(logger=logger, accelerator="cpu").logger.log_metrics({"a": 1}, 5)
+    Fabric(loggers=logger, accelerator="cpu").log("a", 2)
+    assert landed(tracker, tmp_path).series["a"] == [(5, 1), (6, 2)]
+
+
+def test_a_copy_that_outlives_its_tracker_says_so(tmp_path, warnings_shown):
+    script = f"""
+        import pickle, pathlib
+        from ray_trackers import Tracker
+        from ray_trackers.sinks import JsonlSink
+        from ray_trackers.training._link import Link
+
+        with Tracker({str(tmp_path)!r}, [JsonlSink()]) as tracker:
+            print(pickle.dumps(Link(tracker)).hex())
+    """
+    pickle.loads(bytes.fromhex(run_python(script).stdout)).tracker.log({"loss": 1})
+    assert ["is gone" in text for text in warnings_shown()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "steps"),
+    [
+        ("all", {"save_total_limit": 1}, [2, 4, 6]),
+        ("last", {}, [6]),
+        ("best", {"metric_for_best_model": "loss"}, [2]),
+        ("last", {"metric_for_best_model": "loss", "save_total_limit": 1}, [2]),
+    ],
+)
+def test_a_transformers_trainer(tiny, tracker, tmp_path, policy, options, steps):
+    from ray_trackers.training.transformers import TransformersCallback
+
+    callback = pickle.loads(pickle.dumps(TransformersCallback(tracker, upload_checkpoints=policy)))
+    # It learns nothing, so its first checkpoint stays the best.
+    options = options | {"learning_rate": 0.0, "hub_token": "hf_hush"}
+    trainer = tiny.bert_trainer(tmp_path / "out", callback, **options)
+    trainer.train()
+    trainer.predict(trainer.eval_dataset)
+
+    run = landed(tracker, tmp_path)
+    history = trainer.state.log_history
+    assert run.series["train/loss"] == [(h["step"], h["loss"]) for h in history if "loss" in h]
+    assert [step for step, _ in run.series["eval/loss"]] == [2, 4, 6]
+    assert (run.status, len(run.series["test/loss"])) == ("finished", 1)
+    assert (run.config["hidden_size"], run.config["max_steps"]) == (4, 6)
+    assert "hf_hush" not in (run.raw / "run.json").read_text()
+    states = sorted(run.raw.glob("artifacts/model/*/trainer_state.json"))
+    assert [json.loads(state.read_text())["global_step"] for state in states] == steps
+    assert uploads(run)[0][1] == ("metric_for_best_model" in options)
+
+
+def test_a_transformers_trainer_that_raises_fails_the_run(tiny, tracker, tmp_path):
+    from ray_trackers.training.transformers import TransformersCallback
+
+    trainer = tiny.bert_trainer(tmp_path / "out", TransformersCallback(tracker))
+    trainer.train_dataset = [{"input_ids": [99], "labels": 0}]
+    with pytest.raises(IndexError):
+        trainer.train()
+    assert landed(tracker, tmp_path).status == "failed"
+
+
+def test_a_fit_ends_while_the_tracker_is_silent_and_lands_later(tiny, tmp_path, mlflow_http):
+    with Gate(mlflow_http.uri) as gate:
+        gate.mode = "silent"
+        sink = MLflowSink(gate.url, experiment_name=mlflow_http.experiment)
+        with Tracker(tmp_path / "run", [sink]) as tracker:
+            lightning_trainer(tiny, tracker, "best").fit(tiny.Line())
+            assert mlflow_http.runs() == []
+            gate.mode = "open"
+
+    run = mlflow_http.only_run()
+    assert (run.status, run.values("val_loss")) == ("finished", [3, 1, 2])
+    assert list(mlflow_http.files(run)) == ["model/v0/epoch=1.ckpt"]
+
+
+def test_mistakes_are_named():
+    from ray_trackers.training.lightning import LightningLogger
+
+    with pytest.raises(TypeError, match="must be a Tracker or None, not str"):
+        LightningLogger("runs/first")
+    with pytest.raises(ValueError, match="Did you mean 'best'"):
+        LightningLogger(upload_checkpoints="bets")
