@@ -57,6 +57,42 @@ def test_rays_own_mlflow_example_needs_only_its_import_switched(tmp_path, mlflow
     assert "[5 rows x" in said
 
 
+@pytest.mark.slow
+def test_mlflow_calls(tmp_path, store):
+    import mlflow
+
+    run_file(EXAMPLES / "mlflow_calls.py", cwd=tmp_path, timeout=170)
+    store.experiment = "iris"
+    assert [run.config["C"] for run in store.runs()] == ["0.01", "1.0"]
+    for run in store.runs():
+        assert {"accuracy", "training_score"} <= run.summary.keys()
+        assert "weights.json" in store.files(run)
+        model = mlflow.sklearn.load_model(f"{run.raw.info.artifact_uri}/model")
+        assert str(model.C) == run.config["C"]
+
+
+@pytest.mark.slow
+def test_wandb_calls(tmp_path):
+    run_file(EXAMPLES / "wandb_calls.py", cwd=tmp_path)
+    runs = [trackers.WandbOffline(trial).only_run() for trial in tmp_path.glob("sweeps/*/train_*")]
+    assert [(len(run.series["batch_loss"]), len(run.series["loss"])) for run in runs] == [
+        (30, 3)
+    ] * 2
+    assert all("batch_loss" in run.raw.metrics for run in runs)
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("example", "key"), [("lightning_fit.py", "loss"), ("transformers_trainer.py", "train/loss")]
+)
+def test_frameworks(tmp_path, example, key):
+    run_file(EXAMPLES / example, cwd=tmp_path, timeout=170)
+    run = trackers.Jsonl(tmp_path / "runs").only_run()
+    assert (run.status, run.values(key)[-1] < run.values(key)[0]) == ("finished", True)
+    assert list(run.raw.glob("artifacts/model/v0/*"))
+
+
 def test_sqlite_sink_in_a_script_and_through_an_entry_point(tmp_path):
     run_file(EXAMPLES / "sqlite_sink.py", cwd=tmp_path)
     (package := tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
