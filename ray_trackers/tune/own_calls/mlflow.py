@@ -64,11 +64,13 @@ def setup_mlflow(
 def _bound_module() -> Any:
     import mlflow
 
+    from ray_trackers.tune.own_calls.mlflow_run import EXPERIMENT_ID
+
     if mlflow.active_run():
         warn("setup_mlflow ends the MLflow run that was active, and goes on in the trial's own")
     while mlflow.active_run():
         mlflow.end_run()
-    for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_EXPERIMENT_NAME"):
+    for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_NAME"):
         os.environ.pop(name, None)  # They name what is on the server.
     mlflow.set_tracking_uri(URI)
     if mlflow.get_registry_uri() != URI:
@@ -77,6 +79,7 @@ def _bound_module() -> Any:
         mlflow.MlflowClient()
     except mlflow.MlflowException:
         _register_plugin()
+    mlflow.set_experiment(experiment_id=EXPERIMENT_ID)
     start_run = mlflow.start_run
 
     @functools.wraps(start_run)
