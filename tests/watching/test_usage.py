@@ -1,6 +1,8 @@
 """No GPU is at hand, so NVIDIA's library answers with made-up figures in its own structures."""
 
 import os
+import subprocess
+import sys
 
 import pynvml
 import pytest
@@ -51,6 +53,34 @@ def test_a_shared_gpu_counts_by_process_and_an_own_one_whole(nvml, own, megabyte
         "gpu_0_memory_usage_percentage": megabytes / 100,
         "gpu_0_utilization_percentage": busy,
     }
+
+
+FORKS = """
+import os
+held, (reader, writer) = [b"x" * 100_000_000], os.pipe()
+while order := input():
+    if order == "fork" and not os.fork():
+        os.close(writer)
+        os._exit(len(os.read(reader, 1)))  # When its parent has ended.
+    held += [b"x" * 100_000_000] if order == "grow" else []
+    print(flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells shares of pages")
+def test_a_fork_does_not_count_twice_and_growth_shows_at_once():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    sizes, last = [], None
+    with subprocess.Popen([sys.executable, "-c", FORKS], **pipes) as process:
+        for order in ("wait", "wait", "fork", "grow"):
+            print(order, file=process.stdin, flush=True)
+            process.stdout.readline()
+            reading = measure(process.pid, [], None, last)
+            sizes.append(reading["values"]["system_memory_usage_megabytes"])
+            last = reading["sharing"]
+        process.communicate("\n", timeout=30)
+    assert [size - sizes[0] for size in sizes] == pytest.approx([0, 0, 0, 100], abs=10)
+    assert len(last["pids"]) == 2
 
 
 def usage(at, cpu_seconds, cost_seconds=0.0):

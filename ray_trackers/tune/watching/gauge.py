@@ -11,8 +11,8 @@ from ray_trackers.events.flattening import Flat
 from ray_trackers.events.records import SYSTEM, SYSTEM_AXIS, Scalar
 from ray_trackers.recording.recorder import Recorder
 
-#: To add up the memory of a large process takes a while. It gets at most this share of one core.
-_LARGEST_SHARE = 0.005
+#: To measure a large process takes a while. Past a first allowance, it gets this share of a core.
+_FREE_SECONDS, _LARGEST_SHARE = 0.05, 0.003
 #: CPU time is counted in ticks, so over a shorter span its rate is mostly noise.
 _SHORTEST_SECONDS = 0.5
 
@@ -24,7 +24,7 @@ class Gauge:
         self._recorder, self._excluded, self._prefix = recorder, excluded, f"{SYSTEM}/{prefix}"
         self._began = self._due_at = time.monotonic()
         self._last: dict[str, Any] | None = None
-        self._has_written = False
+        self._has_written, self._spent = False, 0.0
 
     @property
     def is_due(self) -> bool:
@@ -32,8 +32,11 @@ class Gauge:
 
     def add(self, usage: dict[str, Any]) -> None:
         last, self._last, now = self._last, usage, time.monotonic()
-        pause = min(limits.SYSTEM_METRICS_SECONDS, (now - self._began) / 10)
-        self._due_at = now + max(_SHORTEST_SECONDS, pause, usage["cost_seconds"] / _LARGEST_SHARE)
+        pause = max(_SHORTEST_SECONDS, min(limits.SYSTEM_METRICS_SECONDS, (now - self._began) / 5))
+        self._spent += usage["cost_seconds"]
+        self._due_at = max(
+            now + pause, self._began + (self._spent - _FREE_SECONDS) / _LARGEST_SHARE
+        )
         if last is None:
             self._due_at = now + _SHORTEST_SECONDS
             return

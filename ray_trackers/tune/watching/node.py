@@ -49,11 +49,12 @@ class Node:
         answers: list[Fields] = []
         measured: dict[int, Fields] = {}  # Two callbacks ask about the same processes.
 
-        def usage_of(pid: int, gpus: list[str]) -> Fields:
+        def usage_of(process: Fields) -> Fields:
+            pid = process["pid"]
             if self._nvml is None:
                 self._nvml = start_nvml()
             if pid not in measured:
-                measured[pid] = measure(pid, gpus, self._nvml)
+                measured[pid] = measure(pid, process["gpus"], self._nvml, process.get("sharing"))
             return measured[pid]
 
         for question in questions:
@@ -70,7 +71,7 @@ def _describe(pid: int) -> Fields:
     return {"pid": pid, "logs": logs, "turn": turn, "offsets": offsets, "gpus": []}
 
 
-def _answer(question: Fields, usage_of: Callable[[int, list[str]], Fields]) -> Fields:
+def _answer(question: Fields, usage_of: Callable[[Fields], Fields]) -> Fields:
     process = question["process"]
     if "logs" not in process:
         process = process | _describe(process["pid"])
@@ -80,7 +81,8 @@ def _answer(question: Fields, usage_of: Callable[[int, list[str]], Fields]) -> F
     is_over = not _is_alive(pid)
     if question["usage"] and not is_over:
         with contextlib.suppress(psutil.NoSuchProcess):
-            answer["usage"] = usage_of(pid, process["gpus"])
+            answer["usage"] = usage_of(process)
+            process["sharing"] = answer["usage"]["sharing"]
     ends = [os.path.getsize(log) for log in logs]
     if later := logs and turns(logs)[process["turn"] :]:
         is_over, ends, answer["usage"] = True, later[0], None
