@@ -29,7 +29,6 @@ def train(config):
             ray.train.report({"loss": loss.item()}, checkpoint)
 
 
-ray.init(num_cpus=2)
 sinks = [MLflowSink("sqlite:///mlflow.db", experiment_name="sums")]
 callback = TrainCallback(sinks, goals={"loss": "min"}, upload_checkpoints="best")
 ray.train.torch.TorchTrainer(

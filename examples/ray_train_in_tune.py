@@ -31,12 +31,12 @@ def trial(config):
     ray.train.torch.TorchTrainer(train, train_loop_config=config, run_config=run_config).fit()
 
 
-ray.init(num_cpus=4)  # For each trial, one for its function and one for its worker.
 callback = MLflowLoggerCallback(
     "sqlite:///mlflow.db", experiment_name="weights", upload_checkpoints="last"
 )
 tune.Tuner(
     trial,
     param_space={"lr": tune.grid_search([0.01, 0.1])},
+    tune_config=tune.TuneConfig(max_concurrent_trials=1),  # This leaves a CPU for its worker.
     run_config=tune.RunConfig(storage_path=STORAGE, callbacks=[callback]),
 ).fit()

@@ -14,7 +14,8 @@ def test_each_trial_has_one_run_with_reports_logs_and_checkpoints(
     cluster, request, mlflow_http, jsonl, tmp_path
 ):
     cloudpickle.register_pickle_by_value(request.module)
-    own_sink = jsonl.sink()
+    own_sink, model = jsonl.sink(), f"model-{mlflow_http.experiment}"
+    callback = TrackerCallback([mlflow_http.sink()], upload_checkpoints=True, register_model=model)
 
     def loop(config):
         for epoch in range(3):
@@ -37,10 +38,10 @@ def test_each_trial_has_one_run_with_reports_logs_and_checkpoints(
     results = tune.Tuner(
         train,
         param_space={"n": tune.grid_search([1, 2])},
-        tune_config=tune.TuneConfig(max_concurrent_trials=1, reuse_actors=True),
+        tune_config=tune.TuneConfig("max", "loss", max_concurrent_trials=1, reuse_actors=True),
         run_config=tune.RunConfig(
             storage_path=str(tmp_path / "tune"),
-            callbacks=[TrackerCallback([mlflow_http.sink()], upload_checkpoints=True)],
+            callbacks=[callback],
             verbose=0,
         ),
     ).fit()
@@ -50,7 +51,12 @@ def test_each_trial_has_one_run_with_reports_logs_and_checkpoints(
         assert (run.status, run.config["n"], run.tags["from"]) == ("finished", str(n), "the trial")
         assert run.series["loss"] == [(epoch + 1, 10 * n + epoch) for epoch in range(3)]
         assert run.values("batch/n") == [n] * 3
-        assert mlflow_http.files(run) == {f"epoch-{e}/state.txt": b"%d" % e for e in range(3)}
+        files = mlflow_http.files(run)
+        assert [files.pop(f"epoch-{epoch}/state.txt") for epoch in range(3)] == [b"0", b"1", b"2"]
+        assert list(files.values()) == ([b"2"] if n == 2 else [])  # The registered model.
+    assert (
+        mlflow_http.client.get_model_version_by_alias(model, "best").run_id == run.raw.info.run_id
+    )
     own = jsonl.only_run()
     assert (own.status, own.values("loss"), own.values("batch/n")) == (
         "finished",

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 import ray
+from ray import tune
 
 from ray_trackers import TrainCallback, trial_tracker
 from ray_trackers.journal.status import survey
-from ray_trackers.sinks import JsonlSink, WandbSink
+from ray_trackers.sinks import JsonlSink, MLflowSink, WandbSink
 from tests.support.gate import Gate
 from tests.support.processes import environment, run_command, wait_until
 from tests.support.remote import remote_filesystem
@@ -47,8 +48,9 @@ def in_memory(reversed_secret):
 
 @pytest.mark.torch
 def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
-    fit, mlflow_http, mlflow_behind, wandb_online, tmp_path
+    fit, mlflow_http, mlflow_behind, wandb_online, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("RAY_TRAIN_ENABLE_PRINT_PATCH", "0")
     outage, seen = tmp_path / "outage", tmp_path / "seen"
     outage.touch()
     seen.mkdir()
@@ -106,7 +108,7 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
     assert [files.pop(f"epoch-{n}/state.txt") for n in range(4)] == [b"0", b"1", b"2", b"3"]
     assert [name for name, text in files.items() if b"Rank 1:" in text]
     output = b"".join(text for name, text in sorted(files.items()) if "output" in name).decode()
-    assert re.findall("rank .*", output) == ["rank 0 starts at 0", "rank 0 starts at 2"]
+    assert re.findall("rank . starts.*", output) == ["rank 0 starts at 0", "rank 0 starts at 2"]
     assert "private" not in output
     assert max(run.values("system/system_memory_usage_megabytes")) > 50
     version = mlflow_http.client.get_model_version_by_alias(model, "best")
@@ -185,9 +187,7 @@ def test_two_callbacks_a_tracker_that_stays_down_and_a_shutdown_that_fails(
 
     with Gate(mlflow_http.uri) as gate:
         gate.mode = "down"
-        down = type(mlflow_http.sink())(
-            gate.url, experiment_name=mlflow_http.experiment, save_artifact=True
-        )
+        down = MLflowSink(gate.url, experiment_name=mlflow_http.experiment, save_artifact=True)
         with pytest.raises(Exception, match="cannot clean up"):
             fit(
                 loop,
@@ -243,4 +243,8 @@ def test_mistakes_raise_before_any_worker_starts(fit, jsonl, tmp_path):
         fit(lambda: None, TrainCallback([WandbSink("p", mode="online")]))
     with pytest.raises(ValueError, match="checkpoint_score_attribute"):
         fit(lambda: None, TrainCallback([jsonl.sink()], upload_checkpoints="best"))
+    with pytest.raises(ValueError, match="For a Tune sweep use TrackerCallback"):
+        tune.run(
+            lambda _: None, storage_path=str(tmp_path), callbacks=[TrainCallback([jsonl.sink()])]
+        )
     assert not list(tmp_path.rglob("journal.jsonl"))

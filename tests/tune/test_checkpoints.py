@@ -125,3 +125,16 @@ def test_a_checkpoint_past_the_budget_costs_nothing_else(
     assert [("budget" in reason, count) for reason, count in standing.dropped.items()] == [
         (True, 2)
     ]
+
+
+def test_a_path_of_the_trials_own_is_not_taken_for_a_checkpoint_of_ray_train(
+    sweep, jsonl, tmp_path, warnings_shown
+):
+    (own := tmp_path / "pretrained").mkdir()
+    (own / "weights").write_text("many")
+    callback = TrackerCallback([jsonl.sink()], upload_checkpoints=True)
+    sweep(lambda config: {"checkpoint_path": str(own)}, callback)
+
+    assert jsonl.only_run().values("checkpoint_path") == [str(own)]
+    assert not [name for name in jsonl.files(jsonl.only_run()) if "weights" in name]
+    assert ["checkpoint_path in a result is not uploaded" in w for w in warnings_shown()] == [True]
