@@ -71,8 +71,7 @@ class StoredRun:
     def names(self) -> list[str]:
         with self._lock:
             if not self._is_listed:
-                # The experiment's directory holds all trials, which are not this run's.
-                self.take_listing(self.folder.files(self._prefix.rstrip("/") or HOME))
+                self.take_listing(self._listing())
             return list(self._files)
 
     def size_of(self, name: str) -> int:
@@ -126,6 +125,15 @@ class StoredRun:
                 if is_ours and len(file.stored.sizes) > 1 and file.stamp:
                     with (self.directory / name).open("rb") as source:
                         _write(file, source, 0, file.stamp[0])
+
+    def _listing(self) -> dict[str, Any]:
+        if self._prefix:
+            return self.folder.files(self._prefix.rstrip("/"))
+        # The root also holds a sweep's trials or Train's checkpoints, which are not this run's.
+        listing = self.folder.files(recursive=False)
+        for directory in (HOME, "tensorboard", "wandb"):
+            listing |= self.folder.files(directory)
+        return listing
 
     def _content_of(self, name: str) -> Iterable[bytes]:
         stored = self._files[name].stored

@@ -15,12 +15,12 @@ from typing import Any
 import ray
 import ray.train
 from ray import cloudpickle
-from ray.experimental import internal_kv as store
 
 from ray_trackers.common.notices import Warnings
+from ray_trackers.tune.driver.noticeboard import Noticeboard
 
 _PATH_KEY = "checkpoint_path"
-_NOTES = "ray_trackers.checkpoints"
+_NOTES = Noticeboard("checkpoints")
 
 _warn = Warnings()
 
@@ -46,8 +46,8 @@ def equip(trial: Any) -> None:
 
 
 def leave_note(trial_id: str, checkpoint: Any) -> None:
-    key = _key(trial_id, posixpath.dirname(checkpoint.path))
-    store._internal_kv_put(key, cloudpickle.dumps(checkpoint.filesystem), namespace=_NOTES)
+    key = f"{trial_id}/{posixpath.dirname(checkpoint.path)}"
+    _NOTES.put(key, cloudpickle.dumps(checkpoint.filesystem))
 
 
 class TrainCheckpoints:
@@ -68,7 +68,7 @@ class TrainCheckpoints:
         if not wanted:
             return None
         if (directory := posixpath.dirname(path)) not in self._filesystems:
-            note = store._internal_kv_get(_key(self._trial_id, directory), namespace=_NOTES)
+            note = _NOTES.get(f"{self._trial_id}/{directory}")
             if note is None:
                 _warn(
                     f"the {_PATH_KEY} in a result is not uploaded, as no Ray Train run has told of "
@@ -82,9 +82,4 @@ class TrainCheckpoints:
         # Any call to Ray after `ray.shutdown()` would start a new cluster.
         if self._has_notes and ray.is_initialized():
             with contextlib.suppress(Exception):
-                prefix = _key(self._trial_id, "")
-                store._internal_kv_del(prefix, del_by_prefix=True, namespace=_NOTES)
-
-
-def _key(trial_id: str, directory: str) -> str:
-    return f"{ray.get_runtime_context().get_job_id()}/{trial_id}/{directory}"
+                _NOTES.remove(f"{self._trial_id}/")

@@ -1,18 +1,13 @@
-"""How a trial learns that callbacks are attached, and asks for their mailbox.
-
-A sign costs no process, as an actor would. Ray has no public store for one, so this module alone
-uses the cluster's own.
-"""
+"""How a trial learns that callbacks are attached, and asks for their mailbox."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass
 
-import ray
-from ray.experimental import internal_kv as store
+from ray_trackers.tune.driver.noticeboard import Noticeboard
 
-_SIGNS, _WISHES = "ray_trackers.signs", "ray_trackers.wishes"
+_SIGNS, _WISHES = Noticeboard("signs"), Noticeboard("wishes")
 
 
 @dataclass
@@ -26,30 +21,20 @@ class Sign:
     kinds: list[str]
 
     def put_up(self) -> None:
-        store._internal_kv_put(self._key, json.dumps(vars(self)), namespace=_SIGNS)
+        _SIGNS.put(self.mailbox, json.dumps(vars(self)).encode())
 
     def take_down(self) -> None:
-        for namespace in (_SIGNS, _WISHES):
-            store._internal_kv_del(self._key, namespace=namespace)
+        _SIGNS.remove(self.mailbox)
+        _WISHES.remove(self.mailbox)
 
     def ask_for_mailbox(self) -> None:
-        store._internal_kv_put(self._key, "", namespace=_WISHES)
+        _WISHES.put(self.mailbox, b"wanted")
 
     def is_asked_for(self) -> bool:
-        return bool(store._internal_kv_exists(self._key, namespace=_WISHES))
-
-    @property
-    def _key(self) -> str:
-        return _this_job() + self.mailbox
+        return _WISHES.get(self.mailbox) is not None
 
 
 def find_signs(place: str) -> list[Sign]:
     """Return the signs of an experiment, given its name or a path that holds it."""
-    keys = store._internal_kv_list(_this_job(), namespace=_SIGNS)
-    texts = (store._internal_kv_get(key, namespace=_SIGNS) for key in keys)
-    signs = (Sign(**json.loads(text)) for text in texts if text)
+    signs = (Sign(**json.loads(note)) for note in _SIGNS.notes())
     return [sign for sign in signs if f"/{sign.experiment}/" in f"/{place}/"]
-
-
-def _this_job() -> str:
-    return f"{ray.get_runtime_context().get_job_id()}/"
