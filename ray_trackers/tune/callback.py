@@ -12,7 +12,7 @@ from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.routing import DROPPED, TO_CONFIG, Router
 from ray_trackers.events.selection import Selection
-from ray_trackers.pipeline.client.launching import Launch
+from ray_trackers.pipeline.client.link import Link
 from ray_trackers.sinks.destinations import check_sinks, prepare_sinks
 from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.tune.driver.best_trial import tune_objective
@@ -80,7 +80,7 @@ class TrackerCallback(NotForTrain, LoggerCallback):  # type: ignore[misc]
             system_metrics=system_metrics,
             register_model=register_model,
         )
-        Launch.early([sink.kind for sink in self._sinks])
+        Link.expect([sink.kind for sink in self._sinks])
 
     @staticmethod
     def from_yaml(path: str | os.PathLike[str]) -> TrackerCallback:

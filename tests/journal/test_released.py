@@ -214,12 +214,13 @@ def test_pickled_sinks_deliver_pickled_media(tmp_path, mlflow_sqlite, monkeypatc
 
 
 def test_pickled_callbacks_keep_their_options_and_can_be_set_up():
+    then = {"max_processes": 16}  # The default when they were stored.
     expected = [
         ray_trackers.TrackerCallback(unpickled("sinks"), includes=["loss"], max_processes=2),
-        ray_trackers.JsonlLoggerCallback(step_key="epoch"),
-        ray_trackers.TensorBoardLoggerCallback(log_config=True),
-        ray_trackers.MLflowLoggerCallback("http://127.0.0.1:9", save_artifact=True),
-        ray_trackers.WandbLoggerCallback("pickled", mode="offline"),
+        ray_trackers.JsonlLoggerCallback(step_key="epoch", **then),
+        ray_trackers.TensorBoardLoggerCallback(log_config=True, **then),
+        ray_trackers.MLflowLoggerCallback("http://127.0.0.1:9", save_artifact=True, **then),
+        ray_trackers.WandbLoggerCallback("pickled", mode="offline", **then),
     ]
     for stored, built in zip(unpickled("callbacks"), expected, strict=True):
         assert (repr(stored), stored._settings) == (repr(built), built._settings)

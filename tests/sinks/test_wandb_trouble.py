@@ -23,7 +23,7 @@ from tests.support.troubled_proxy import Reply
 
 
 def is_our_poll(body):
-    return b"{ summaryMetrics historyTail }" in body
+    return b"{ summaryMetrics historyTail " in body
 
 
 def inits(directory):
@@ -40,10 +40,13 @@ def test_refused_polls_restart_nothing_and_are_heeded(tmp_path, wandb_online, wa
 
     bench = Bench(tmp_path, wandb_behind(trouble))
     bench.start(live=True)
-    while len(polls) < 3:
+
+    def log_until_polled():
         bench.log({"loss": bench.results})
         bench.tell(live=True)
-        time.sleep(0.2)
+        return len(polls) >= 3
+
+    wait_until(log_until_polled, interval=0.2)
     bench.end()
     bench.tell(live=False)
 

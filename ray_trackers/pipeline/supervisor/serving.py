@@ -100,7 +100,7 @@ class Supervisor:
         pipes: dict[Any, tuple[_Session, Child]] = {
             c.reports: (s, c) for s in self._sessions.values() for c in s.children
         }
-        sources = [*pipes, self._channel] if listening else [*pipes]
+        sources: list[Any] = [*pipes, self._channel] if listening else [*pipes]
         for source in wait(sources, _TICK_SECONDS):
             if source in pipes:
                 session, child = pipes[source]
