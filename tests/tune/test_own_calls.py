@@ -1,6 +1,7 @@
 """One sweep whose trials call `mlflow` and `wandb` in a reused actor, and what landed of it."""
 
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -104,11 +105,10 @@ def call_wandb(config):
 
 
 def train(config):
-    import logging.handlers
-
-    logging.getLogger("ray_trackers").addHandler(said := logging.handlers.BufferingHandler(99))
+    said = []  # Not a buffering handler, which MLflow 2 empties when it is imported.
+    logging.getLogger("ray_trackers").addFilter(lambda record: not said.append(record))
     seen = {"mlflow": call_mlflow(config), "wandb": call_wandb(config), "pid": os.getpid()}
-    seen["said"] = [record.getMessage() for record in said.buffer]
+    seen["said"] = [record.getMessage() for record in said]
     Path(config["out"], f"{config['n']}.json").write_text(json.dumps(seen))
 
 
@@ -163,7 +163,8 @@ def test_mlflows_metrics_params_and_tags(swept):
 
 def test_mlflows_files_are_where_it_would_put_them(swept):
     for n, run in enumerate(swept["mlflow"].runs()):
-        files = swept["mlflow"].files(run)
+        # From the disk, as MLflow 2 cannot download the names that its `log_image` makes.
+        files = trackers.files_in(run.raw.info.artifact_uri.removeprefix("file://"))
         for name in ("a.txt", "deep/er/plots/a.txt", "flat/a.txt"):
             assert files[name] == f"a{n}".encode()
         assert (json.loads(files["facts/n.json"]), files["fold_1/note.txt"]) == ({"n": n}, b"inner")
