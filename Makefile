@@ -8,7 +8,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/ray-trackers demo
 
 test: $(TOX)
-	$(TOX) run-parallel --parallel-no-spinner
+	$(TOX) run
 
 test-slow: $(TOX) postgresql chromium
 	$(TOX) run -e slow

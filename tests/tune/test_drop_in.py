@@ -138,6 +138,7 @@ def test_a_failed_trial_is_failed_with_its_traceback(sweep, mlflow_http, wandb_o
         assert all(b"RuntimeError: no GPU" in tracker.files(run)["error.txt"] for run in runs)
 
 
+@pytest.mark.own_supervisor
 def test_the_driver_is_left_as_it_was(sweep, mlflow_sqlite, wandb_offline, tmp_path):
     import mlflow
     import wandb
