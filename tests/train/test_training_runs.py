@@ -14,6 +14,7 @@ from ray import tune
 
 from ray_trackers import TrainCallback, trial_tracker
 from ray_trackers.journal.status import survey
+from ray_trackers.recording.origin import find_origin
 from ray_trackers.sinks import JsonlSink, MLflowSink, WandbSink
 from tests.support.gate import Gate
 from tests.support.processes import environment, run_command, wait_until
@@ -103,7 +104,7 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
     run = mlflow_http.only_run()
     assert run.config == {"lr": "0.1", "model/depth": "2"}
     assert run.tags["checkpoint.best"] == "epoch-2"
-    assert "pytest" in run.tags["mlflow.source.name"]  # The user's script, and not Ray's worker.
+    assert run.tags["mlflow.source.name"] == find_origin()["source"]  # And not Ray's worker.
     files = mlflow_http.files(run)
     assert [files.pop(f"epoch-{n}/state.txt") for n in range(4)] == [b"0", b"1", b"2", b"3"]
     assert [name for name, text in files.items() if b"Rank 1:" in text]

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-import ray
 
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.routing import Router
 from ray_trackers.events.selection import Selection
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.tune.driver.settings import Settings
+from ray_trackers.tune.watching.stay import process_named_in
 from ray_trackers.tune.watching.watch import Watch, Watching
 
 #: To hide a shorter value, such as "adam", would garble the output.
 _SHORTEST_HIDDEN = 8
-_PID, _IP = re.compile(r"\bpid(?:=|: )(\d+)"), re.compile(r"\bip(?:=|: )([\w.:-]+)")
 
 
 class TrialWatches:
@@ -66,11 +63,8 @@ def _follow_failed_setup(watch: Watch, trial: Any) -> None:
     errors = ""
     with contextlib.suppress(OSError):
         errors = Path(trial.local_path, "error.txt").read_text(errors="replace")
-    newest = errors.rpartition("Failure # ")[2]
-    if (pid := _PID.search(newest)) and (ip := _IP.search(newest)):
-        nodes = (n for n in ray.nodes() if n["Alive"] and n["NodeManagerAddress"] == ip[1])
-        if node := next(nodes, None):
-            watch.follow_pid(node["NodeID"], int(pid[1]))
+    if process := process_named_in(errors.rpartition("Failure # ")[2]):
+        watch.follow_pid(process["node"], process["pid"])
 
 
 def hidden_texts(config: Mapping[str, Any], router: Router) -> set[str]:

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+
+import ray
 
 from ray_trackers.common.secrets import Secret, explain
 from ray_trackers.tune.watching.gauge import Gauge
 from ray_trackers.tune.watching.node import Fields
 from ray_trackers.tune.watching.transcript import Transcript
+
+_PID, _IP = re.compile(r"\bpid(?:=|: )(\d+)"), re.compile(r"\bip(?:=|: )([\w.:-]+)")
+
+
+def process_named_in(error: str) -> Fields:
+    """Return the `node` and `pid` that one of Ray's errors tells of, or nothing."""
+    if (pid := _PID.search(error)) and (ip := _IP.search(error)) and ray.is_initialized():
+        for node in ray.nodes():
+            if node["Alive"] and node["NodeManagerAddress"] == ip[1]:
+                return {"node": node["NodeID"], "pid": int(pid[1])}
+    return {}
 
 
 class Stay:
@@ -52,7 +66,10 @@ class Stay:
             try:
                 self._process = self._introduction.result()
             except Exception as error:
-                self.give_up(explain(error))
+                # A process that crashes at once takes its answer along, but not its logs.
+                self._process = process_named_in(str(error))
+                if not self._process:
+                    self.give_up(explain(error))
             for secret in self._process.pop("secrets", ()):
                 Secret(secret)  # The trial's environment may hold some that ours lacks.
         return self._process.get("node")
