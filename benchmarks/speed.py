@@ -13,7 +13,7 @@ from benchmarks.workload import Workload
 _SWEEP = "Trials x results x metrics"
 OVERHEAD_HEADER = (_SWEEP, "No tracker", "Ours", "Times untracked", "Our CPU time", "Added memory")
 RAYS_HEADER = (_SWEEP, "No tracker", "Ray's", "Ours", "Speed-up", "Per result: Ray's", "Ours")
-WATCHING_HEADER = (_SWEEP, "Without", "With output and system metrics", "Ratio")
+WATCHING_HEADER = ("Output and system metrics", "Time", "Our CPU time", "The driver's")
 
 _BOTH = "mlflow and wandb"
 #: Each shape, and the trackers that it is logged to.
@@ -63,13 +63,11 @@ def server(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
 def watching(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     """The CPU-bound sweep with `capture_output` and `system_metrics`, against that without."""
     plain = replace(_BUSY, results=3) if quick else _BUSY
-    pairs = [
-        [bench.measure("ours", each)["seconds"] for each in (plain, replace(plain, watches=True))]
-        for _ in range(repeats)
-    ]
-    off, on = map(statistics.median, zip(*pairs, strict=True))
-    ratio = statistics.median(b / a for a, b in pairs)
-    yield str(plain), f"{off:.1f} s", f"{on:.1f} s", f"{ratio:.3f}x"
+    both = plain, replace(plain, watches=True)
+    pairs = [[bench.measure("ours", each) for each in both] for _ in range(repeats)]
+    for name, runs in zip(("Off", "On"), map(list, zip(*pairs, strict=True)), strict=True):
+        keys = "seconds", "our_cpu_seconds", "driver_cpu_seconds"
+        yield name, *(f"{_median(runs, key):.1f} s" for key in keys)
 
 
 def _groups(quick: bool) -> Iterator[list[Workload]]:

@@ -110,7 +110,7 @@ def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
     probe, figures = Probe(), {}
     os.environ["TUNE_RESULT_BUFFER_LENGTH"] = str(workload.buffer)
     ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False)
-    start = time.perf_counter()
+    start, cpu_at_start = time.perf_counter(), time.process_time()
     callbacks = [timed(each, probe) for each in build_callbacks(who, workload, directory, uri)]
     if who == "ours":
         count_our_cpu_time(figures)
@@ -125,6 +125,7 @@ def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
         verbose=0,
     )
     figures |= {"seconds": time.perf_counter() - start, **probe.peaks}
+    figures["driver_cpu_seconds"] = time.process_time() - cpu_at_start
     if times := probe.result_seconds:
         figures["result_ms"] = 1000 * sum(times) / len(times) * len(callbacks)
     ray.shutdown()

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 
 import pytest
 import ray
@@ -50,6 +51,7 @@ def climb(config):
             os.mkdir(config["crashed"])
             print(name, "aborts", file=sys.stderr)
             os._exit(1)
+        time.sleep(0.5)  # A stay of under a second may get no sample.
         helpers.report({"score": config["rate"] * step}, checkpoint=step)
 
 
