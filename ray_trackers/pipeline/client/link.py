@@ -82,6 +82,7 @@ class Link:
                 return
             self._has_detached |= isinstance(farewell, messages.Detach)
             self.send(number, farewell)
+            self.changed.notify_all()  # Another thread may be waiting in its `flush`.
             if self._members:
                 return
             _open[os.getpid()].remove(self)
