@@ -2,13 +2,20 @@ PYTHON ?= python3
 TOX = .venv-tox/bin/tox
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-slow test-all benchmark postgresql chromium
+.PHONY: demo test lint test-environment test-slow test-all benchmark postgresql chromium
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ray-trackers demo
 
-test: $(TOX)
-	$(TOX) run
+test:
+	$(MAKE) --jobs 2 --no-print-directory lint test-environment
+	$(TOX) run -e default --skip-pkg-install
+
+lint: $(TOX)
+	$(TOX) run -e lint
+
+test-environment: $(TOX)
+	$(TOX) run -e default --notest
 
 test-slow: $(TOX) postgresql chromium
 	$(TOX) run -e slow

@@ -14,9 +14,9 @@ import pytest
 from hypothesis import settings
 
 from ray_trackers.common import secrets
+from ray_trackers.common.imports import import_lean
 from ray_trackers.common.isolation import isolated_environment
 from ray_trackers.events.media.capture import capture
-from ray_trackers.pipeline.client.link import Link
 from ray_trackers.sinks import Media, MLflowSink
 from tests.support import trackers
 from tests.support.kept_supervisors import KeptSupervisors
@@ -43,6 +43,7 @@ def pytest_configure(config):
     os.environ.update(isolated)
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    import_lean("tensorboardX", without=["torch"])  # As a logging process has it.
 
 
 def pytest_configure_node(node):
@@ -59,9 +60,21 @@ def pytest_configure_node(node):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests run side by side, but only one Ray cluster runs at a time."""
+    # A test with a supervisor of its own ends the kept ones, so it goes first in its folder.
+    folders = list(dict.fromkeys(item.path.parent for item in items))
+    items.sort(
+        key=lambda i: (folders.index(i.path.parent), not i.get_closest_marker("own_supervisor"))
+    )
     for item in items:
         if item.path.parent.name in ("tune", "train", "faults", "whole"):
             item.add_marker(pytest.mark.xdist_group("ray"))
+        # What the tests of each of these groups load or start is then paid for once.
+        elif item.get_closest_marker("own_supervisor"):
+            item.add_marker(pytest.mark.xdist_group("own_supervisor"))
+        elif "shared_s3" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("s3"))
+        elif item.get_closest_marker("torch"):
+            item.add_marker(pytest.mark.xdist_group("torch"))
 
 
 @pytest.fixture(autouse=True)
@@ -81,17 +94,21 @@ def process_left_as_it_was():
 
 
 @pytest.fixture(scope="session")
-def kept_supervisors():
-    yield (kept := KeptSupervisors())
-    kept.release()
+def sqlite_file(tmp_path_factory):
+    return tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kept_supervisors(sqlite_file):
+    with KeptSupervisors(f"sqlite:///{sqlite_file}") as kept:
+        yield kept
 
 
 @pytest.fixture(autouse=True)
-def supervisor_shared_between_tests(request, kept_supervisors, monkeypatch):
-    if any(map(request.node.get_closest_marker, ("own_supervisor", "slow"))):
-        kept_supervisors.release()
-    else:
-        monkeypatch.setattr(Link, "join", kept_supervisors.join)
+def supervisor_of_its_own(request, kept_supervisors):
+    is_alone = any(map(request.node.get_closest_marker, ("own_supervisor", "slow")))
+    with kept_supervisors.set_aside() if is_alone else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture
@@ -101,14 +118,13 @@ def warnings_shown(caplog):
 
 
 @pytest.fixture(scope="session")
-def mlflow_store(tmp_path_factory):
-    import mlflow
+def mlflow_store(sqlite_file):
+    from ray_trackers.sinks.mlflow.store import ensure_sqlite
 
-    root = tmp_path_factory.mktemp("mlflow")
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(root)
-        mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db").search_experiments()
-    return f"sqlite:///{root}/mlflow.db"
+        patch.chdir(sqlite_file.parent)
+        ensure_sqlite(sqlite_file, lock_seconds=120)
+    return f"sqlite:///{sqlite_file}"
 
 
 @pytest.fixture(scope="session")

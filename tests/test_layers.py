@@ -1,5 +1,6 @@
 import ast
 import configparser
+import functools
 import re
 import sys
 
@@ -27,7 +28,12 @@ def layer_of(name):
     )
 
 
+@functools.cache
 def imports():
+    return list(find_imports())
+
+
+def find_imports():
     for file in PACKAGE.rglob("*.py"):
         layer = layer_of(".".join(file.relative_to(PACKAGE).with_suffix("").parts))
         for node in ast.walk(ast.parse(file.read_text())):

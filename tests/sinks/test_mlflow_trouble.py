@@ -61,7 +61,7 @@ def test_a_refused_value_costs_itself_alone(tmp_path, mlflow_http, mlflow_behind
     def trouble(path, body):
         if "log-batch" in path and next(count) == 20:
             return 503
-        return answer if b"bad" in body or b": 13.5" in body else None
+        return answer if b'"bad' in body or b": 13.5" in body else None
 
     bench = Bench(tmp_path, mlflow_behind(trouble), config={"lr": 1, "bad param": 2})
     for step in range(20):

@@ -2,13 +2,20 @@
 
 import contextlib
 import logging
+import os
+from unittest import mock
+
+#: For a sweep whose trials need not overlap: starting an actor is most of what it costs.
+ON_ONE_ACTOR = {"max_concurrent_trials": 1}
 
 
 @contextlib.contextmanager
 def running_ray():
     import ray
 
-    context = ray.init(num_cpus=4, include_dashboard=False, logging_level=logging.ERROR)
+    # Ray lowers its workers' priority, and beside other tests they would hardly get to start.
+    with mock.patch.dict(os.environ, RAY_worker_niceness="0"):
+        context = ray.init(num_cpus=4, include_dashboard=False, logging_level=logging.ERROR)
     try:
         yield context.address_info["gcs_address"]
     finally:

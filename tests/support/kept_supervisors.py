@@ -1,21 +1,29 @@
 """Keeps supervisors from one test to the next, as a session that stays open would.
 
-Loading the SDKs is most of what a short test costs.
+Loading the SDKs is most of what a short test costs, so the first supervisor that needs one of
+them loads them all.
 """
 
+import contextlib
 from collections import OrderedDict
 from dataclasses import replace
 
+import pytest
+
 from ray_trackers.pipeline import messages
+from ray_trackers.pipeline.client.launching import supervisor_environment
 from ray_trackers.pipeline.client.link import Link
+from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
+from ray_trackers.sinks.destinations import destination_of
 
 _MOST = 6
 _join = Link.join
 
 
 class _IdleSession:
-    def __init__(self, like):
-        self.setup, self.needs = replace(like.setup, sinks=[]), frozenset()
+    def __init__(self, like, sinks):
+        self.setup = replace(like.setup, sinks=[(destination_of(sink), b"") for sink in sinks])
+        self.needs = frozenset(sink.kind for sink in sinks)
 
     def send_touched(self, *_):
         pass
@@ -24,19 +32,40 @@ class _IdleSession:
 
 
 class KeptSupervisors:
-    def __init__(self):
+    def __init__(self, sqlite_uri):
         self._numbers = OrderedDict()
+        self._usual_environment = supervisor_environment()
+        self._every_sink = [JsonlSink(), TensorBoardSink(), WandbSink(), MLflowSink(sqlite_uri)]
 
-    def join(self, session):
+    def __enter__(self):
+        self._patch = pytest.MonkeyPatch()
+        self._patch.setattr(Link, "join", self._join)
+        self._patch.setattr(Link, "expect", lambda kinds: None)
+        return self
+
+    def __exit__(self, *_):
+        self._patch.undo()
+        self._release()
+
+    @contextlib.contextmanager
+    def set_aside(self):
+        self.__exit__()
+        yield
+        self.__enter__()
+
+    def _join(self, session):
+        session.needs = frozenset(destination.kind for destination, _ in session.setup.sinks)
         link, number = _join(session)
         if link not in self._numbers:
+            is_usual = link._launch.suits(self._usual_environment)
+            sinks = self._every_sink if is_usual and session.needs & {"mlflow", "wandb"} else []
             with link.changed:
-                self._numbers[link] = link._add(_IdleSession(session))
+                self._numbers[link] = link._add(_IdleSession(session, sinks))
         self._numbers.move_to_end(link)
-        self.release(but=_MOST)
+        self._release(but=_MOST)
         return link, number
 
-    def release(self, but=0):
+    def _release(self, but=0):
         while len(self._numbers) > but:
             link, number = self._numbers.popitem(last=False)
             link.leave(number, messages.Stop())

@@ -1,9 +1,14 @@
+import contextlib
+
 import pytest
+from ray import cloudpickle, tune
 
 from ray_trackers import MLflowLoggerCallback, TrackerCallback
 from ray_trackers.journal.status import survey
+from tests.support import trackers
 from tests.support.cluster import report
 from tests.support.remote import remote_filesystem
+from tests.support.wandb_standin import WandbStandIn
 
 LOSSES = [3, 1, 2]
 
@@ -45,12 +50,35 @@ def test_all_land_although_num_to_keep_deletes_them(sweep, wandb_online, mlflow_
     assert len(list(tmp_path.rglob("state.txt"))) == 1  # The snapshots are gone.
 
 
-@pytest.mark.parametrize(("policy", "step"), [("last", 2), ("best", 1)])
-def test_one_checkpoint(sweep, wandb_online, mlflow_http, tmp_path, policy, step):
-    sinks = [wandb_online.sink(), mlflow_http.sink()]
-    callback = TrackerCallback(sinks, upload_checkpoints=policy)
-    sweep(train, callback, metric="loss", mode="min", checkpoint_config={"num_to_keep": 1})
+@pytest.fixture(scope="module")
+def by_policy(tmp_path_factory, mlflow_url, request):
+    """One sweep, with a callback for each policy, and for each of those its own trackers."""
+    cloudpickle.register_pickle_by_value(request.module)
+    root = tmp_path_factory.mktemp("policies")
+    with contextlib.ExitStack() as stack:
+        callbacks, found = [], {"root": root, "save_artifact": trackers.MLflow(mlflow_url)}
+        for policy in ("last", "best", "reference"):
+            server = stack.enter_context(WandbStandIn(trackers.WANDB_KEY))
+            found[policy] = both = trackers.WandbOnline(server), trackers.MLflow(mlflow_url)
+            callbacks.append(TrackerCallback([t.sink() for t in both], upload_checkpoints=policy))
+        options = {"save_artifact": True, "log_params_on_trial_end": True}
+        callbacks.append(found["save_artifact"].sink(MLflowLoggerCallback, **options))
+        [found["trial"]] = tune.run(
+            train,
+            config={"a": 1},
+            callbacks=callbacks,
+            metric="loss",
+            mode="min",
+            checkpoint_config={"num_to_keep": 1},
+            storage_path=str(root),
+            verbose=0,
+        ).trials
+        yield found
 
+
+@pytest.mark.parametrize(("policy", "step"), [("last", 2), ("best", 1)])
+def test_one_checkpoint(by_policy, policy, step):
+    wandb_online, mlflow_http = by_policy[policy]
     aliases = ["best", "latest"] if policy == "best" else ["latest"]  # W&B's newest is "latest".
     assert states(wandb_online.only_run().raw.artifacts) == [(b"%d" % step, aliases)]
     assert checkpoint_files(mlflow_http) == {f"checkpoint_{step:06}/state.txt": b"%d" % step}
@@ -58,7 +86,7 @@ def test_one_checkpoint(sweep, wandb_online, mlflow_http, tmp_path, policy, step
     assert {key: tags[key] for key in tags if key.startswith("checkpoint.")} == {
         f"checkpoint.{'best' if policy == 'best' else 'latest'}": f"checkpoint_{step:06}"
     }
-    assert not list(tmp_path.rglob("snapshots/*"))
+    assert not list(by_policy["root"].rglob("snapshots/*"))
 
 
 def test_best_needs_a_goal_or_tunes_metric(sweep, jsonl, tmp_path):
@@ -67,23 +95,17 @@ def test_best_needs_a_goal_or_tunes_metric(sweep, jsonl, tmp_path):
     assert not list(tmp_path.rglob("result.json"))
 
 
-def test_references(sweep, wandb_online, mlflow_http):
-    callback = TrackerCallback(
-        [wandb_online.sink(), mlflow_http.sink()], upload_checkpoints="reference"
-    )
-    uri = f"file://{sweep(train, callback).trials[0].checkpoint.path}"
+def test_references(by_policy):
+    wandb_online, mlflow_http = by_policy["reference"]
+    uri = f"file://{by_policy['trial'].checkpoint.path}"
 
     artifacts = wandb_online.only_run().raw.artifacts
     assert (len(artifacts), artifacts[-1].files) == (3, {"reference.txt": f"{uri}\n".encode()})
     assert mlflow_http.only_run().tags["checkpoint.latest"] == uri
 
 
-def test_save_artifact_includes_checkpoints_but_no_journal(sweep, mlflow_http):
-    options = {"experiment_name": mlflow_http.experiment, "log_params_on_trial_end": True}
-    sweep(
-        train, MLflowLoggerCallback(mlflow_http.uri, save_artifact=True, **options), config={"a": 1}
-    )
-
+def test_save_artifact_includes_checkpoints_but_no_journal(by_policy):
+    mlflow_http = by_policy["save_artifact"]
     run = mlflow_http.only_run()
     files = mlflow_http.files(run)
     assert {"params.json", "result.json", "checkpoint_000002/state.txt"} <= files.keys()

@@ -19,7 +19,7 @@ from ray_trackers import (
     WandbLoggerCallback,
 )
 from tests.support import trackers
-from tests.support.cluster import report, trial_session
+from tests.support.cluster import ON_ONE_ACTOR, report, trial_session
 from tests.support.processes import run_file
 from tests.support.trackers import WANDB_KEY
 
@@ -62,7 +62,7 @@ def test_mlflow_runs_match_those_of_rays_callback(sweep, mlflow_sqlite, monkeypa
         ]
     ]
     try:
-        sweep(train, *callbacks, config=SPACE)
+        sweep(train, *callbacks, config=SPACE, **ON_ONE_ACTOR)
     finally:
         mlflow.set_tracking_uri(None)
 
@@ -80,9 +80,8 @@ def test_wandb_runs_match_those_of_rays_callback(sweep, wandb_offline, tmp_path)
     theirs = trackers.WandbOffline(tmp_path / "theirs")
     theirs.directory.mkdir()
     ours = WandbLoggerCallback("tests", dir=str(wandb_offline.directory))
-    sweep(
-        train, ours, ray_wandb.WandbLoggerCallback("tests", dir=str(theirs.directory)), config=SPACE
-    )
+    rays = ray_wandb.WandbLoggerCallback("tests", dir=str(theirs.directory))
+    sweep(train, ours, rays, config=SPACE, **ON_ONE_ACTOR)
 
     assert len(theirs.runs()) == 2
     for run, expected in zip(wandb_offline.runs(), theirs.runs(), strict=True):
@@ -100,7 +99,8 @@ def test_awkward_names_and_values_abort_nothing(sweep, mlflow_sqlite, warnings_s
             report({"acc@5": step, "loss (val)": 2, "fn": lambda: 0, "ok": "0.5"})
 
     callback = MLflowLoggerCallback(mlflow_sqlite.uri, experiment_name=mlflow_sqlite.experiment)
-    sweep(awkward, callback, config={"lr (head)": 1, "callbacks": "x"}, num_samples=2)
+    config = {"lr (head)": 1, "callbacks": "x"}
+    sweep(awkward, callback, config=config, num_samples=2, **ON_ONE_ACTOR)
 
     first, second = mlflow_sqlite.runs()
     [accuracy] = [key for key in first.series if key.startswith("acc_5")]
@@ -148,7 +148,7 @@ def test_the_driver_is_left_as_it_was(sweep, mlflow_sqlite, wandb_offline, tmp_p
     try:
         with mlflow.start_run(experiment_id=experiment, run_name="a parent") as parent:
             own = wandb.init(project="own", dir=tmp_path, settings={"console": "off"})
-            sweep(train, config=SPACE, name="first")  # Tune sets variables of its own.
+            sweep(train, config={"lr": 1}, name="first")  # Tune sets variables of its own.
             before = dict(os.environ), os.getcwd()
             sweep(
                 train,
@@ -157,6 +157,7 @@ def test_the_driver_is_left_as_it_was(sweep, mlflow_sqlite, wandb_offline, tmp_p
                 ),
                 WandbLoggerCallback("tests", api_key=WANDB_KEY, dir=wandb_offline.directory),
                 config=SPACE,
+                **ON_ONE_ACTOR,
             )
             assert (dict(os.environ), os.getcwd()) == before
             assert not [
@@ -190,7 +191,7 @@ def test_tuner_with_a_parent_run_that_records_the_best_trial(mlflow_sqlite, tmp_
     results = tune.Tuner(
         train,
         param_space=SPACE,
-        tune_config=tune.TuneConfig(metric="loss", mode="max"),
+        tune_config=tune.TuneConfig(metric="loss", mode="max", reuse_actors=True, **ON_ONE_ACTOR),
         run_config=trial_session().RunConfig(
             "a-sweep", str(tmp_path), callbacks=callbacks, verbose=0
         ),
@@ -236,7 +237,7 @@ def test_a_script_with_no_main_guard_and_a_sink_of_its_own(cluster, tmp_path):
                 tune.run(lambda config: config, config={{"x": x}}, callbacks=[callback], verbose=0)
         """)
     )
-    done = run_file(script)
+    done = run_file(script, TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")  # One of them loads torch.
     assert done.stdout.count("started") == 1
     assert (tmp_path / "mine.txt").read_text() == "12"
     assert done.stderr.count("ray_trackers: Mine: 1 result of 1 run delivered") == 2

@@ -8,7 +8,7 @@ from ray import tune
 from ray.tune.schedulers import HyperBandScheduler, PopulationBasedTraining
 
 from ray_trackers import TrackerCallback
-from tests.support.cluster import report, restored_step
+from tests.support.cluster import ON_ONE_ACTOR, report, restored_step
 from tests.support.processes import logging_processes, supervisors, wait_until
 
 
@@ -89,6 +89,7 @@ def hyperband():
 def test_schedulers_that_pause_keep_one_run_for_each_trial(sweep, both, scheduler):
     witness, rates = Witness(), [1.0, 2.0, 4.0, 8.0]
     options = {"metric": "score", "mode": "max", "stop": {"training_iteration": 6}}
+    options["resources_per_trial"] = {"cpu": 2}  # Two run while two are paused.
     config = {"rate": tune.grid_search(rates)}
     sweep(Climber, callback_for(both), witness, config=config, scheduler=scheduler(), **options)
 
@@ -210,7 +211,7 @@ def test_storage_that_takes_no_journal_costs_one_warning(sweep, both, warnings_s
             open(os.path.join(trial.path, ".ray_trackers"), "w").close()
 
     options = {"config": {"rate": 1}, "stop": {"training_iteration": 3}, "num_samples": 2}
-    trials = sweep(Climber, Blocker(), callback_for(both), **options).trials
+    trials = sweep(Climber, Blocker(), callback_for(both), **options, **ON_ONE_ACTOR).trials
     assert [trial.last_result["score"] for trial in trials] == [3, 3]
     assert ["could not be written" in warning for warning in warnings_shown()] == [True]
     assert capfd.readouterr().err.count("6 lost") == 2

@@ -11,7 +11,7 @@ import wandb
 from ray_trackers import Audio, Histogram, Image, Table, Text, TrackerCallback, Video
 from ray_trackers.sinks import JsonlSink
 from tests.support import media_samples as samples
-from tests.support.cluster import report
+from tests.support.cluster import ON_ONE_ACTOR, report
 from tests.support.trackers import files_in
 
 
@@ -87,7 +87,7 @@ def test_keys_that_the_options_name_and_results_lack(sweep, jsonl, warnings_show
     misled = TrackerCallback([jsonl.sink()], goals={"val/loss": "min"}, step_key="epochs")
     right = TrackerCallback([JsonlSink()], step_key="epoch")
     uris = tune.grid_search(["postgresql://me:hunter2@h/a", "postgresql://me:hunter2@h/b"])
-    trials = sweep(train, misled, right, config={"db": uris}).trials
+    trials = sweep(train, misled, right, config={"db": uris}, **ON_ONE_ACTOR).trials
 
     step_key, goal, fractions = warnings_shown()
     assert step_key.endswith("'epochs'; using training_iteration. The nearest key is 'epoch'.")

@@ -18,6 +18,7 @@ from tests.support import media_samples as samples
 from tests.support.media_samples import FRAMES, PCM, PIXELS, SIGNAL
 from tests.support.wandb_offline import read_offline_run
 
+pytestmark = pytest.mark.xdist_group("media")  # They all read one run.
 STEPS = [5, 6]
 
 
@@ -47,10 +48,6 @@ def run(tmp_path_factory):
     logging.getLogger("ray_trackers").addHandler(log)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(root)
-        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-        patch.setenv("WANDB_ERROR_REPORTING", "false")
-        for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
-            patch.setenv(name, str(root))
         sinks = [
             JsonlSink(),
             TensorBoardSink(),
