@@ -19,6 +19,7 @@ from ray_trackers.tune.driver.best_trial import tune_objective
 from ray_trackers.tune.driver.sweep import Sweep
 from ray_trackers.tune.not_for_train import NotForTrain
 from ray_trackers.tune.settings import UploadPolicy, check_settings
+from ray_trackers.tune.usage_statistics import leave_uncounted
 from ray_trackers.tune.yaml_config import read_arguments
 
 
@@ -81,6 +82,7 @@ class TrackerCallback(NotForTrain, LoggerCallback):  # type: ignore[misc]
             register_model=register_model,
         )
         Link.expect([sink.kind for sink in self._sinks])
+        leave_uncounted(TrackerCallback)
 
     @staticmethod
     def from_yaml(path: str | os.PathLike[str]) -> TrackerCallback:

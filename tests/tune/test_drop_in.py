@@ -9,6 +9,7 @@ import threading
 import numpy as np
 import pytest
 from ray import tune
+from ray.air._internal import usage
 from ray.air.integrations import mlflow as ray_mlflow
 from ray.air.integrations import wandb as ray_wandb
 
@@ -218,7 +219,7 @@ def test_a_script_with_no_main_guard_and_a_sink_of_its_own(cluster, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         textwrap.dedent(f"""
-            import ray
+            import ray, sys
             from ray import tune
             from ray_trackers import TrackerCallback
             from ray_trackers.sinks import Result, Sink
@@ -235,12 +236,20 @@ def test_a_script_with_no_main_guard_and_a_sink_of_its_own(cluster, tmp_path):
             callback = TrackerCallback([Mine()])
             for x in (1, 2):  # The same callback serves a second sweep.
                 tune.run(lambda config: config, config={{"x": x}}, callbacks=[callback], verbose=0)
+            print("SDKs:", [name for name in ("mlflow", "wandb") if name in sys.modules])
         """)
     )
     done = run_file(script, TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")  # One of them loads torch.
     assert done.stdout.count("started") == 1
     assert (tmp_path / "mine.txt").read_text() == "12"
     assert done.stderr.count("ray_trackers: Mine: 1 result of 1 run delivered") == 2
+    assert "SDKs: []" in done.stdout  # Tune would import them, to count the callback.
+
+
+def test_ray_still_counts_the_callbacks_of_others(sweep):
+    sweep(train, JsonlLoggerCallback(), tune.Callback(), config={"lr": 1})
+    recorded = inspect.getmodule(usage.record_extra_usage_tag)._recorded_extra_usage_tags
+    assert recorded["air_callbacks"] == '{"CustomCallback": 1}'
 
 
 def test_hooks_and_variables(sweep, wandb_online, tmp_path, monkeypatch, warnings_shown):
