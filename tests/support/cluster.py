@@ -2,8 +2,7 @@
 
 import contextlib
 import logging
-import os
-from unittest import mock
+from pathlib import Path
 
 #: For a sweep whose trials need not overlap: starting an actor is most of what it costs.
 ON_ONE_ACTOR = {"max_concurrent_trials": 1}
@@ -11,10 +10,13 @@ ON_ONE_ACTOR = {"max_concurrent_trials": 1}
 
 @contextlib.contextmanager
 def running_ray():
+    import pytest  # Not above: trials import this module.
     import ray
 
-    # Ray lowers its workers' priority, and beside other tests they would hardly get to start.
-    with mock.patch.dict(os.environ, RAY_worker_niceness="0"):
+    with pytest.MonkeyPatch.context() as patch:
+        # Ray lowers its workers' priority, and beside other tests they would hardly get to start.
+        patch.setenv("RAY_worker_niceness", "0")
+        patch.chdir(Path.home())  # Actors stay there, and MLflow puts their artifacts there.
         context = ray.init(num_cpus=4, include_dashboard=False, logging_level=logging.ERROR)
     try:
         yield context.address_info["gcs_address"]
@@ -25,7 +27,6 @@ def running_ray():
 def report(metrics, checkpoint=None):
     """`tune.report` with a checkpoint that holds the text `checkpoint`."""
     import tempfile
-    from pathlib import Path
 
     session = trial_session()
     if checkpoint is None:
@@ -38,8 +39,6 @@ def report(metrics, checkpoint=None):
 
 def restored_step():
     """Return the number in the checkpoint that the trial starts from, or 0."""
-    from pathlib import Path
-
     if (checkpoint := trial_session().get_checkpoint()) is None:
         return 0
     with checkpoint.as_directory() as directory:

@@ -20,6 +20,17 @@ def store(tmp_path, mlflow_store):
 
 
 @pytest.mark.system
+def test_the_sweep_in_the_readme(tmp_path, store):
+    source = (ROOT / "README.md").read_text().split("```")[1].removeprefix("python")
+    (script := tmp_path / "sweep.py").write_text(source)
+    run_file(script, cwd=tmp_path)
+    store.experiment = "parabola"
+    assert [run.summary["loss"] for run in store.runs()] == [1.1, 0.1]
+    offline = map(trackers.WandbOffline, sorted(tmp_path.glob("sweeps/*/objective_*")))
+    assert [each.only_run().summary["loss"] for each in offline] == [1.1, 0.1]
+
+
+@pytest.mark.system
 def test_switch_from_ray_and_compare_its_trials(tmp_path, store):
     assert "Best config: {'x': 2}" in run_file(EXAMPLES / "switch_from_ray.py", cwd=tmp_path).stdout
     store.experiment = "parabola"
