@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import inspect
 import re
@@ -120,9 +121,11 @@ def _texts(pairs: Sequence[Any] | None) -> dict[str, str]:
     return {pair.key: str(pair.value) for pair in pairs or ()}
 
 
-# MLflow's own versions of these lead to `log_batch`, or tend a queue that stays empty.
-_INHERITED = re.compile(r"_|(log_metric|log_param|set_tag)(_async)?$|\w+_async_logging$")
+# MLflow's own versions of these lead to `log_batch`, tend a queue that stays empty, or say no.
+_INHERITED = re.compile(r"_|supports_|(log_metric|log_param|set_tag)(_async)?$|\w+_async_logging$")
 for _name, _method in inspect.getmembers(AbstractStore, inspect.isfunction):
-    if getattr(TrialStore, _name) is _method and not _INHERITED.match(_name):
-        setattr(TrialStore, _name, refusal(_name))
+    _is_abstract = getattr(_method, "__isabstractmethod__", False)
+    if getattr(TrialStore, _name) is _method and (_is_abstract or not _INHERITED.match(_name)):
+        setattr(TrialStore, _name, refusal(_name.lstrip("_")))
 TrialStore.delete_tag = refusal("delete_tag")  # The base class lacks it.
+abc.update_abstractmethods(TrialStore)  # From 3.19 on, MLflow insists on its abstract methods.
