@@ -25,6 +25,7 @@ def git_url(source):
     return f"git+file://{source}"
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_demo(tmp_path, package):
     source, site, results = tmp_path / "source", tmp_path / "site", tmp_path / "results"
