@@ -150,8 +150,20 @@ def endless(config):
 
 
 def test_time_budget_closes_runs_as_interrupted(sweep, both):
+    class FromTheFirstResult(tune.stopper.TimeoutStopper):
+        """`time_budget_s` is this stopper, but may run out before a busy machine starts a trial."""
+
+        has_result = False
+
+        def __call__(self, trial_id, result):
+            self.has_result = True
+            return super().__call__(trial_id, result)
+
+        def stop_all(self):
+            return self.has_result and super().stop_all()
+
     witness = Witness()
-    sweep(endless, callback_for(both), witness, time_budget_s=8)
+    sweep(endless, callback_for(both), witness, stop=FromTheFirstResult(2))
     for run in (tracker.only_run() for tracker in both):
         assert run.status == "interrupted"
         assert run.series["score"] == [point[:2] for point in witness.results[run.name]]
