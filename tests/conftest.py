@@ -165,6 +165,13 @@ def mlflow_sqlite(mlflow_store):
 
 
 @pytest.fixture
+def mlflow_db(tmp_path, mlflow_store):
+    """What `sqlite:///mlflow.db` is to a script that runs in `tmp_path`."""
+    shutil.copy(mlflow_store.removeprefix("sqlite:///"), tmp_path / "mlflow.db")
+    return trackers.MLflow(f"sqlite:///{tmp_path}/mlflow.db")
+
+
+@pytest.fixture
 def mlflow_http(mlflow_url):
     return trackers.MLflow(mlflow_url)
 

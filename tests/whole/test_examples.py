@@ -1,6 +1,5 @@
 """Each starts a Ray cluster of its own."""
 
-import shutil
 import sqlite3
 from pathlib import Path
 
@@ -13,28 +12,22 @@ from tests.support.processes import ROOT, run_command, run_file
 EXAMPLES = ROOT / "examples"
 
 
-@pytest.fixture
-def store(tmp_path, mlflow_store):
-    shutil.copy(mlflow_store.removeprefix("sqlite:///"), tmp_path / "mlflow.db")
-    return trackers.MLflow(f"sqlite:///{tmp_path}/mlflow.db")
-
-
 @pytest.mark.system
-def test_the_sweep_in_the_readme(tmp_path, store):
+def test_the_sweep_in_the_readme(tmp_path, mlflow_db):
     source = (ROOT / "README.md").read_text().split("```")[1].removeprefix("python")
     (script := tmp_path / "sweep.py").write_text(source)
     run_file(script, cwd=tmp_path)
-    store.experiment = "parabola"
-    assert [run.summary["loss"] for run in store.runs()] == [1.1, 0.1]
+    mlflow_db.experiment = "parabola"
+    assert [run.summary["loss"] for run in mlflow_db.runs()] == [1.1, 0.1]
     offline = map(trackers.WandbOffline, sorted(tmp_path.glob("sweeps/*/objective_*")))
     assert [each.only_run().summary["loss"] for each in offline] == [1.1, 0.1]
 
 
 @pytest.mark.system
-def test_switch_from_ray_and_compare_its_trials(tmp_path, store):
+def test_switch_from_ray_and_compare_its_trials(tmp_path, mlflow_db):
     assert "Best config: {'x': 2}" in run_file(EXAMPLES / "switch_from_ray.py", cwd=tmp_path).stdout
-    store.experiment = "parabola"
-    assert [run.summary["loss"] for run in store.runs()] == [1.1, 0.1]
+    mlflow_db.experiment = "parabola"
+    assert [run.summary["loss"] for run in mlflow_db.runs()] == [1.1, 0.1]
     worse, better = sorted(tmp_path.glob("sweeps/*/objective_*"))
     assert trackers.WandbOffline(better).only_run().summary["loss"] == 0.1
     report = run_command("compare", better, worse, "--fail-if-worse", "loss:min:5%", exit_code=1)
@@ -42,10 +35,10 @@ def test_switch_from_ray_and_compare_its_trials(tmp_path, store):
 
 
 @pytest.mark.system
-def test_inside_a_trial(tmp_path, store):
+def test_inside_a_trial(tmp_path, mlflow_db):
     run_file(EXAMPLES / "inside_a_trial.py", cwd=tmp_path)
-    store.experiment = "gradients"
-    parent, *runs = sorted(store.runs(), key=lambda run: "trial_name" in run.tags)
+    mlflow_db.experiment = "gradients"
+    parent, *runs = sorted(mlflow_db.runs(), key=lambda run: "trial_name" in run.tags)
     assert parent.tags["best_config/lr"] == "0.1"
     assert [(len(run.series["batch/loss"]), len(run.series["loss"])) for run in runs] == [
         (60, 3)
@@ -69,15 +62,15 @@ def test_rays_own_mlflow_example_needs_only_its_import_switched(tmp_path, mlflow
 
 
 @pytest.mark.slow
-def test_mlflow_calls(tmp_path, store):
+def test_mlflow_calls(tmp_path, mlflow_db):
     import mlflow
 
     run_file(EXAMPLES / "mlflow_calls.py", cwd=tmp_path, timeout=170)
-    store.experiment = "iris"
-    assert [run.config["C"] for run in store.runs()] == ["0.01", "1.0"]
-    for run in store.runs():
+    mlflow_db.experiment = "iris"
+    assert [run.config["C"] for run in mlflow_db.runs()] == ["0.01", "1.0"]
+    for run in mlflow_db.runs():
         assert {"accuracy", "training_score"} <= run.summary.keys()
-        assert "weights.json" in store.files(run)
+        assert "weights.json" in mlflow_db.files(run)
         model = mlflow.sklearn.load_model(f"{run.raw.info.artifact_uri}/model")
         assert str(model.C) == run.config["C"]
 
