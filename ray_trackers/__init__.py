@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ray_trackers.events.values import Audio, Histogram, Image, Table, Text, Video
+    from ray_trackers.own_calls.mlflow import setup_mlflow
+    from ray_trackers.own_calls.wandb import setup_wandb
+    from ray_trackers.ray_train.callback import TrainCallback
     from ray_trackers.tracker import Tracker
-    from ray_trackers.train.callback import TrainCallback
     from ray_trackers.tune.callback import TrackerCallback
     from ray_trackers.tune.named import (
         JsonlLoggerCallback,
@@ -16,9 +18,7 @@ if TYPE_CHECKING:
         TensorBoardLoggerCallback,
         WandbLoggerCallback,
     )
-    from ray_trackers.tune.own_calls.mlflow import setup_mlflow
-    from ray_trackers.tune.own_calls.wandb import setup_wandb
-    from ray_trackers.tune.trial.tracker import trial_tracker
+    from ray_trackers.tune.trial_tracker import trial_tracker
 
 __version__ = "0.1.0"
 
@@ -47,10 +47,10 @@ _HOMES = {
     **{name: "tune.named" for name in __all__ if name.endswith("LoggerCallback")},
     "Tracker": "tracker",
     "TrackerCallback": "tune.callback",
-    "TrainCallback": "train.callback",
-    "setup_mlflow": "tune.own_calls.mlflow",
-    "setup_wandb": "tune.own_calls.wandb",
-    "trial_tracker": "tune.trial.tracker",
+    "TrainCallback": "ray_train.callback",
+    "setup_mlflow": "own_calls.mlflow",
+    "setup_wandb": "own_calls.wandb",
+    "trial_tracker": "tune.trial_tracker",
 }
 
 

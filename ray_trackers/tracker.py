@@ -19,7 +19,7 @@ from ray_trackers.events.options import check_goals, check_positive, clean_confi
 from ray_trackers.events.records import Scalar, Status
 from ray_trackers.events.selection import Selection, as_patterns
 from ray_trackers.events.steps import as_step
-from ray_trackers.pipeline.client.local_run import LocalRun, describe_failure
+from ray_trackers.runs.local_run import LocalRun, describe_failure
 from ray_trackers.sinks import JsonlSink, Sink, TensorBoardSink
 from ray_trackers.sinks.destinations import check_sinks
 

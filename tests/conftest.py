@@ -66,7 +66,7 @@ def pytest_collection_modifyitems(items):
         key=lambda i: (folders.index(i.path.parent), not i.get_closest_marker("own_supervisor"))
     )
     for item in items:
-        if item.path.parent.name in ("tune", "train", "faults", "whole"):
+        if item.path.parent.name in ("tune", "ray_train", "faults", "whole"):
             item.add_marker(pytest.mark.xdist_group("ray"))
         # What the tests of each of these groups load or start is then paid for once.
         elif item.get_closest_marker("own_supervisor"):

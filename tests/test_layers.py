@@ -12,8 +12,8 @@ from tests.support.processes import ROOT, run_python
 ORDER = """
     common  events.media events  journal journal.remote
     sinks.shared sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
-    recording  pipeline pipeline.client pipeline.supervisor pipeline.worker  tracker
-    tune.watching tune.driver tune.trial tune.own_calls tune  train  training  readers
+    recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
+    runs  tracker  cluster.watching cluster  tune  ray_train  own_calls  training  readers
     pages  compare.model compare.render compare  report
     sync __init__ demo cli __main__
 """
@@ -72,11 +72,17 @@ def test_sync_does_not_import_compare():
     assert [b for a, b in our_imports() if a == "sync" and b.startswith("compare")] == []
 
 
-def test_ray_is_imported_by_tune_and_train_alone_and_through_public_modules():
+def test_ray_is_imported_by_its_own_folders_alone_and_through_public_modules():
     of_ray = {(layer, name) for layer, name in imports() if re.match(r"ray\b", name)}
-    assert {layer.partition(".")[0] for layer, _ in of_ray} <= {"tune", "train", "demo"}
+    assert {layer.partition(".")[0] for layer, _ in of_ray} <= {
+        "cluster",
+        "tune",
+        "ray_train",
+        "own_calls",
+        "demo",
+    }
     # Train has no public hook for a run's start or end.
-    assert not [name for layer, name in of_ray if "._" in name and layer != "train"]
+    assert not [name for layer, name in of_ray if "._" in name and layer != "ray_train"]
 
 
 def test_every_library_that_is_imported_is_declared():

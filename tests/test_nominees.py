@@ -9,7 +9,7 @@ from pyarrow import fs
 
 from ray_trackers.events.records import Artifact, Result
 from ray_trackers.recording.background import Background
-from ray_trackers.recording.nominees import Nominees
+from ray_trackers.runs.best_checkpoint import BestCheckpoint
 from tests.support.recording import journalled, recorder_in
 from tests.support.trackers import files_in
 
@@ -29,7 +29,7 @@ class Trial:
 
     def restore(self):
         self.recorder = recorder_in(self.directory)
-        self.nominees = Nominees(
+        self.nominees = BestCheckpoint(
             self.recorder, self.background, self.filesystem, str(self.directory)
         )
 

@@ -130,7 +130,7 @@ def test_a_full_disk_costs_one_warning_and_is_counted(tmp_path):
     """
     assert run_python(script, cwd=tmp_path).stderr.count("could not be written") == 1
     [run], _ = survey(tmp_path)
-    assert (run.damage, run.standings[0].dropped.total()) == ([], 5)
+    assert (run.damage, run.deliveries[0].dropped.total()) == ([], 5)
     assert Jsonl.read(tmp_path).series["loss"] == [(0, 0), (6, 6)]
 
 
@@ -163,7 +163,7 @@ def test_a_crash_loop_is_capped_and_reported(tmp_path, warnings_shown):
     with Tracker(tmp_path, [Crashes()]) as run:
         run.log({"loss": 1})
     assert "crashed 6 times in a row (exit code 3)" in warnings_shown()[-1]
-    assert survey(tmp_path)[0][0].standings[0].pending_results == 1
+    assert survey(tmp_path)[0][0].deliveries[0].pending_results == 1
 
 
 def test_a_second_process_is_refused(tmp_path):

@@ -15,7 +15,7 @@ from ray_trackers.common.secrets import explain
 
 if TYPE_CHECKING:
     from ray_trackers.journal.remote.checkout import Checkout
-    from ray_trackers.journal.status import RunStatus, Standing
+    from ray_trackers.journal.status import DeliveryStatus, RunStatus
 
 
 @click.command(short_help="Show what is delivered, pending and dropped.")
@@ -55,7 +55,7 @@ def _look_at(location: str) -> tuple[str, list[dict[str, Any]], list[str]]:
         found, problems = survey(checkout.root)
         if not found and not problems:
             raise ValueError(f"{checkout.name}: there is no journal in it")
-        shown = [run for run in found if run.standings or run.info.kind != "sweep"]
+        shown = [run for run in found if run.deliveries or run.info.kind != "sweep"]
         runs = [_run_fields(run, checkout) for run in shown]
         return checkout.name, runs, [checkout.shown(problem) for problem in problems]
 
@@ -72,26 +72,28 @@ def _run_fields(run: RunStatus, checkout: Checkout) -> dict[str, Any]:
         "directory": checkout.shown(run.journal.run_directory),
         "status": run.status or ("running" if is_live else "abandoned"),
         "damage": [str(damage) for damage in run.damage],
-        "destinations": [_standing_fields(standing, run, checkout) for standing in run.standings],
+        "destinations": [_delivery_fields(delivery, run, checkout) for delivery in run.deliveries],
     }
 
 
-def _standing_fields(standing: Standing, run: RunStatus, checkout: Checkout) -> dict[str, Any]:
+def _delivery_fields(
+    delivery: DeliveryStatus, run: RunStatus, checkout: Checkout
+) -> dict[str, Any]:
     from ray_trackers.sinks.links import WITH_RUN_IDS, links_to
 
-    cursor, place = standing.cursor, checkout.shown(run.journal.run_directory)
-    links = links_to(standing.destination, run.info, cursor.state, place)
+    cursor, place = delivery.cursor, checkout.shown(run.journal.run_directory)
+    links = links_to(delivery.destination, run.info, cursor.state, place)
     where = {"run_id": links.run_id, "url": links.run_url, "command": links.command}
     # A run that has not ended still owes its final state.
-    pending = standing.pending or (run.status is None and standing.until is None)
+    pending = delivery.pending or (run.status is None and delivery.until is None)
     return {
-        "destination": standing.destination.description,
-        "kind": standing.destination.kind,
-        **(where if standing.destination.kind in WITH_RUN_IDS else {}),
+        "destination": delivery.destination.description,
+        "kind": delivery.destination.kind,
+        **(where if delivery.destination.kind in WITH_RUN_IDS else {}),
         "state": "stopped" if cursor.stopped else "pending" if pending else "delivered",
         "delivered": {"results": cursor.results, "artifacts": cursor.artifacts},
-        "pending": {"results": standing.pending_results, "artifacts": standing.pending_artifacts},
-        "dropped": dict(standing.dropped),
+        "pending": {"results": delivery.pending_results, "artifacts": delivery.pending_artifacts},
+        "dropped": dict(delivery.dropped),
         "error": cursor.error if pending else None,
     }
 

@@ -19,7 +19,7 @@ from ray_trackers.compare.spellings import unify_spellings
 from ray_trackers.events.selection import Selection, as_patterns
 from ray_trackers.readers.errors import Notes, Warn, suggest
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus
-from ray_trackers.readers.runs import Direction, Run
+from ray_trackers.readers.runs import Direction, LoggedRun
 from ray_trackers.readers.series import Point, Series
 
 
@@ -127,7 +127,7 @@ def _declared_goals(
 
 
 def _diff_metrics(
-    base: Run, experimental: Run, declared: Mapping[str, Direction], at: At, warn: Warn
+    base: LoggedRun, experimental: LoggedRun, declared: Mapping[str, Direction], at: At, warn: Warn
 ) -> list[MetricDiff]:
     goals = {**base.goals, **experimental.goals, **declared}
     features = base.features | experimental.features
@@ -177,6 +177,6 @@ def _select(metrics: list[MetricDiff], selection: Selection) -> list[MetricDiff]
     ]
 
 
-def _dataset(*runs: Run) -> str | None:
+def _dataset(*runs: LoggedRun) -> str | None:
     names = (run.dataset or run.config.get("dataset") for run in runs)
     return " / ".join(dict.fromkeys(name for name in names if isinstance(name, str))) or None

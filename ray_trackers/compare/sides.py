@@ -14,14 +14,14 @@ from ray_trackers.compare.sweeps import best_trial
 from ray_trackers.readers.errors import Notes, ReadError, Warn, listed
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import Found
-from ray_trackers.readers.runs import Direction, Run
+from ray_trackers.readers.runs import Direction, LoggedRun
 from ray_trackers.readers.sources import EXPECTED, find_runs, read_run
 
 
 @dataclass(frozen=True)
 class LoadedSide:
     given: Path
-    run: Run
+    run: LoggedRun
     profiles: Profiles
     selection: str | None
 
@@ -41,7 +41,7 @@ def load_side(
     path = Path(os.path.expanduser(given))
     try:
         if path.name in SOURCES and path.is_dir():
-            return _with_profiles(path.parent, Run(path.parent, "profile"), None, warn)
+            return _with_profiles(path.parent, LoggedRun(path.parent, "profile"), None, warn)
         found = _find(path, warn)
         if len(found) > 1 and (metric or found[0].path != path):
             best, selection = best_trial(path, found, metric, goals, at, focus, warn)
@@ -50,7 +50,7 @@ def load_side(
             warn(
                 f"{path}: is a run, and holds more: {listed(inner)}. Add --metric to rank them all."
             )
-        run = read_run(found[0], focus, warn) if found else Run(path, "profile")
+        run = read_run(found[0], focus, warn) if found else LoggedRun(path, "profile")
         return _with_profiles(path, run, None, warn)
     except ReadError as error:
         raise CompareError(str(error)) from error
@@ -72,7 +72,7 @@ def _find(path: Path, warn: Warn) -> list[Found]:
     return found
 
 
-def _with_profiles(given: Path, run: Run, selection: str | None, warn: Warn) -> LoadedSide:
+def _with_profiles(given: Path, run: LoggedRun, selection: str | None, warn: Warn) -> LoadedSide:
     # Profiles lie in the run's directory or above it: Ludwig's are beside `experiment_run`.
     places = [place for place in [run.path, *run.path.parents] if place.is_relative_to(given)]
     home = next(filter(has_profiles, places), None)

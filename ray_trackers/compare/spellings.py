@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from ray_trackers.readers.errors import Warn, listed
-from ray_trackers.readers.runs import Run
+from ray_trackers.readers.runs import LoggedRun
 
 
-def unify_spellings(base: Run, experimental: Run, warn: Warn, asked_for: Collection[str]) -> None:
+def unify_spellings(
+    base: LoggedRun, experimental: LoggedRun, warn: Warn, asked_for: Collection[str]
+) -> None:
     """Give one name to two metrics that each lack a partner and differ only in case and spaces."""
-    unpaired: dict[str, list[tuple[str, Run]]] = defaultdict(list)
+    unpaired: dict[str, list[tuple[str, LoggedRun]]] = defaultdict(list)
     for run, other in ((base, experimental), (experimental, base)):
         for name in run.series.keys() - other.series.keys():
             unpaired[re.sub(r"[ _-]", "_", name.lower())].append((name, run))

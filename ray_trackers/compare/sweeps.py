@@ -13,13 +13,13 @@ from ray_trackers.compare.model.findings import At
 from ray_trackers.readers.errors import Notes, Warn, listed, suggest
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import Found
-from ray_trackers.readers.runs import Direction, Run
+from ray_trackers.readers.runs import Direction, LoggedRun
 from ray_trackers.readers.sources import read_run
 
 
 class _Trial(NamedTuple):
     cost: float
-    run: Run
+    run: LoggedRun
     notes: Notes
 
 
@@ -31,7 +31,7 @@ def best_trial(
     at: At,
     focus: Focus,
     warn: Warn,
-) -> tuple[Run, str]:
+) -> tuple[LoggedRun, str]:
     """Return the best trial and how it was chosen, holding at most two in memory."""
     best: _Trial | None = None
     troubled: dict[Path, str] = {}
@@ -74,12 +74,14 @@ def best_trial(
     return best.run, f"{extreme} {at} {metric} of {len(trials)} trials"
 
 
-def _only_goal(run: Run) -> str | None:
+def _only_goal(run: LoggedRun) -> str | None:
     declared = [name for name, direction in run.goals.items() if direction]
     return declared[0] if len(declared) == 1 else None
 
 
-def _direction(sweep: Path, metric: str, run: Run, goals: Mapping[str, Direction]) -> Direction:
+def _direction(
+    sweep: Path, metric: str, run: LoggedRun, goals: Mapping[str, Direction]
+) -> Direction:
     direction = {**run.goals, **goals}.get(metric, guess_direction(metric))
     if direction is None:
         raise CompareError(

@@ -15,7 +15,7 @@ from ray_trackers.journal.outbox import Outbox
 
 
 @dataclass
-class Standing:
+class DeliveryStatus:
     """One destination's share of one run."""
 
     destination: Destination
@@ -35,45 +35,47 @@ class RunStatus:
     info: records.RunInfo
     status: records.Status | None = None
     damage: list[Damage] = field(default_factory=list)
-    standings: list[Standing] = field(default_factory=list)
+    deliveries: list[DeliveryStatus] = field(default_factory=list)
 
 
-def standing_of(journal: Journal, destination: Destination, until: int | None = None) -> Standing:
+def delivery_status(
+    journal: Journal, destination: Destination, until: int | None = None
+) -> DeliveryStatus:
     """Count what lies past a destination's cursor."""
     cursor = CursorFile(journal, destination.id).load()
-    standing = Standing(destination, cursor, until, dropped=Counter(cursor.dropped))
-    standing.pending = cursor.owes_close or cursor.stopped
-    _count_files(standing, Outbox(journal, destination.id))
+    delivery = DeliveryStatus(destination, cursor, until, dropped=Counter(cursor.dropped))
+    delivery.pending = cursor.owes_close or cursor.stopped
+    _count_files(delivery, Outbox(journal, destination.id))
     for entry, position in journal.read(cursor.position):
         if until is not None and position.offset > until:
             break
-        standing.pending = True
-        standing.pending_results += isinstance(entry, records.Result) and not entry.is_system
-        standing.pending_artifacts += type(entry) is records.Artifact
+        delivery.pending = True
+        delivery.pending_results += isinstance(entry, records.Result) and not entry.is_system
+        delivery.pending_artifacts += type(entry) is records.Artifact
         if isinstance(entry, records.Loss):
-            standing.dropped[entry.reason] += entry.count
+            delivery.dropped[entry.reason] += entry.count
         elif isinstance(entry, Damage):
-            standing.dropped[str(entry)] += 1
-    return standing
+            delivery.dropped[str(entry)] += 1
+    return delivery
 
 
-def _count_files(standing: Standing, outbox: Outbox) -> None:
+def _count_files(delivery: DeliveryStatus, outbox: Outbox) -> None:
     """Take what the outbox holds out of the cursor's figures. A result's media count as one."""
-    cursor = standing.cursor
+    cursor = delivery.cursor
     missing = set(outbox.broken_artifacts)
     for owed in outbox.owed.values():
-        standing.pending, cursor.error = True, cursor.error or owed.error
+        delivery.pending, cursor.error = True, cursor.error or owed.error
         if isinstance(owed.record, records.Artifact):
             missing.add(owed.record.number)
-            standing.pending_artifacts += owed.record.number <= cursor.last_artifact
+            delivery.pending_artifacts += owed.record.number <= cursor.last_artifact
         elif not isinstance(owed.record, records.Output):
-            standing.pending_artifacts += 1
+            delivery.pending_artifacts += 1
     # However many wait, they are one file.
-    standing.pending_artifacts += any(
+    delivery.pending_artifacts += any(
         type(o.record) is records.Output for o in outbox.owed.values()
     )
     cursor.artifacts -= sum(number <= cursor.last_artifact for number in missing)
-    standing.dropped.update(outbox.dropped)
+    delivery.dropped.update(outbox.dropped)
 
 
 def status_of(journal: Journal) -> RunStatus | None:
@@ -98,7 +100,9 @@ def status_of(journal: Journal) -> RunStatus | None:
         offset = position.offset
     # Destinations of `sync --to` are in no `open` record, and neither is a damaged one's.
     named = _parse([file.load().destination for file in CursorFile.all_of(journal)]) | named
-    run.standings = [standing_of(journal, named[id_], left_at.get(id_)) for id_ in sorted(named)]
+    run.deliveries = [
+        delivery_status(journal, named[id_], left_at.get(id_)) for id_ in sorted(named)
+    ]
     return run
 
 

@@ -12,7 +12,7 @@ from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import subfolders
-from ray_trackers.readers.runs import Course, Direction, Row, Run, collect
+from ray_trackers.readers.runs import Course, Direction, LoggedRun, Row, collect
 
 #: The name of a journal that `sync` made from Tune's own files.
 IMPORTED = "imported"
@@ -33,9 +33,9 @@ def goals_of(info: RunInfo) -> dict[str, Direction]:
 
 def read_journal_run(
     directory: Path, journals: dict[str, RunInfo], focus: Focus, warn: Warn
-) -> Run:
+) -> LoggedRun:
     """Merge the journals of several callbacks, each of which may have left other keys out."""
-    run = Run(directory, "ray_trackers")
+    run = LoggedRun(directory, "ray_trackers")
     courses: list[Course] = []
     for name, info in journals.items():
         if focus.only and run.series and courses[-1].status == "finished":
@@ -58,8 +58,8 @@ def read_journal_run(
     return run
 
 
-def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> Run:
-    run = Run(journal.run_directory, "ray_trackers", from_tune=info.kind == "trial")
+def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> LoggedRun:
+    run = LoggedRun(journal.run_directory, "ray_trackers", from_tune=info.kind == "trial")
     run.goals = {**goals_of(info)}
 
     def rows() -> Iterator[Row]:
@@ -82,7 +82,7 @@ def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> Run:
     return run
 
 
-def _apply(record: records.Record, run: Run) -> None:
+def _apply(record: records.Record, run: LoggedRun) -> None:
     match record:
         case records.Config():
             update_config(run.config, record.added | record.changed)

@@ -11,7 +11,7 @@ from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
 from ray_trackers.readers.focus import Focus, is_from_tune
 from ray_trackers.readers.json_files import read_json_lines, read_json_object
-from ray_trackers.readers.runs import Row, Run, as_step, collect, leaves
+from ray_trackers.readers.runs import LoggedRun, Row, as_step, collect, leaves
 
 _AXES = ("step", "_step", "global_step", "iteration", "training_iteration", "epoch")
 _CLOCKS = ("at", "timestamp", "_timestamp")
@@ -25,9 +25,9 @@ def metrics_files(directory: Path) -> list[Path]:
     return sorted(path for path in directory.glob("metrics*.jsonl") if path.is_file())
 
 
-def read_jsonl_directory(directory: Path, focus: Focus, warn: Warn) -> Run:
+def read_jsonl_directory(directory: Path, focus: Focus, warn: Warn) -> LoggedRun:
     """Read every file, naming the `loss` of `metrics.eval.jsonl` as `eval/loss`."""
-    run = Run(directory, "jsonl")
+    run = LoggedRun(directory, "jsonl")
     for path in metrics_files(directory):
         scope = path.stem.removeprefix("metrics").lstrip("._-")
         part = read_jsonl_file(path, focus, warn, prefix=f"{scope}/" if scope else "")
@@ -43,8 +43,8 @@ def read_jsonl_directory(directory: Path, focus: Focus, warn: Warn) -> Run:
     return run
 
 
-def read_jsonl_file(path: Path, focus: Focus, warn: Warn, prefix: str = "") -> Run:
-    run = Run(path, "jsonl")
+def read_jsonl_file(path: Path, focus: Focus, warn: Warn, prefix: str = "") -> LoggedRun:
+    run = LoggedRun(path, "jsonl")
 
     def rows() -> Iterator[Row]:
         for row in _rows(path, warn):
@@ -57,7 +57,7 @@ def read_jsonl_file(path: Path, focus: Focus, warn: Warn, prefix: str = "") -> R
     return run
 
 
-def _describe(run: Run) -> None:
+def _describe(run: LoggedRun) -> None:
     """Take the config from beside the metrics, and whatever else `JsonlSink` says of the run."""
     for name in (*_SINK_FILES, *_CONFIG_FILES):
         if not (run.path / name).is_file():

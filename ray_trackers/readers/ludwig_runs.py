@@ -7,14 +7,16 @@ from pathlib import Path
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn
 from ray_trackers.readers.json_files import read_json_object
-from ray_trackers.readers.runs import Row, Run, collect, leaves
+from ray_trackers.readers.runs import LoggedRun, Row, collect, leaves
 
 STATISTICS = "test_statistics.json"
 
 
-def read_ludwig_run(path: Path, statistics: Path, warn: Warn) -> Run:
+def read_ludwig_run(path: Path, statistics: Path, warn: Warn) -> LoggedRun:
     document = read_json_object(statistics)
-    run = Run(path, "ludwig", collect(statistics, lambda: [Row(0, "", leaves(document))], warn))
+    run = LoggedRun(
+        path, "ludwig", collect(statistics, lambda: [Row(0, "", leaves(document))], warn)
+    )
     for feature, metrics in document.items():
         if isinstance(metrics, dict):
             run.features.update({name: feature for name, _ in leaves({feature: metrics})})

@@ -58,7 +58,7 @@ class Course:
 
 
 @dataclass
-class Run:
+class LoggedRun:
     path: Path
     kind: str
     series: dict[str, Series] = field(default_factory=dict)
@@ -91,10 +91,10 @@ class TrainingLog:
     #: False if the log shows that training did not reach its end.
     finished: bool = True
 
-    def as_run(self, path: Path, kind: Kind, warn: Warn) -> Run:
+    def as_run(self, path: Path, kind: Kind, warn: Warn) -> LoggedRun:
         series, config = collect(self.file, self.rows, warn), flatten_config(self.config)
         course = Course(status="finished" if self.finished else "interrupted")
-        return Run(path, kind, series, config, course=course)
+        return LoggedRun(path, kind, series, config, course=course)
 
 
 def collect(source: Path, rows: Callable[[], Iterable[Row]], warn: Warn) -> dict[str, Series]:

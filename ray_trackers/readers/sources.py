@@ -13,7 +13,7 @@ from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED, journals_in, read_journal_run
 from ray_trackers.readers.jsonl_runs import metrics_files, read_jsonl_directory, read_jsonl_file
 from ray_trackers.readers.ludwig_runs import STATISTICS, read_ludwig_run
-from ray_trackers.readers.runs import Kind, Run
+from ray_trackers.readers.runs import Kind, LoggedRun
 from ray_trackers.readers.tune_files import (
     TABLE_SUFFIXES,
     is_tune_experiment,
@@ -45,7 +45,7 @@ def find_runs(path: Path, warn: Warn) -> list[Found]:
     raise ReadError(f"{path}: no such file or directory")
 
 
-def read_run(found: Found, focus: Focus, warn: Warn) -> Run:
+def read_run(found: Found, focus: Focus, warn: Warn) -> LoggedRun:
     path, kind = found
     is_directory = path.is_dir()
     if kind in LOG_READERS:

@@ -8,14 +8,14 @@ from pathlib import Path
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn
 from ray_trackers.readers.focus import Focus
-from ray_trackers.readers.runs import Course, Row, Run, as_number, as_step, collect, leaves
+from ray_trackers.readers.runs import Course, LoggedRun, Row, as_number, as_step, collect, leaves
 from ray_trackers.readers.tune_files import read_result_file, read_trial_config
 
 _AXES = ("timesteps_total", "training_iteration", "step")
 
 
-def read_tune_run(path: Path, results: Path, focus: Focus, warn: Warn) -> Run:
-    run = Run(path, "tune", from_tune=True)
+def read_tune_run(path: Path, results: Path, focus: Focus, warn: Warn) -> LoggedRun:
+    run = LoggedRun(path, "tune", from_tune=True)
 
     def rows() -> Iterator[Row]:
         run.course = Course()

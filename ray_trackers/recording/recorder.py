@@ -23,8 +23,8 @@ from ray_trackers.journal.cleanup import discard_snapshot, discard_unjournalled,
 from ray_trackers.journal.cursor import CursorFile
 from ray_trackers.journal.history import History
 from ray_trackers.journal.lines import Journal
-from ray_trackers.recording.courier import Courier
 from ray_trackers.recording.media_files import Defer, store
+from ray_trackers.recording.subscriber import Subscriber
 
 BEST = "best/"
 BEST_STEP = "best_step/"
@@ -37,10 +37,10 @@ class Recorder:
     """
 
     def __init__(
-        self, journal: Journal, info: RunInfo, courier: Courier, *, fresh: bool = True
+        self, journal: Journal, info: RunInfo, subscriber: Subscriber, *, fresh: bool = True
     ) -> None:
         self.journal = journal
-        self._courier = courier
+        self._subscriber = subscriber
         self._lock = threading.RLock()
         self._unrecorded: Counter[str] = Counter()
         self._backlog: list[Record] = []
@@ -54,7 +54,7 @@ class Recorder:
 
     def open(self, *, new_attempt: bool = True) -> None:
         attempt = max(1, self.history.attempt + new_attempt)
-        destinations = [vars(each) for each in self._courier.destinations_of(self.history.info)]
+        destinations = [vars(each) for each in self._subscriber.destinations_of(self.history.info)]
         self.write(records.Open(time=time.time(), destinations=destinations, attempt=attempt))
         self._announce(live=self.history.info.kind != "sweep")
 
@@ -154,7 +154,7 @@ class Recorder:
             artifact.number = self.history.artifacts + 1
             if snapshot:
                 artifact.path = snapshot.relative_to(self.journal.directory).as_posix()
-                owed = [destination.id for destination in self._courier.destinations]
+                owed = [destination.id for destination in self._subscriber.destinations]
                 with contextlib.suppress(OSError):
                     expect_delivery(snapshot, None if is_candidate else artifact.number, owed)
             self.write(artifact)
@@ -170,7 +170,7 @@ class Recorder:
     def drop(self, key: str, cause: str) -> None:
         """Count a value that will never reach the journal."""
         reason = f"{key!r}: {cause}"
-        self._courier.warn(f"dropped {reason}")
+        self._subscriber.warn(f"dropped {reason}")
         self.write(records.Loss(time=time.time(), reason=reason))
 
     def close_file(self) -> None:
@@ -186,7 +186,7 @@ class Recorder:
     def end(self, status: Status, at: float | None = None) -> None:
         with self._lock:
             self.write(*self.history.ending(status, time.time() if at is None else at))
-            self._courier.unrecorded += self._unrecorded.total()
+            self._subscriber.unrecorded += self._unrecorded.total()
             self._unrecorded.clear()
             self.pause()
 
@@ -211,13 +211,13 @@ class Recorder:
                 if owed:
                     self._backlog = []
                     self._unrecorded.clear()
-                self._courier.touch(self.journal)
+                self._subscriber.touch(self.journal)
 
     def _place(self, flat: Flat, step: float, axis: str, scope: str) -> tuple[int, str]:
         whole, placed_on = steps.place(step, axis, scope, self.history.steps)
         if placed_on != axis:
             flat.values[placed_on] = step
-            self._courier.warn(
+            self._subscriber.warn(
                 f"{axis!r} has fractions. MLflow and TensorBoard take whole steps, so there it "
                 f"counts in millionths, and {placed_on!r} charts its true value"
             )
@@ -225,7 +225,7 @@ class Recorder:
 
     def _lose(self, entries: tuple[Record, ...], error: OSError) -> None:
         cause = f"the journal could not be written ({error.strerror or explain(error)})"
-        self._courier.warn(f"{cause}. The run goes on, and what is lost is counted.")
+        self._subscriber.warn(f"{cause}. The run goes on, and what is lost is counted.")
         for entry in entries:
             # These few are worth their memory: what follows makes no sense without them.
             if isinstance(entry, records.Open | records.Config) and len(self._backlog) < 100:
@@ -237,7 +237,7 @@ class Recorder:
         if self._created:
             ended = self.history.status is not None
             info = self.history.info
-            self._courier.announce(self.journal, info, live=live, ended=ended, fresh=self._fresh)
+            self._subscriber.announce(self.journal, info, live=live, ended=ended, fresh=self._fresh)
             self._fresh = False
 
     def _repair(self) -> None:
@@ -255,7 +255,7 @@ class Recorder:
     def _attach(
         self, result: records.Result, key: str, captured: Captured, stem: str, defer: Defer | None
     ) -> None:
-        warn = self._courier.warn
+        warn = self._subscriber.warn
         for note in captured.meta.get("notes", ()):
             warn(f"{key!r}: {note}")
         try:

@@ -24,7 +24,7 @@ _SILENT_SECONDS = 15 * 60
 
 
 @dataclass
-class Sweep:
+class StoredSweep:
     """A directory that holds runs."""
 
     directory: Path
@@ -36,7 +36,7 @@ class Sweep:
 
 @dataclass
 class Entry:
-    sweep: Sweep
+    sweep: StoredSweep
     directory: Path
     #: None for a trial that has written nothing yet.
     found: Found | None
@@ -93,7 +93,7 @@ def _directory_of(run: Found) -> Path:
     return run.path.parents[2] if run.kind == "ray_trackers" else run.path.parent
 
 
-def _sweep(directory: Path, place: Checkout, warn: Warn) -> Sweep:
+def _sweep(directory: Path, place: Checkout, warn: Warn) -> StoredSweep:
     tune = read_experiment(directory, warn)
     journals = {name: info for name, info in _headers(directory).items() if info.kind == "sweep"}
     if not journals:
@@ -102,10 +102,10 @@ def _sweep(directory: Path, place: Checkout, warn: Warn) -> Sweep:
         is_live = directory in place.live
     else:
         is_live = _has_writer(directory, journals)
-    return Sweep(directory, tune, journals, is_live)
+    return StoredSweep(directory, tune, journals, is_live)
 
 
-def _entries(sweep: Sweep, runs: list[Found], root: Path, warn: Warn) -> list[Entry]:
+def _entries(sweep: StoredSweep, runs: list[Found], root: Path, warn: Warn) -> list[Entry]:
     unmet = {state.directory: state for state in sweep.tune.trials}
     entries = [
         Entry(sweep, directory, run, _headers(directory), unmet.pop(directory.name, None))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ray_trackers.readers.runs import Run, as_number
+from ray_trackers.readers.runs import LoggedRun, as_number
 from ray_trackers.report.finding import Entry
 from ray_trackers.report.model import Status, Trial
 
@@ -17,7 +17,7 @@ _DONE = re.compile(r'"done": ?(true|false)')
 _TAIL_BYTES = 256 << 10
 
 
-def status_of(entry: Entry, run: Run, is_live: Callable[[], bool]) -> Status:
+def status_of(entry: Entry, run: LoggedRun, is_live: Callable[[], bool]) -> Status:
     if run.course.status:
         return run.course.status
     state, latest = entry.state, run.course.latest
@@ -41,13 +41,13 @@ def status_of(entry: Entry, run: Run, is_live: Callable[[], bool]) -> Status:
     return "pending" if is_waiting else "running"
 
 
-def last_traceback(entry: Entry, run: Run) -> str:
+def last_traceback(entry: Entry, run: LoggedRun) -> str:
     """Tune appends the error of each attempt to one file."""
     text = run.course.traceback or _tail(entry.directory / "error.txt")
     return _FAILURE.split(text)[-1].strip("\n")
 
 
-def was_stopped_early(entry: Entry, run: Run, trial: Trial, longest: Trial) -> bool:
+def was_stopped_early(entry: Entry, run: LoggedRun, trial: Trial, longest: Trial) -> bool:
     """Tune keeps no record of a scheduler's decisions, so this rules out the other causes."""
     if trial.status != "finished" or not trial.iterations or trial.iterations == longest.iterations:
         return False
@@ -65,7 +65,7 @@ def was_stopped_early(entry: Entry, run: Run, trial: Trial, longest: Trial) -> b
     return not has_returned
 
 
-def _ended_in_failure(directory: Path, run: Run) -> bool:
+def _ended_in_failure(directory: Path, run: LoggedRun) -> bool:
     errors = _tail(directory / "error.txt") if run.kind == "tune" else ""
     # Both dates are written as 2026-01-31_23-59-59, which sorts as text.
     failed_at = max(_FAILURE.findall(errors), default=None)

@@ -15,7 +15,7 @@ from ray_trackers.pages.extra import is_installed
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Notes, ReadError, Warn
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus, is_bookkeeping
-from ray_trackers.readers.runs import REPLACED, Run, as_number
+from ray_trackers.readers.runs import REPLACED, LoggedRun, as_number
 from ray_trackers.readers.series import Point
 from ray_trackers.readers.sources import read_run
 from ray_trackers.readers.tune_files import is_tune_trial, read_trial_config
@@ -57,7 +57,7 @@ def read_trials(
     # Tune's own files hold the keys that `excludes` kept out of the journals.
     journalled = [run.config for _, run in read if run.kind == "ray_trackers" and run.from_tune]
     public = set().union(*journalled)
-    by_sweep: dict[Path, list[tuple[Entry, Run, Trial]]] = defaultdict(list)
+    by_sweep: dict[Path, list[tuple[Entry, LoggedRun, Trial]]] = defaultdict(list)
     trials = []
     for entry, run in read:
         if journalled and entry.sweep.journals and run.kind != "ray_trackers":
@@ -78,10 +78,10 @@ def presentable(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: _without_addresses(shown(key, config[key])) for key in sorted(config)}
 
 
-def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry, Run]]:
+def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry, LoggedRun]]:
     focus = Focus(lambda name: name == metric, only=True)
 
-    def attempt(number: int) -> tuple[Run | ReadError, list[str]]:
+    def attempt(number: int) -> tuple[LoggedRun | ReadError, list[str]]:
         notes = Notes()
         try:
             return _read(entries[number], focus, notes.add), notes.sentences()
@@ -94,7 +94,7 @@ def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry
     for entry, (run, notes) in zip(entries, outcomes, strict=True):
         if isinstance(run, ReadError):
             errors.append(run)
-            run = Run(entry.directory, "tune")
+            run = LoggedRun(entry.directory, "tune")
         read.append((entry, run))
         # Going back to a checkpoint is what PBT and retries do.
         if said := [note for note in notes if not (run.from_tune and note.endswith(REPLACED))]:
@@ -111,7 +111,7 @@ def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry
     return read
 
 
-def _read(entry: Entry, focus: Focus, warn: Warn) -> Run:
+def _read(entry: Entry, focus: Focus, warn: Warn) -> LoggedRun:
     found = entry.found
     try:
         if found and not (found == (entry.directory, "tune") and not is_tune_trial(found.path)):
@@ -120,16 +120,16 @@ def _read(entry: Entry, focus: Focus, warn: Warn) -> Run:
     except OSError as error:
         name = error.filename or entry.directory
         raise ReadError(f"{name}: cannot be read ({error.strerror})") from error
-    return Run(entry.directory, "tune", config=flatten_config(config), from_tune=True)
+    return LoggedRun(entry.directory, "tune", config=flatten_config(config), from_tune=True)
 
 
-def _without_copies(read: list[tuple[Entry, Run]]) -> list[tuple[Entry, Run]]:
+def _without_copies(read: list[tuple[Entry, LoggedRun]]) -> list[tuple[Entry, LoggedRun]]:
     """`JsonlSink` may have written a run once more, elsewhere under the same path."""
     originals = {run.course.id for _, run in read if run.kind == "ray_trackers"}
     return [(e, run) for e, run in read if run.kind != "jsonl" or run.course.id not in originals]
 
 
-def _trial(entry: Entry, run: Run, objective: Objective, place: Checkout) -> Trial:
+def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) -> Trial:
     course, state, series = run.course, entry.state, run.series.get(objective.metric)
     point = _judged_point(run, objective)
     status = status_of(entry, run, lambda: is_being_written(entry, place))
@@ -160,7 +160,7 @@ def _trial(entry: Entry, run: Run, objective: Objective, place: Checkout) -> Tri
     )
 
 
-def _judged_point(run: Run, objective: Objective) -> Point | None:
+def _judged_point(run: LoggedRun, objective: Objective) -> Point | None:
     metric, summary = objective.metric, run.course.summary
     if (series := run.series.get(metric)) is None:
         return None
@@ -173,7 +173,7 @@ def _judged_point(run: Run, objective: Objective) -> Point | None:
     return Point(series.last.step if step is None else step, value)
 
 
-def _own_metrics(run: Run) -> dict[str, float]:
+def _own_metrics(run: LoggedRun) -> dict[str, float]:
     last = run.course.latest | {name: series.last.value for name, series in run.series.items()}
     return {
         name: number

@@ -59,7 +59,7 @@ def _owes_any(journal: Journal) -> bool:
         run = status_of(journal)
     except JournalError:
         return False  # The survey meets the same error.
-    return run is not None and (run.status is None or any(each.pending for each in run.standings))
+    return run is not None and (run.status is None or any(each.pending for each in run.deliveries))
 
 
 @contextlib.contextmanager

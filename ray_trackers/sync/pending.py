@@ -8,14 +8,14 @@ from collections import defaultdict
 from ray_trackers.common.notices import counted, say
 from ray_trackers.common.secrets import explain
 from ray_trackers.journal.remote.checkout import Checkout
-from ray_trackers.journal.status import RunStatus, Standing, standing_of
-from ray_trackers.pipeline.client.finishing import Tally
+from ray_trackers.journal.status import DeliveryStatus, RunStatus, delivery_status
+from ray_trackers.pipeline.client.finishing import DeliveryTotals
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.sinks.destinations import sink_for
 from ray_trackers.sync.opening import opened_for_sync
 from ray_trackers.sync.watching import take_stock, watch
 
-_Owed = list[tuple[RunStatus, Standing]]
+_Owed = list[tuple[RunStatus, DeliveryStatus]]
 
 
 def deliver_pending(location: str | os.PathLike[str]) -> bool:
@@ -33,10 +33,10 @@ def _deliver_all(checkout: Checkout) -> bool:
     # By options too: sweeps that share a tracker may differ in their tags or their parent run.
     plan: dict[str, _Owed] = defaultdict(list)
     for run in runs:
-        for standing in run.standings:
-            if standing.pending and run.status is not None:
-                plan[repr(standing.destination)].append((run, standing))
-    if running := [run for run in runs if run.status is None and run.standings]:
+        for delivery in run.deliveries:
+            if delivery.pending and run.status is not None:
+                plan[repr(delivery.destination)].append((run, delivery))
+    if running := [run for run in runs if run.status is None and run.deliveries]:
         say(f"left to the process that is still writing them: {counted(len(running), 'run')}")
         complete = False
     for owed in plan.values():
@@ -57,12 +57,12 @@ def _deliver(owed: _Owed) -> bool:
     except Exception as error:  # The journal may be anyone's, and the sink a third party's.
         say(f"{destination.description}: cannot be delivered to: {explain(error)}")
         return False
-    for run, standing in owed:
-        session.announce(run.journal, run.info, live=False, ended=True, until=standing.until)
+    for run, delivery in owed:
+        session.announce(run.journal, run.info, live=False, ended=True, until=delivery.until)
     watch(session, len(owed))
-    total = Tally()
-    for run, standing in owed:
-        now = standing_of(run.journal, destination, standing.until)
+    total = DeliveryTotals()
+    for run, delivery in owed:
+        now = delivery_status(run.journal, destination, delivery.until)
         total.add(now, is_sweep=run.info.kind == "sweep")
     say(f"{destination.description}: {total}")
     return not total.pending_runs

@@ -14,7 +14,7 @@ from ray_trackers.journal.destination import Destination
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.journal.status import RunStatus
-from ray_trackers.pipeline.client.finishing import tally
+from ray_trackers.pipeline.client.finishing import total_for
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.readers.journal_runs import IMPORTED
 from ray_trackers.sinks.destinations import destination_of, prepare_sinks
@@ -61,7 +61,7 @@ def _replay_all(checkout: Checkout, sinks: list[Sink]) -> bool:
             complete &= import_run(trial, session)
             journals.append(Journal.of(trial.path, IMPORTED))
         watch(session, count)
-        total = tally(journals, destination, session)
+        total = total_for(journals, destination, session)
         say(f"{destination.description}: {total}")
         complete &= not total.pending_runs and not session.unrecorded
     return complete

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray_trackers.common.notices import Warnings
-from ray_trackers.pipeline.client.local_run import describe_failure
+from ray_trackers.runs.local_run import describe_failure
 from ray_trackers.tracker import Tracker
-from ray_trackers.training._link import Link, UploadPolicy, check_policy
+from ray_trackers.training._tracker_ref import TrackerRef, UploadPolicy, check_policy
 
 # Lightning comes as two packages, and either one's Trainer takes the other's loggers.
 _PACKAGE = "lightning.pytorch" if importlib.util.find_spec("lightning") else "pytorch_lightning"
@@ -34,7 +34,7 @@ class LightningLogger(_Logger):  # type: ignore[misc]
         self, tracker: Tracker | None = None, *, upload_checkpoints: UploadPolicy = False
     ) -> None:
         super().__init__()
-        self._link, self._policy = Link(tracker), check_policy(upload_checkpoints)
+        self._ref, self._policy = TrackerRef(tracker), check_policy(upload_checkpoints)
         self._seen: set[tuple[int, str]] = set()
         #: The checkpoint to upload at the end, and whether it is the best.
         self._chosen: tuple[str, bool] | None = None
@@ -42,14 +42,14 @@ class LightningLogger(_Logger):  # type: ignore[misc]
     @property
     def experiment(self) -> Tracker:
         """The tracker, for media and artifacts. On ranks above 0 it does nothing."""
-        return self._link.tracker
+        return self._ref.tracker
 
     # Checkpoints go to <save_dir>/<name>/<version>/checkpoints, and a run's directory is its own.
     name = version = ""
 
     @property
     def save_dir(self) -> str | None:
-        return str(self._link.directory) if self._link.directory else None
+        return str(self._ref.directory) if self._ref.directory else None
 
     log_dir = save_dir
 
@@ -67,7 +67,7 @@ class LightningLogger(_Logger):  # type: ignore[misc]
             return
         best = checkpoint_callback.best_model_path if checkpoint_callback.monitor else None
         if self._policy == "all":
-            self._link.upload(saved, is_best=saved == best)
+            self._ref.upload(saved, is_best=saved == best)
         elif self._policy == "best" and best:
             self._chosen = best, True
         elif self._policy == "last" or not (self._chosen and self._chosen[1]):
@@ -77,14 +77,14 @@ class LightningLogger(_Logger):  # type: ignore[misc]
         """Lightning calls this after each of `fit`, `validate`, `test` and `predict`."""
         if self._chosen:
             (path, is_best), self._chosen = self._chosen, None
-            self._link.upload(path, is_best=is_best)
+            self._ref.upload(path, is_best=is_best)
         if status in ("success", "finished"):
-            self._link.expect("finished")
+            self._ref.expect("finished")
         elif error := sys.exc_info()[1]:  # It says "failed" of Ctrl-C and SIGTERM too.
             ending, traceback = describe_failure(error)
-            self._link.expect(ending or "interrupted", traceback)
+            self._ref.expect(ending or "interrupted", traceback)
         else:
-            self._link.expect("failed" if status == "failed" else "interrupted")
+            self._ref.expect("failed" if status == "failed" else "interrupted")
 
     def _newest(self, callback: Any) -> str | None:
         """Return the file that was just saved. Lightning does not say which of them it is."""

@@ -10,7 +10,7 @@ from transformers import TrainerCallback
 
 from ray_trackers.common.notices import Warnings
 from ray_trackers.tracker import Tracker
-from ray_trackers.training._link import Link, UploadPolicy, check_policy
+from ray_trackers.training._tracker_ref import TrackerRef, UploadPolicy, check_policy
 
 _warn = Warnings()
 
@@ -27,7 +27,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
     def __init__(
         self, tracker: Tracker | None = None, *, upload_checkpoints: UploadPolicy = False
     ) -> None:
-        self._link, self._policy = Link(tracker), check_policy(upload_checkpoints)
+        self._ref, self._policy = TrackerRef(tracker), check_policy(upload_checkpoints)
         self._last: str | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -36,9 +36,9 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
             config: Any = getattr(kwargs.get("model"), "config", None)
             config = config.to_dict() if hasattr(config, "to_dict") else config
             of_model = config if isinstance(config, Mapping) else {}
-            self._link.tracker.update_config({**of_model, **args.to_dict()})
+            self._ref.tracker.update_config({**of_model, **args.to_dict()})
             # No hook tells of an exception.
-            self._link.expect("failed", "Trainer.train() did not reach its end.")
+            self._ref.expect("failed", "Trainer.train() did not reach its end.")
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._log(state, kwargs["logs"])
@@ -65,14 +65,14 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
             takes_best = self._policy == "best" or not os.path.exists(self._last)
             self._upload((takes_best and state.best_model_checkpoint) or self._last, state)
         if state.is_world_process_zero:
-            self._link.expect("finished")
+            self._ref.expect("finished")
 
     def _log(self, state: Any, values: Mapping[str, Any] | None) -> None:
         if values and state.is_world_process_zero:
-            self._link.tracker.log({_key(k): v for k, v in values.items()}, state.global_step)
+            self._ref.tracker.log({_key(k): v for k, v in values.items()}, state.global_step)
 
     def _upload(self, checkpoint: str, state: Any) -> None:
-        self._link.upload(checkpoint, is_best=checkpoint == state.best_model_checkpoint)
+        self._ref.upload(checkpoint, is_best=checkpoint == state.best_model_checkpoint)
 
 
 def _key(name: str) -> str:

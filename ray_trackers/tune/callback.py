@@ -12,15 +12,15 @@ from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.routing import DROPPED, TO_CONFIG, Router
 from ray_trackers.events.selection import Selection
-from ray_trackers.pipeline.client.link import Link
+from ray_trackers.pipeline.client.connection import SupervisorConnection
+from ray_trackers.runs.yaml_config import read_arguments
 from ray_trackers.sinks.destinations import check_sinks, prepare_sinks
 from ray_trackers.sinks.shared.contract import Sink
-from ray_trackers.tune.driver.best_trial import tune_objective
-from ray_trackers.tune.driver.sweep import Sweep
+from ray_trackers.tune.best_trial import tune_objective
 from ray_trackers.tune.not_for_train import NotForTrain
 from ray_trackers.tune.settings import UploadPolicy, check_settings
+from ray_trackers.tune.sweep import Sweep
 from ray_trackers.tune.usage_statistics import leave_uncounted
-from ray_trackers.tune.yaml_config import read_arguments
 
 
 class TrackerCallback(NotForTrain, LoggerCallback):  # type: ignore[misc]
@@ -81,7 +81,7 @@ class TrackerCallback(NotForTrain, LoggerCallback):  # type: ignore[misc]
             system_metrics=system_metrics,
             register_model=register_model,
         )
-        Link.expect([sink.kind for sink in self._sinks])
+        SupervisorConnection.expect([sink.kind for sink in self._sinks])
         leave_uncounted(TrackerCallback)
 
     @staticmethod

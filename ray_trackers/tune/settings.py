@@ -8,7 +8,7 @@ from typing import Literal
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.options import check_goals, check_positive
 from ray_trackers.events.selection import as_patterns
-from ray_trackers.tune.driver.settings import Settings
+from ray_trackers.runs.settings import Settings
 
 UploadPolicy = bool | Literal["all", "last", "best", "reference"]
 _POLICIES = ("all", "last", "best", "reference")

@@ -21,8 +21,8 @@ from ray_trackers.journal.cursor import Cursor, CursorFile
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.remote.layout import mend_download
 from ray_trackers.journal.remote.stored_run import StoredRun
+from ray_trackers.runs.storage import SpooledStorage
 from ray_trackers.sinks import JsonlSink
-from ray_trackers.tune.driver.storage import SpooledStorage
 from tests.support.processes import wait_until
 from tests.support.remote import count_traffic
 from tests.support.remote_runs import add_artifact, add_result, new_journal

@@ -141,7 +141,7 @@ def test_nothing_is_lost_or_doubled(
 
     if FAULTS >= 500:  # A short run cannot strike each.
         assert all(chaos.struck[f"{kind} {role}"] for kind in ("kill", "stop") for role in ROLES)
-    [standings] = [run.standings for run in survey(tmp_path / "run")[0]]
+    [standings] = [run.deliveries for run in survey(tmp_path / "run")[0]]
     assert [(each.pending, each.dropped) for each in standings] == [(False, {})] * 4
     for each in (mlflow_http, wandb_online, jsonl, tensorboard):
         run = each.only_run()

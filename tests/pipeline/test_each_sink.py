@@ -30,7 +30,7 @@ def together(request):
 def standings(directory):
     [run], problems = survey(directory)
     assert not problems
-    return run.standings
+    return run.deliveries
 
 
 def test_a_run_lands_whole_and_continues_when_opened_again(together, tmp_path):

@@ -27,7 +27,7 @@ def log_wide_results(directory, sink):
 
 
 def is_pending(directory):
-    return any(each.pending for run in survey(directory)[0] for each in run.standings)
+    return any(each.pending for run in survey(directory)[0] for each in run.deliveries)
 
 
 def test_slow_and_shaky_servers_get_all(tmp_path, mlflow_http, mlflow_behind, wandb_online):
@@ -60,7 +60,7 @@ def test_slow_and_shaky_servers_get_all(tmp_path, mlflow_http, mlflow_behind, wa
             os.kill(os.getpid(), 9)
         """
         run_python(script, cwd=tmp_path, exit_code=-9)
-        wait_until(lambda: survey(tmp_path / "dead")[0][0].standings[0].cursor.closed, 150, 1)
+        wait_until(lambda: survey(tmp_path / "dead")[0][0].deliveries[0].cursor.closed, 150, 1)
 
     def synced():
         bench = Bench(tmp_path / "synced", mlflow_behind(slow_batches(8)))

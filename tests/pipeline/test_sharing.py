@@ -17,7 +17,7 @@ from ray_trackers.pipeline.client.session import Session
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.sinks import JsonlSink, MLflowSink, Sink
 from ray_trackers.sinks.destinations import prepare_sinks
-from ray_trackers.sinks.mlflow.warming import warm_up
+from ray_trackers.sinks.mlflow.preload import warm_up
 from tests.support.processes import logging_processes, run_python, supervisors, wait_until
 from tests.support.trackers import Jsonl
 
@@ -136,7 +136,7 @@ def test_the_rehearsal_leaves_no_trace_in_the_store_or_the_process(own_store):
 def test_the_fork_server_loads_what_logging_needs_and_the_rest_still_works(mlflow_store):
     script = f"""
         import sys
-        from ray_trackers.sinks.mlflow.warming import warm_up
+        from ray_trackers.sinks.mlflow.preload import warm_up
 
         warm_up({mlflow_store!r})
         print(*(name for name in ("fastapi", "pygments", "tqdm") if name in sys.modules))

@@ -8,7 +8,7 @@ from tests.support.processes import environment, wait_until
 
 CREATE = """
 import sys
-from ray_trackers.sinks.mlflow.warming import warm_up
+from ray_trackers.sinks.mlflow.preload import warm_up
 warm_up(None)
 from ray_trackers.sinks.mlflow.store import connect
 connect(sys.argv[1]).create_run("0")

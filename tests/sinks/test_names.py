@@ -76,14 +76,14 @@ def test_any_name_in_any_role(mlflow_store, wandb_online, tmp_path, label, keys)
         run.log({"last": 7})
 
     [status], _ = survey(root / "run")
-    assert [(each.pending, each.cursor.error) for each in status.standings] == [(False, None)] * 4
+    assert [(each.pending, each.cursor.error) for each in status.deliveries] == [(False, None)] * 4
     everywhere = [experiment.experiment_id for experiment in mlflow.client.search_experiments()]
     [found] = mlflow.client.search_runs(everywhere, f"tags.root = '{root}'")
     assert (found.info.status, found.data.metrics["last"]) == ("FINISHED", 7)
     for tracker in (jsonl, board, wandb_online):
         landed = tracker.only_run()
         assert (landed.status, landed.values("last")) == ("finished", [7])
-    assert sum(sum(each.dropped.values()) for each in status.standings) <= len(keys) // 4
+    assert sum(sum(each.dropped.values()) for each in status.deliveries) <= len(keys) // 4
 
 
 @pytest.mark.parametrize(
@@ -113,5 +113,5 @@ def test_default_stores_work_in_an_odd_directory():
         run.log({"loss": 1, "image": Image(np.zeros((2, 2)))})
 
     [status], _ = survey(Path(directory))
-    assert [(each.pending, each.dropped) for each in status.standings] == [(False, {})] * 4
+    assert [(each.pending, each.dropped) for each in status.deliveries] == [(False, {})] * 4
     assert set(os.listdir()) - {"mlruns"} == {directory}  # MLflow 2 makes that for any store.

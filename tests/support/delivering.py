@@ -7,7 +7,7 @@ from ray_trackers.common.secrets import pickle_with_secrets
 from ray_trackers.events import records
 from ray_trackers.journal.cleanup import expect_delivery
 from ray_trackers.journal.lines import Journal
-from ray_trackers.journal.status import standing_of
+from ray_trackers.journal.status import delivery_status
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.worker.lane import Lane, Orders
 from ray_trackers.sinks.destinations import destination_of, prepare_sinks
@@ -93,7 +93,7 @@ class Bench:
         run_command("sync", self.journal.run_directory, **variables)
 
     def standing(self):
-        return standing_of(self.journal, self.destination)
+        return delivery_status(self.journal, self.destination)
 
     def snapshots(self):
         return list(self.journal.directory.glob("snapshots/*"))

@@ -11,13 +11,13 @@ from dataclasses import replace
 import pytest
 
 from ray_trackers.pipeline import messages
+from ray_trackers.pipeline.client.connection import SupervisorConnection
 from ray_trackers.pipeline.client.launching import supervisor_environment
-from ray_trackers.pipeline.client.link import Link
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
 from ray_trackers.sinks.destinations import destination_of
 
 _MOST = 6
-_join = Link.join
+_join = SupervisorConnection.join
 
 
 class _IdleSession:
@@ -39,8 +39,8 @@ class KeptSupervisors:
 
     def __enter__(self):
         self._patch = pytest.MonkeyPatch()
-        self._patch.setattr(Link, "join", self._join)
-        self._patch.setattr(Link, "expect", lambda kinds: None)
+        self._patch.setattr(SupervisorConnection, "join", self._join)
+        self._patch.setattr(SupervisorConnection, "expect", lambda kinds: None)
         return self
 
     def __exit__(self, *_):
@@ -55,17 +55,17 @@ class KeptSupervisors:
 
     def _join(self, session):
         session.needs = frozenset(destination.kind for destination, _ in session.setup.sinks)
-        link, number = _join(session)
-        if link not in self._numbers:
-            is_usual = link._launch.suits(self._usual_environment)
+        connection, number = _join(session)
+        if connection not in self._numbers:
+            is_usual = connection._launch.suits(self._usual_environment)
             sinks = self._every_sink if is_usual and session.needs & {"mlflow", "wandb"} else []
-            with link.changed:
-                self._numbers[link] = link._add(_IdleSession(session, sinks))
-        self._numbers.move_to_end(link)
+            with connection.changed:
+                self._numbers[connection] = connection._add(_IdleSession(session, sinks))
+        self._numbers.move_to_end(connection)
         self._release(but=_MOST)
-        return link, number
+        return connection, number
 
     def _release(self, but=0):
         while len(self._numbers) > but:
-            link, number = self._numbers.popitem(last=False)
-            link.leave(number, messages.Stop())
+            connection, number = self._numbers.popitem(last=False)
+            connection.leave(number, messages.Stop())

@@ -149,10 +149,10 @@ def test_a_copy_that_outlives_its_tracker_says_so(tmp_path, warnings_shown):
         import pickle, pathlib
         from ray_trackers import Tracker
         from ray_trackers.sinks import JsonlSink
-        from ray_trackers.training._link import Link
+        from ray_trackers.training._tracker_ref import TrackerRef
 
         with Tracker({str(tmp_path)!r}, [JsonlSink()]) as tracker:
-            print(pickle.dumps(Link(tracker)).hex())
+            print(pickle.dumps(TrackerRef(tracker)).hex())
     """
     pickle.loads(bytes.fromhex(run_python(script).stdout)).tracker.log({"loss": 1})
     assert ["is gone" in text for text in warnings_shown()] == [True]

@@ -52,7 +52,7 @@ def test_yaml_takes_the_options(tmp_path, monkeypatch):
 
 def test_the_watcher_is_not_imported_until_it_is_needed():
     script = "from ray_trackers import JsonlLoggerCallback; import sys; print(*sys.modules)"
-    assert "ray_trackers.tune.watching" not in run_python(script).stdout
+    assert "ray_trackers.cluster.watching" not in run_python(script).stdout
 
 
 def talk(config):

@@ -128,7 +128,7 @@ def test_from_another_filesystem(sweep, wandb_online, tmp_path, monkeypatch):
         b"2",
     ]
     runs, _ = survey(tmp_path / "remote")
-    assert [(run.status, any(s.pending for s in run.standings)) for run in runs] == [
+    assert [(run.status, any(s.pending for s in run.deliveries)) for run in runs] == [
         ("finished", False)
     ] * 2
     assert not list((tmp_path / "spool").iterdir())
@@ -142,7 +142,7 @@ def test_a_checkpoint_past_the_budget_costs_nothing_else(
     sweep(train, TrackerCallback([wandb_online.sink()], upload_checkpoints=True))
 
     run = wandb_online.only_run()
-    [standing] = survey(tmp_path)[0][1].standings
+    [standing] = survey(tmp_path)[0][1].deliveries
     assert (run.status, run.values("loss"), len(run.raw.artifacts)) == ("finished", LOSSES, 1)
     assert [("budget" in reason, count) for reason, count in standing.dropped.items()] == [
         (True, 2)

@@ -10,7 +10,7 @@ import pytest
 from ray import cloudpickle, tune
 
 from ray_trackers import TrackerCallback, setup_mlflow, setup_wandb
-from ray_trackers.tune.own_calls.copies import Copies
+from ray_trackers.own_calls.copies import Copies
 from tests.support import trackers
 from tests.support.cluster import report
 from tests.support.processes import run_python
@@ -246,9 +246,9 @@ def test_the_plugin_that_every_import_of_mlflow_loads_imports_nothing():
     script = """
         import ray_trackers, sys
         before = set(sys.modules)
-        import ray_trackers.tune.own_calls.mlflow_plugin
+        import ray_trackers.own_calls.mlflow_plugin
         print(*sorted(set(sys.modules) - before), "ray" in sys.modules)
     """
-    own_calls = "ray_trackers.tune.own_calls"
+    own_calls = "ray_trackers.own_calls"
     loaded = ["ray_trackers.tune", own_calls, f"{own_calls}.mlflow_plugin", "False"]
     assert run_python(script).stdout.split() == loaded

@@ -8,7 +8,7 @@ from ray import tune
 
 from ray_trackers import Image, Text, TrackerCallback, trial_tracker
 from ray_trackers.journal.status import survey
-from ray_trackers.tune.trial.tracker import attached_kinds
+from ray_trackers.tune.trial_tracker import attached_kinds
 from tests.support.cluster import report
 from tests.support.trackers import files_in
 
@@ -65,7 +65,7 @@ def test_a_class_logs_from_setup_and_each_callback_keeps_its_excludes(
     )
     [journal] = tmp_path.glob("sweep/*/.ray_trackers/jsonl")
     assert not [data for data in files_in(journal).values() if b"private" in data]
-    [standing] = survey(journal)[0][0].standings
+    [standing] = survey(journal)[0][0].deliveries
     assert sorted(reason.split(":")[0] for reason in standing.dropped) == ["'bad'", "'missing'"]
 
 

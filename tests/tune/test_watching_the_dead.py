@@ -5,8 +5,8 @@ import pytest
 import ray
 
 from ray_trackers import Tracker
+from ray_trackers.cluster.watching.watch import Watching
 from ray_trackers.sinks import JsonlSink
-from ray_trackers.tune.watching.watch import Watching
 
 
 def test_the_output_of_an_actor_that_crashed_before_it_answered_arrives(tmp_path):

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ray_trackers.cluster.watching import logs
+from ray_trackers.cluster.watching.output import OutputCapture
 from ray_trackers.common import limits
 from ray_trackers.events.records import Output
 from ray_trackers.sinks import Secret
-from ray_trackers.tune.watching import logs
-from ray_trackers.tune.watching.transcript import Transcript
 from tests.support.recording import journalled, recorder_in
 
 NESTED = "\router 0%\n\rinner 1%\x1b[A\n\n\rthird\x1b[A\x1b[A\router 100%\n"
@@ -81,13 +81,13 @@ def test_past_the_limit_the_start_and_the_end_are_kept(lines_at_once, tmp_path, 
     monkeypatch.setattr(limits, "OUTPUT_START_CHARACTERS", 100)
     monkeypatch.setattr(limits, "OUTPUT_END_CHARACTERS", 50)
     lines, warnings = [f"line {number:04}\n" for number in range(1000)], []
-    transcript = Transcript(recorder := recorder_in(tmp_path), warnings.append)
+    capture = OutputCapture(recorder := recorder_in(tmp_path), warnings.append)
     for start in range(0, len(lines), lines_at_once):
-        transcript.add("".join(lines[start : start + lines_at_once]))
-    transcript.write_end()
+        capture.add("".join(lines[start : start + lines_at_once]))
+    capture.write_end()
     gap = "[ray_trackers: about 9,850 characters are left out here]\n"
     assert (text_of(recorder), len(set(warnings))) == ("".join([*lines[:10], gap, *lines[-5:]]), 1)
-    assert Transcript(recorder_in(tmp_path), print).is_full  # Also after a restore.
+    assert OutputCapture(recorder_in(tmp_path), print).is_full  # Also after a restore.
 
 
 @pytest.mark.parametrize("limit", range(30, 60, 7))
@@ -95,9 +95,9 @@ def test_no_cut_leaves_a_part_of_a_secret(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "OUTPUT_START_CHARACTERS", limit)
     monkeypatch.setattr(limits, "OUTPUT_END_CHARACTERS", limit)
     key = Secret("Q" * 20).value
-    transcript = Transcript(recorder := recorder_in(tmp_path), lambda text: None, ["ZZZZZZZZ"])
+    capture = OutputCapture(recorder := recorder_in(tmp_path), lambda text: None, ["ZZZZZZZZ"])
     for _ in range(3):
-        transcript.add(f"{key} ZZZZZZZZ mysql://me:XXXX@host " * 9 + "\n")
-    transcript.write_end()
+        capture.add(f"{key} ZZZZZZZZ mysql://me:XXXX@host " * 9 + "\n")
+    capture.write_end()
     assert text_of(recorder).startswith("*** *** mysql://me:***@host")
     assert not re.search("[QZX]", text_of(recorder))

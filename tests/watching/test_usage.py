@@ -7,9 +7,9 @@ import sys
 import pynvml
 import pytest
 
+from ray_trackers.cluster.watching.sampler import UsageSampler
+from ray_trackers.cluster.watching.usage import measure
 from ray_trackers.events.records import Result
-from ray_trackers.tune.watching.gauge import Gauge
-from ray_trackers.tune.watching.usage import measure
 from tests.support.recording import journalled, recorder_in
 
 
@@ -88,10 +88,10 @@ def usage(at, cpu_seconds, cost_seconds=0.0):
 
 
 def test_samples_have_an_axis_of_their_own_and_heed_excludes(tmp_path):
-    gauge = Gauge(recorder := recorder_in(tmp_path), "system/b".__eq__, "")
-    gauge.add(usage(10.0, 5.0))
-    gauge.add(usage(12.0, 8.0))
-    gauge.finish()
+    sampler = UsageSampler(recorder := recorder_in(tmp_path), "system/b".__eq__, "")
+    sampler.add(usage(10.0, 5.0))
+    sampler.add(usage(12.0, 8.0))
+    sampler.finish()
     [sample] = journalled(recorder, Result)
     rates = {"system/cpu_utilization_percentage": 37.5, "system/cpu_cores_used": 1.5}
     assert (sample.is_system, sample.values) == (True, {"system/a": 1, **rates})
@@ -99,9 +99,9 @@ def test_samples_have_an_axis_of_their_own_and_heed_excludes(tmp_path):
 
 
 def test_a_process_that_was_measured_once_has_its_size(tmp_path):
-    gauge = Gauge(recorder := recorder_in(tmp_path), lambda key: False, "")
-    gauge.add(usage(10.0, 5.0))
-    gauge.finish()
+    sampler = UsageSampler(recorder := recorder_in(tmp_path), lambda key: False, "")
+    sampler.add(usage(10.0, 5.0))
+    sampler.finish()
     assert [each.values for each in journalled(recorder, Result)] == [
         {"system/a": 1, "system/b": 2}
     ]

@@ -15,7 +15,7 @@ from ray_trackers.common import limits
 from ray_trackers.common.notices import counted, say
 from ray_trackers.journal.destination import Destination
 from ray_trackers.journal.lines import Journal, JournalError
-from ray_trackers.journal.status import Standing, standing_of
+from ray_trackers.journal.status import DeliveryStatus, delivery_status
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.recording.background import Background
 
@@ -68,7 +68,7 @@ def drain(
 
 
 @dataclass
-class Tally:
+class DeliveryTotals:
     """One destination's share of many runs."""
 
     runs: int = 0
@@ -80,16 +80,16 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     error: str | None = None
 
-    def add(self, standing: Standing, *, is_sweep: bool = False) -> None:
+    def add(self, delivery: DeliveryStatus, *, is_sweep: bool = False) -> None:
         self.runs += not is_sweep
-        self.results += standing.cursor.results
-        self.artifacts += standing.cursor.artifacts
-        self.pending_runs += standing.pending
-        self.pending_results += standing.pending_results
-        self.pending_artifacts += standing.pending_artifacts
-        self.dropped += standing.dropped
-        if standing.pending:
-            self.error = self.error or standing.cursor.error
+        self.results += delivery.cursor.results
+        self.artifacts += delivery.cursor.artifacts
+        self.pending_runs += delivery.pending
+        self.pending_results += delivery.pending_results
+        self.pending_artifacts += delivery.pending_artifacts
+        self.dropped += delivery.dropped
+        if delivery.pending:
+            self.error = self.error or delivery.cursor.error
 
     def __str__(self) -> str:
         parts = [f"{amount(self.results, self.artifacts)} of {counted(self.runs, 'run')} delivered"]
@@ -103,24 +103,26 @@ class Tally:
         return "; ".join(parts)
 
 
-def tally(journals: Iterable[Journal], destination: Destination, session: Session) -> Tally:
-    total = Tally()
+def total_for(
+    journals: Iterable[Journal], destination: Destination, session: Session
+) -> DeliveryTotals:
+    total = DeliveryTotals()
     for journal in journals:
         with contextlib.suppress(OSError, JournalError):  # Said when it could not be written.
             info = journal.info()
             if info is not None and destination in session.destinations_of(info):
-                total.add(standing_of(journal, destination), is_sweep=info.kind == "sweep")
+                total.add(delivery_status(journal, destination), is_sweep=info.kind == "sweep")
     return total
 
 
 def report(session: Session, journals: list[Journal], root: Path, outcome: Outcome) -> bool:
     """Print one line for each destination, and tell whether nothing is pending."""
-    tallies = [tally(journals, destination, session) for destination in session.destinations]
+    totals = [total_for(journals, destination, session) for destination in session.destinations]
     lost = f"; {session.unrecorded:,} lost, as the journal could not be written"
-    for destination, total in zip(session.destinations, tallies, strict=True):
+    for destination, total in zip(session.destinations, totals, strict=True):
         say(f"{destination.description}: {total}{lost if session.unrecorded else ''}")
     path = shlex.quote(str(root))
-    complete = not any(total.pending_runs for total in tallies)
+    complete = not any(total.pending_runs for total in totals)
     if not complete:
         why = {
             Outcome.DONE: "The rest is on disk.",
@@ -129,7 +131,7 @@ def report(session: Session, journals: list[Journal], root: Path, outcome: Outco
             Outcome.DETACHED: "Delivery goes on in the background while it makes progress.",
         }[outcome]
         say(f"{why} To deliver what is pending: ray-trackers sync {path}")
-    if any(total.dropped for total in tallies):
+    if any(total.dropped for total in totals):
         say(f"To see what was dropped, and why: ray-trackers status {path}")
     return complete
 

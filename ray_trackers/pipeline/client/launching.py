@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 
 from ray_trackers.common import limits
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.channel import END_SIGNAL, Channel
+from ray_trackers.pipeline.message_socket import END_SIGNAL, MessageSocket
 
 #: Set it to see what logging processes print. That may include secrets.
 DEBUG_VARIABLE = "RAY_TRACKERS_DEBUG"
@@ -34,7 +34,7 @@ class Launch:
         self.environment, self._directory = environment, working_directory()
         self._expiry: threading.Timer | None = None
         ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
+        self.channel = MessageSocket(ours)
         output = None if os.environ.get(DEBUG_VARIABLE) else subprocess.DEVNULL
         arguments = [str(theirs.fileno()), str(os.getpid()), self._directory, *kinds]
         with theirs, _sigterm_blocked():

@@ -14,12 +14,12 @@ from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.destination import Destination
 from ray_trackers.journal.lines import Journal
 from ray_trackers.pipeline import messages
+from ray_trackers.pipeline.client.connection import SupervisorConnection
 from ray_trackers.pipeline.client.launching import supervisor_environment, working_directory
 from ray_trackers.pipeline.client.ledger import Ledger
-from ray_trackers.pipeline.client.link import Link
 from ray_trackers.sinks.destinations import destination_of
+from ray_trackers.sinks.preloading import needs_of
 from ray_trackers.sinks.shared.contract import Sink
-from ray_trackers.sinks.warmth import needs_of
 
 
 class Session:
@@ -53,11 +53,11 @@ class Session:
         #: The journals that have grown since the supervisor last heard of them.
         self._touched: set[Journal] = set()
         self.over = False
-        self._link, self._number = Link.join(self)
+        self._connection, self._number = SupervisorConnection.join(self)
 
     @property
     def _changed(self) -> threading.Condition:
-        return self._link.changed
+        return self._connection.changed
 
     @property
     def runs_left(self) -> int:
@@ -113,14 +113,14 @@ class Session:
     def stop(self) -> None:
         """End the session's logging processes now."""
         self.over = True
-        self._link.leave(self._number, messages.Stop())
+        self._connection.leave(self._number, messages.Stop())
 
     def detach(self) -> None:
         """Leave the supervisor to deliver what is left, while that makes progress."""
         with self._changed:
             self.send_touched()
             self.over = True
-        self._link.leave(self._number, messages.Detach())
+        self._connection.leave(self._number, messages.Detach())
 
     def send_touched(self) -> None:
         while self._touched:
@@ -149,7 +149,7 @@ class Session:
 
     def _send(self, message: object) -> None:
         if not self.over:
-            self._link.send(self._number, message)
+            self._connection.send(self._number, message)
 
 
 def _environment_for(destinations: list[Destination]) -> dict[str, str]:

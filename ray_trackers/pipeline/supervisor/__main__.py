@@ -16,7 +16,7 @@ import time
 
 from ray_trackers.common import limits
 from ray_trackers.common.rank import started_by_ray
-from ray_trackers.pipeline.channel import END_SIGNAL, Channel
+from ray_trackers.pipeline.message_socket import END_SIGNAL, MessageSocket
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
 
 #: A socket's path may have about 100 bytes, and multiprocessing adds 32 to its directory's.
@@ -30,7 +30,7 @@ def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> 
     os.set_inheritable(descriptor, False)
     if started_by_ray():
         parent_pid = _step_behind_a_stand_in(descriptor, parent_pid)
-    channel = Channel(socket.socket(fileno=descriptor))
+    channel = MessageSocket(socket.socket(fileno=descriptor))
     scratch = tempfile.tempdir = _scratch_directory()
 
     def end(*_: object) -> None:

@@ -12,7 +12,7 @@ from ray_trackers.common import limits
 from ray_trackers.journal.lines import Journal, JournalError
 from ray_trackers.journal.ownership import end_if_abandoned
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.channel import Channel
+from ray_trackers.pipeline.message_socket import MessageSocket
 from ray_trackers.pipeline.supervisor.children import Child
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
 from ray_trackers.pipeline.supervisor.scheduler import Scheduler
@@ -23,7 +23,7 @@ _TICK_SECONDS = 0.25
 class _Session:
     """Sessions share nothing but the fork server, so none waits for another's tracker."""
 
-    def __init__(self, number: int, setup: messages.Configure, channel: Channel) -> None:
+    def __init__(self, number: int, setup: messages.Configure, channel: MessageSocket) -> None:
         self.scheduler = Scheduler(setup, self._start, lambda up: channel.send((number, up)))
         self.is_detached = False
         self._children: list[Child] = []
@@ -64,7 +64,7 @@ class _Session:
 
 
 class Supervisor:
-    def __init__(self, channel: Channel, fork_server: ForkServer, parent_pid: int) -> None:
+    def __init__(self, channel: MessageSocket, fork_server: ForkServer, parent_pid: int) -> None:
         self._channel, self._fork_server, self._parent_pid = channel, fork_server, parent_pid
         self._sessions: dict[int, _Session] = {}
         self._hurry = False

@@ -25,7 +25,7 @@ from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
 from ray_trackers.journal.output import OutputReader
 from ray_trackers.pipeline.worker.batches import next_batch
-from ray_trackers.pipeline.worker.pulse import pulsing
+from ray_trackers.pipeline.worker.heartbeat import heartbeats
 from ray_trackers.pipeline.worker.reporting import Reporter
 from ray_trackers.pipeline.worker.uploader import Uploader
 from ray_trackers.sinks.shared.contract import BadValueError, Run, Sink
@@ -92,7 +92,7 @@ class Delivery:
             unwanted = set(SINCE_VERSION_2).difference(sink.newer_records)
             if wanted := [each for each in batch.records if type(each) not in unwanted]:
                 # For a sink that uploads within `write`.
-                with pulsing(batch.upload_bytes * (self.failures < 2), self._reporter.progress):
+                with heartbeats(batch.upload_bytes * (self.failures < 2), self._reporter.progress):
                     self._write(sink, wanted)
         moved = self._written.offset > start
         if moved:

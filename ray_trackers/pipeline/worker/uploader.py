@@ -18,7 +18,7 @@ from ray_trackers.journal import attachments
 from ray_trackers.journal.cleanup import SnapshotCleaner
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
-from ray_trackers.pipeline.worker import pulse
+from ray_trackers.pipeline.worker import heartbeat
 from ray_trackers.pipeline.worker.reporting import Reporter, retry_delay
 from ray_trackers.sinks.shared.contract import BadValueError, FatalError, Sink
 
@@ -118,7 +118,7 @@ class Uploader:
             finished = self._upload(key, sink)
         except Exception as error:
             cause, stopped = explain(error), isinstance(error, FatalError)
-            self._outbox.fail(key, cause, slow=time.monotonic() - started > pulse.SECONDS)
+            self._outbox.fail(key, cause, slow=time.monotonic() - started > heartbeat.SECONDS)
             self.failures += 1
             if stopped or self.failures > 1:
                 self._reporter.uploads_failing(cause, stopped=stopped)
@@ -142,7 +142,7 @@ class Uploader:
             record = attachments.with_paths(self._outbox.current(key), lambda p: str(locate(p)))
             is_patient = sum(at > self._since for at in owed.slow_failures) < _PATIENT_TRIES
             size = _size(record) if is_patient else 0
-            with pulse.pulsing(size, self._reporter.progress):
+            with heartbeat.heartbeats(size, self._reporter.progress):
                 for name, send in sink.uploads(record):
                     if name not in owed.settled_parts:
                         if time.monotonic() >= self._end_at:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ray_trackers.sinks.mlflow.sink import MLflowSink
 
 
-class RunFiles:
+class RunUploads:
     """File names are fixed, so a request that is repeated writes over its own file."""
 
     def __init__(

@@ -14,7 +14,7 @@ from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Output, Record, Status
 from ray_trackers.sinks.mlflow.address import Address, configured_uri, default_uri
 from ray_trackers.sinks.mlflow.notebook import notebook_login
-from ray_trackers.sinks.mlflow.warming import warm_up
+from ray_trackers.sinks.mlflow.preload import warm_up
 from ray_trackers.sinks.shared.contract import Sink, Upload
 
 _TOKEN_VARIABLE = "MLFLOW_TRACKING_TOKEN"

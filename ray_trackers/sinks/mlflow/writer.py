@@ -15,7 +15,7 @@ from ray_trackers.events.records import Record, Scalar, Status
 from ray_trackers.sinks.mlflow.batches import BatchSender
 from ray_trackers.sinks.mlflow.clock import Clock
 from ray_trackers.sinks.mlflow.errors import refusal_is_fatal
-from ray_trackers.sinks.mlflow.files import RunFiles
+from ray_trackers.sinks.mlflow.files import RunUploads
 from ray_trackers.sinks.mlflow.held import mark
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
 from ray_trackers.sinks.mlflow.store import connect
@@ -55,7 +55,7 @@ class RunWriter:
         self._params = {*found.data.params, *sink.run.state.get("refused_params", ())}
         self._tags = dict(found.data.tags)
         self._sender = BatchSender(self._client, found, sink.run)
-        self.files = RunFiles(self._client, sink, found, self._name)
+        self.files = RunUploads(self._client, sink, found, self._name)
         if not sink.log_params_on_trial_end:
             self._add_params(flatten_config(sink.run.info.config))
 

@@ -17,7 +17,7 @@ from ray_trackers.events.records import ChartRule, Output, Record, Status
 from ray_trackers.sinks.shared.contract import Sink, Upload
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import check_place
-from ray_trackers.sinks.wandb.warming import warm_up
+from ray_trackers.sinks.wandb.preload import warm_up
 
 # Other arguments of `wandb.init` can name files to upload or programs to run, so a journal,
 # which may come from anyone, carries only these.

@@ -1,0 +1,95 @@
+"""The artifact repository behind `setup_mlflow`: files go to the run, and a copy stays to read."""
+
+from __future__ import annotations
+
+import functools
+import os
+import posixpath
+import re
+import sqlite3
+import tempfile
+import urllib.parse
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import FileInfo
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artifact_path
+from mlflow.utils.async_logging.run_operations import RunOperations
+
+from ray_trackers.cluster.sender import files_by_name
+from ray_trackers.common.secrets import explain
+from ray_trackers.own_calls.copies import Copies
+from ray_trackers.own_calls.current import Current, unserved, warn
+from ray_trackers.own_calls.mlflow_plugin import URI
+from ray_trackers.own_calls.mlflow_run import ID_PREFIX
+from ray_trackers.runs import messages
+
+
+@functools.lru_cache(maxsize=1)
+def _copies_of(trial_id: str) -> Copies:
+    return Copies()
+
+
+class TrialFiles(ArtifactRepository):  # type: ignore[misc]
+    def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
+        self._log(Path(local_file), self._place(artifact_path))
+
+    def log_artifacts(self, local_dir: str, artifact_path: str | None = None) -> None:
+        self._log(Path(local_dir), self._place(artifact_path))
+
+    def _log_artifact_async(
+        self, filename: str, artifact_path: str | None = None, artifact: Any = None
+    ) -> Any:
+        """This is how `log_image` asks. MLflow's queue could die with the trial's actor."""
+        with tempfile.TemporaryDirectory() as directory:
+            artifact.save(path := os.path.join(directory, filename))
+            self.log_artifact(path, artifact_path)
+        return RunOperations([])
+
+    def list_artifacts(self, path: str | None = None) -> list[Any]:
+        entries = _copies_of(Current().id).listing(self._place(path))
+        return [
+            FileInfo(posixpath.join(path or "", name), size is None, size)
+            for name, size in sorted(entries.items())
+        ]
+
+    def delete_artifacts(self, artifact_path: str | None = None) -> None:
+        warn(unserved("MLflow's delete_artifacts"))
+
+    def _download_file(self, remote_file_path: str, local_path: str) -> None:
+        if not _copies_of(Current().id).restore(self._place(remote_file_path), Path(local_path)):
+            raise MlflowException(
+                f"No such artifact: {remote_file_path!r}. Inside a trial, only the last GiB of "
+                f"what this process logged can be read back."
+            )
+
+    def _place(self, artifact_path: str | None) -> str:
+        base = urllib.parse.unquote(self.artifact_uri.removeprefix(URI))
+        place = posixpath.normpath(posixpath.join(base.strip("/"), artifact_path or ""))
+        verify_artifact_path(None if place == "." else place)
+        return "" if place == "." else place
+
+    def _log(self, source: Path, folder: str) -> None:
+        source.stat()  # A wrong path raises, as it does in MLflow.
+        current, label = Current(), folder or (source.name if source.is_file() else "files")
+        name = "mlflow-" + re.sub(r"[^\w.-]", "-", label, flags=re.ASCII)[:120]
+        files = files_by_name(source)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                if "MLmodel" in files:
+                    files["MLmodel"] = _portable(files["MLmodel"], Path(scratch, "MLmodel"))
+                _copies_of(current.id).add({posixpath.join(folder, n): files[n] for n in files})
+            except (OSError, UnicodeError, sqlite3.Error) as error:
+                warn(f"{label!r} cannot be read back in this trial: {explain(error)}")
+            if current.sender and files:
+                current.sender.files(files, name, messages.ArtifactEnded("mlflow", [], folder))
+
+
+def _portable(description: Path, target: Path) -> Path:
+    """Copy an MLmodel file without the ids and the URI that only this process knows."""
+    if f"\nrun_id: {ID_PREFIX}" not in (text := description.read_text("utf-8")):
+        return description
+    text = re.sub(r"(?m)^(run_id|model_id): .*\n", "", text)
+    target.write_text(text.replace(f" {URI}/", " "), "utf-8")
+    return target

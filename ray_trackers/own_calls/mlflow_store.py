@@ -1,0 +1,131 @@
+"""The tracking store behind `setup_mlflow`. It holds one run: the current trial's."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import inspect
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from mlflow import entities
+from mlflow.exceptions import MlflowException
+from mlflow.store.entities import PagedList
+from mlflow.store.tracking.abstract_store import AbstractStore
+from mlflow.utils.async_logging.run_operations import RunOperations
+
+from ray_trackers.own_calls.current import Current, say_unused, unserved, warn
+from ray_trackers.own_calls.mlflow_models import LoggedModels
+from ray_trackers.own_calls.mlflow_plugin import URI
+from ray_trackers.own_calls.mlflow_run import EXPERIMENT_ID, ID_PREFIX, MLflowRun
+
+_ASK_THE_SERVER = "To reach the server itself, use MlflowClient(tracking_uri=...)."
+
+
+class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.RLock()
+        self._runs: dict[str, MLflowRun] = {}
+
+    def create_run(
+        self, experiment_id: str, user_id: str, start_time: int, tags: Any, run_name: str | None
+    ) -> Any:
+        texts = _texts(tags) | ({"mlflow.runName": run_name} if run_name else {})
+        with self._open(texts.get("mlflow.parentRunId")) as (current, run):
+            if "mlflow.parentRunId" in texts:
+                number = len(self._runs)
+                name = re.sub(r"[^\w-]", "_", texts.get("mlflow.runName") or f"run-{number}")
+                run = MLflowRun(f"{run.id}-{number}", f"{run.scope}/{name}".lstrip("/"))
+                self._runs[run.id] = run
+            run.set_tags(current, texts)
+            return run.as_entity()
+
+    def get_run(self, run_id: str) -> Any:
+        with self._open(run_id) as (_, run):
+            # MLflow's system monitor, left by an earlier trial, stops on seeing its run finished.
+            return run.as_entity("RUNNING" if run.id == run_id else "FINISHED")
+
+    def update_run_info(
+        self, run_id: str, run_status: object, end_time: object, run_name: str | None
+    ) -> Any:
+        """Ray says how the run ends, so `end_run` changes nothing."""
+        with self._open(run_id) as (current, run):
+            if run_name:
+                run.set_tags(current, {"mlflow.runName": run_name})
+            return run.as_entity().info
+
+    def log_batch(self, run_id: str, metrics: Any, params: Any, tags: Any) -> None:
+        with self._open(run_id) as (current, run):
+            if params:
+                run.log_params(current, _texts(params))
+            if tags:
+                run.set_tags(current, _texts(tags))
+            run.log_metrics(current, metrics)
+
+    def log_batch_async(self, run_id: str, metrics: Any, params: Any, tags: Any) -> Any:
+        self.log_batch(run_id, metrics, params, tags)  # A queue could die with the trial's actor.
+        return RunOperations([])
+
+    def log_inputs(self, run_id: str, datasets: Any = None, models: Any = None) -> None:
+        with self._open(run_id) as (current, run):
+            for each in datasets or ():
+                context = _texts(each.tags).get("mlflow.data.context", each.dataset.name)
+                text = f"{each.dataset.name} ({each.dataset.digest})"
+                run.set_tags(current, {f"dataset/{context}": text})
+
+    def get_metric_history(self, run_id: str, metric_key: str, *_: Any, **__: Any) -> Any:
+        with self._open(run_id) as (_current, run):
+            return PagedList(list(run.points.get(metric_key, {}).values()), None)
+
+    def get_experiment(self, experiment_id: str) -> Any:
+        if str(experiment_id) != EXPERIMENT_ID:
+            say_unused("mlflow.set_experiment", {"experiment_id": experiment_id})
+        return entities.Experiment(EXPERIMENT_ID, "Default", URI, "active")
+
+    def get_experiment_by_name(self, experiment_name: str) -> Any:
+        say_unused("mlflow.set_experiment", {"experiment_name": experiment_name})
+        return entities.Experiment(EXPERIMENT_ID, experiment_name, URI, "active")
+
+    def create_experiment(self, name: str, *_: Any, **__: Any) -> str:
+        say_unused("mlflow.create_experiment", {"experiment_name": name})
+        return EXPERIMENT_ID
+
+    @contextlib.contextmanager
+    def _open(self, run_id: str | None) -> Iterator[tuple[Current, MLflowRun]]:
+        """An id from an earlier trial leads to this one's run: a `Trainable` class may hold it."""
+        if run_id and not run_id.startswith(ID_PREFIX):
+            raise MlflowException(unserved(f"The MLflow run {run_id!r}", _ASK_THE_SERVER))
+        current = Current()
+        own_id = ID_PREFIX + re.sub(r"[^\w-]", "_", current.id)
+        with self._lock:
+            if own_id not in self._runs:
+                self._runs, self._models = {own_id: MLflowRun(own_id)}, {}
+            yield current, self._runs.get(run_id or "") or self._runs[own_id]
+
+
+def refusal(name: str) -> Callable[..., None]:
+    """A write is skipped with a warning. A read has no answer to go on with, so it raises."""
+
+    def refuse(*arguments: object, **options: object) -> None:
+        if name.startswith(("get_", "batch_get_", "search_", "list_", "query_")):
+            raise MlflowException(unserved(f"MLflow's {name}", _ASK_THE_SERVER))
+        warn(unserved(f"MLflow's {name}", _ASK_THE_SERVER))
+
+    return refuse
+
+
+def _texts(pairs: Sequence[Any] | None) -> dict[str, str]:
+    return {pair.key: str(pair.value) for pair in pairs or ()}
+
+
+# MLflow's own versions of these lead to `log_batch`, tend a queue that stays empty, or say no.
+_INHERITED = re.compile(r"_|supports_|(log_metric|log_param|set_tag)(_async)?$|\w+_async_logging$")
+for _name, _method in inspect.getmembers(AbstractStore, inspect.isfunction):
+    _is_abstract = getattr(_method, "__isabstractmethod__", False)
+    if getattr(TrialStore, _name) is _method and (_is_abstract or not _INHERITED.match(_name)):
+        setattr(TrialStore, _name, refusal(_name.lstrip("_")))
+TrialStore.delete_tag = refusal("delete_tag")  # The base class lacks it.
+abc.update_abstractmethods(TrialStore)  # From 3.19 on, MLflow insists on its abstract methods.

@@ -1,0 +1,99 @@
+"""`run.config` and `run.summary`: dicts that send their changes. Keys are attributes too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from ray_trackers.events.flattening import Flat, flatten_result
+from ray_trackers.events.options import clean_config
+from ray_trackers.events.selection import Selection
+from ray_trackers.events.structures import fields_of
+from ray_trackers.own_calls.current import Current, log_config, unserved, warn
+from ray_trackers.runs import messages
+
+
+class _Fields(MutableMapping[str, Any]):
+    _name: str
+    _items: dict[str, Any]
+
+    def __init__(self) -> None:
+        vars(self)["_items"] = {}
+
+    def _send(self, values: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def update(self, values: object = None, allow_val_change: object = None, **more: Any) -> None:  # type: ignore[override]
+        changes = _as_dict(values) | more
+        self._items.update(changes)
+        self._send(changes)
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(self._items)
+
+    _as_dict = as_dict  # It is private in name only: W&B's own guides call it.
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __setitem__(self, key: str, value: object) -> None:
+        self.update({key: value})
+
+    def __delitem__(self, key: str) -> None:
+        del self._items[key]
+        warn(unserved(f"Deleting from wandb's {self._name}"))
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return vars(self)["_items"][key]
+        except KeyError:
+            raise AttributeError(f"wandb's {self._name} has no {key!r}") from None
+
+    __setattr__ = __setitem__
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+class WandbConfig(_Fields):
+    _name = "config"
+
+    def begin(self, config: object, is_kept: Callable[[str], bool]) -> None:
+        """Take the config of `setup_wandb` or `wandb.init`."""
+        kept = {key: value for key, value in _as_dict(config).items() if is_kept(key)}
+        self._items.update(kept)
+        log_config(kept)
+
+    def setdefaults(self, values: object) -> None:
+        self.update({key: value for key, value in _as_dict(values).items() if key not in self})
+
+    def _send(self, values: dict[str, Any]) -> None:
+        Current().tracker.update_config(values)
+
+
+class WandbSummary(_Fields):
+    _name = "summary"
+
+    def _note_row(self, flat: Flat) -> None:
+        self._items.update(flat.values)
+
+    def _send(self, values: dict[str, Any]) -> None:
+        current = Current()
+        if current.sender:
+            flat = flatten_result(values, current.selection, current.drop)
+            current.sender.send(messages.Summarised(flat.values))
+            if flat.media:  # W&B shows a key's last row in the summary.
+                current.sender.result(Flat(media=flat.media), None, "", is_partial=True)
+
+
+def _as_dict(values: object) -> dict[str, Any]:
+    if values is None or isinstance(values, Mapping):
+        return dict(values or {})
+    fields = fields_of(values, Current().selection.mentioned_in)
+    return dict(fields or clean_config(values, Selection(), Current().drop))

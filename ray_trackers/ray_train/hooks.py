@@ -1,0 +1,206 @@
+"""All that we use of Ray Train's private modules.
+
+The public `UserCallback` hears of neither a run's start nor its end, and so cannot give it a true
+status. `Hooks` turns the controller's own hooks into the five that we need, and lets none raise.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import ray
+import ray.train
+
+from ray_trackers.common.notices import Warnings
+from ray_trackers.common.secrets import explain
+from ray_trackers.events.records import Status
+from ray_trackers.tune.context import sender_in
+
+_OLDEST_RAY = "2.51"
+
+try:
+    from ray.train.v2._internal.execution.callback import (
+        ControllerCallback,
+        ReportCallback,
+        WorkerGroupCallback,
+    )
+except ImportError:
+    # Train refuses to start with a callback of any other class.
+    _BASES: tuple[type, ...] = getattr(ray.train, "UserCallback", object).__bases__
+else:
+    _BASES = (ControllerCallback, ReportCallback, WorkerGroupCallback)
+
+if TYPE_CHECKING:
+    _RaysHooks = object
+else:
+    _RaysHooks = type("_RaysHooks", _BASES, {})
+
+warn = Warnings()
+
+
+def check_ray() -> None:
+    if not hasattr(_RaysHooks, "after_controller_finish") or _is_older(ray.__version__):
+        raise ImportError(
+            f"TrainCallback needs Ray Train v2, in Ray {_OLDEST_RAY} or later, and this is Ray "
+            f"{ray.__version__}: pip install -U 'ray[train]>={_OLDEST_RAY}'"
+        )
+    if not hasattr(ray.train, "UserCallback"):
+        raise ImportError(
+            f"TrainCallback needs Ray Train v2 (Ray {_OLDEST_RAY} or later), which "
+            f"RAY_TRAIN_V2_ENABLED has switched off. Unset that variable."
+        )
+
+
+def _is_older(version: str) -> bool:
+    ours, needed = ([int(part) for part in each.split(".")[:2]] for each in (version, _OLDEST_RAY))
+    return ours < needed
+
+
+@dataclass
+class Fit:
+    """One call of a trainer's `fit`."""
+
+    run_config: Any
+    #: An object that lives as long as the call does.
+    token: object
+
+
+def fit_that_is_starting() -> Fit | None:
+    """Tell a callback that is being pickled whether that is for a controller.
+
+    No hook runs in the user's process, and every other pickle may be stored or reach a worker.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "_initialize_and_run_controller":
+            names = frame.f_locals
+            return Fit(names["self"].run_config, names["controller_init_kwargs"]["train_fn_ref"])
+        frame = frame.f_back
+    return None
+
+
+class Training:
+    """A training run, as its controller knows it."""
+
+    def __init__(self, context: Any) -> None:
+        self._run_config = context.run_config
+        self.name: str = self._run_config.name
+        self.config: Any = context.train_loop_config or {}
+        self.filesystem = self._run_config.storage_context.storage_filesystem
+        #: Its own directory on that filesystem.
+        self.path: str = self._run_config.storage_context.experiment_fs_path
+        #: Train deletes older checkpoints.
+        self.prunes: bool = self._run_config.checkpoint_config.num_to_keep is not None
+
+    @property
+    def sender(self) -> str:
+        """Whose messages the workers' are."""
+        return sender_in(self._run_config.worker_runtime_env.get("env_vars") or {})[0]
+
+    def tell_workers(self, variable: str, value: str) -> None:
+        given = dict(self._run_config.worker_runtime_env)
+        variables = {**(given.get("env_vars") or {}), variable: value}
+        self._run_config.worker_runtime_env = {**given, "env_vars": variables}
+
+
+def _never_raises(hook: Callable[..., None]) -> Callable[..., None]:
+    """Train would fail the run. This also covers a Ray that passes other arguments."""
+
+    @functools.wraps(hook)
+    def guarded(*args: Any, **kwargs: Any) -> None:
+        try:
+            hook(*args, **kwargs)
+        except Exception as error:
+            warn(f"the training goes on after {type(error).__name__}: {explain(error)}")
+
+    return guarded
+
+
+class Hooks(_RaysHooks):
+    """A subclass must be no `UserCallback`: Ray would then call those hooks alone."""
+
+    _error: BaseException | None = None
+    _tracebacks = ""
+    _status: Status = "finished"
+
+    def started(self, training: Training) -> None:
+        """The controller is up, and has yet to start workers."""
+
+    def workers_started(self, first: Any) -> None:
+        """An attempt is about to begin. `first` is rank 0's actor."""
+
+    def reported(self, metrics: Mapping[str, Any], checkpoint: Any, *, validated: bool) -> None:
+        """All workers have reported. These are rank 0's metrics."""
+
+    def failed(self, traceback: str) -> None:
+        """An attempt has failed. It may be retried."""
+
+    def ended(self, status: Status) -> None:
+        """No worker is left. It may wait, and may be called again, also from another thread."""
+
+    @_never_raises
+    def after_controller_start(self, train_run_context: Any) -> None:
+        self.started(Training(train_run_context))
+
+    @_never_raises
+    def after_worker_group_start(self, worker_group: Any) -> None:
+        self._tracebacks = ""
+        self.workers_started(worker_group.get_workers()[0].actor)
+
+    @_never_raises
+    def after_report(self, training_report: Any, metrics: list[Mapping[str, Any]]) -> None:
+        validated = bool(getattr(training_report, "validation", False))
+        self.reported(metrics[0], training_report.checkpoint, validated=validated)
+
+    @_never_raises
+    def after_worker_group_poll_status(self, worker_group_status: Any) -> None:
+        """Keep whole tracebacks: the error that Train raises has only the ends of each."""
+        ranks: dict[str, list[str]] = {}
+        for rank, status in worker_group_status.worker_statuses.items():
+            if status.error is not None:
+                ranks.setdefault(str(status.error), []).append(str(rank))
+        if ranks:
+            parts = (f"Rank {', '.join(each)}:\n{text}" for text, each in ranks.items())
+            self._tracebacks = "\n".join(parts)
+
+    @_never_raises
+    def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
+        state = getattr(current_state, "next_state", current_state)  # Behind a shutdown.
+        # Not "ReschedulingState", which a run passes again and again while it waits for resources.
+        match type(state).__name__:
+            case "RestartingState":
+                self._note(state.training_failed_error)
+            case "ErroredState":
+                self._status = "failed"
+                self._note(state.training_failed_error)
+            case "AbortedState":
+                self._status = "interrupted"
+                self._end()
+
+    def before_controller_shutdown(self) -> Any:
+        # Where Ray awaits this, wait in a thread: a controller that is blocked hears no Ctrl-C.
+        if inspect.iscoroutinefunction(ControllerCallback.before_controller_shutdown):
+            return asyncio.to_thread(self._end)
+        return None
+
+    @_never_raises
+    def after_controller_finish(self, result: Any) -> None:
+        if result.error is not None:  # Train can also fail a run without a word of its state.
+            self._status = "failed"
+            self._note(result.error)
+        self._end()
+
+    @_never_raises
+    def _note(self, error: BaseException) -> None:
+        if error is not self._error:
+            text, self._error, self._tracebacks = self._tracebacks, error, ""
+            self.failed(text or f"{type(error).__name__}: {error}")
+
+    @_never_raises
+    def _end(self) -> None:
+        self.ended(self._status)

@@ -1,1 +1,0 @@
-"""In Tune's driver: the callbacks' work."""

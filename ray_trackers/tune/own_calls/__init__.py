@@ -1,1 +1,0 @@
-"""Inside a trial: the calls of `mlflow` and `wandb` themselves, turned into letters."""

@@ -1,0 +1,66 @@
+import pytest
+import ray
+from ray import cloudpickle, tune
+from ray.experimental import internal_kv
+
+from ray_trackers import TrackerCallback, TrainCallback, trial_tracker
+from tests.ray_train.training import HAS_TRAIN_V2, rank, report, trainer_for
+from tests.support.remote import remote_filesystem
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_TRAIN_V2, reason="needs Train v2")]
+
+
+def test_each_trial_has_one_run_with_reports_logs_and_checkpoints(
+    cluster, request, mlflow_http, jsonl, tmp_path
+):
+    cloudpickle.register_pickle_by_value(request.module)
+    own_sink, model = jsonl.sink(), f"model-{mlflow_http.experiment}"
+    callback = TrackerCallback([mlflow_http.sink()], upload_checkpoints=True, register_model=model)
+
+    def loop(config):
+        for epoch in range(3):
+            trial_tracker().scope("batch").log({"n": config["n"] + 100 * rank()})
+            report({"loss": 10 * config["n"] + epoch + 100 * rank()}, epoch)
+
+    def train(config):
+        from ray.tune.integration.ray_train import TuneReportCallback
+
+        callbacks, storage = [TuneReportCallback()], {"storage_path": str(tmp_path / "train")}
+        if config["n"] == 2:  # Its storage is not the sweep's, and it has a callback of its own.
+            storage = {"storage_path": "b", "storage_filesystem": remote_filesystem(tmp_path / "r")}
+            callbacks.append(TrainCallback([own_sink]))
+        else:
+            storage["checkpoint_config"] = ray.train.CheckpointConfig(num_to_keep=1)
+        trial_tracker().set_tags({"from": "the trial"})
+        workers = 3 - config["n"]
+        trainer_for(loop, *callbacks, config=config, workers=workers, name="inner", **storage).fit()
+
+    results = tune.Tuner(
+        train,
+        param_space={"n": tune.grid_search([1, 2])},
+        tune_config=tune.TuneConfig("max", "loss", max_concurrent_trials=1, reuse_actors=True),
+        run_config=tune.RunConfig(
+            storage_path=str(tmp_path / "tune"),
+            callbacks=[callback],
+            verbose=0,
+        ),
+    ).fit()
+
+    assert (results.errors, len(mlflow_http.runs())) == ([], 2)
+    for n, run in enumerate(mlflow_http.runs(), 1):
+        assert (run.status, run.config["n"], run.tags["from"]) == ("finished", str(n), "the trial")
+        assert run.series["loss"] == [(epoch + 1, 10 * n + epoch) for epoch in range(3)]
+        assert run.values("batch/n") == [n] * 3
+        files = mlflow_http.files(run)
+        assert [files.pop(f"epoch-{epoch}/state.txt") for epoch in range(3)] == [b"0", b"1", b"2"]
+        assert list(files.values()) == ([b"2"] if n == 2 else [])  # The registered model.
+    assert (
+        mlflow_http.client.get_model_version_by_alias(model, "best").run_id == run.raw.info.run_id
+    )
+    own = jsonl.only_run()
+    assert (own.status, own.values("loss"), own.values("batch/n")) == (
+        "finished",
+        [20, 21, 22],
+        [2] * 3,
+    )
+    assert internal_kv._internal_kv_list("", namespace="ray_trackers.checkpoints") == []
