@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -12,27 +11,33 @@ from pathlib import Path
 
 from ray_trackers.common.segments import open_whole
 
-_AS_WINDOWS_1252 = "ray_trackers.windows-1252"
+_ENCODINGS = ["utf-8", "windows-1252"]
+#: A file that starts so has line ends of several bytes, and cannot be split before it is decoded.
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
-    """Stream the lines of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, each ending in "\\n".
+    """Stream the lines of a file in UTF-8, Windows-1252, or UTF-16 or UTF-32 with its mark.
 
-    Raises `ValueError`, naming the file and the cause.
+    Each ends in "\\n", whatever the file's line ends are. Raises `ValueError`, naming the file
+    and the cause.
     """
+    # Imported here, since most processes that import this module read no text file.
+    from bs4.dammit import UnicodeDammit
+
     try:
         with open_whole(Path(path)) as file:
-            encoding = json.detect_encoding(file.peek())
-            errors = _AS_WINDOWS_1252 if encoding.startswith("utf-8") else "replace"
-            with io.TextIOWrapper(file, encoding, errors) as lines:
-                for number, line in enumerate(lines):
+            pieces = [file.read()] if file.peek().startswith(_WIDE_MARKS) else file
+            for number, data in enumerate(pieces):
+                text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
+                for line in io.StringIO(text, newline=None):
                     # A crash leaves zeros behind, and joining files leaves byte order marks.
                     line = line.strip("\0\ufeff")
                     if number == 0 and "\0" in line:
                         raise ValueError(
-                            f"{path}: is not a text file (it holds zero bytes). "
-                            "Save it as UTF-8 text."
+                            f"{path}: is not a text file, is damaged, or is UTF-16 without a byte "
+                            "order mark (it holds zero bytes). Save it as UTF-8 text."
                         )
                     yield line
     except OSError as error:
@@ -47,11 +52,3 @@ def without_fence(text: str) -> str:
     """Drop the Markdown fence around a file that was pasted. Lines keep their numbers."""
     fenced = _FENCED.fullmatch(text)
     return fenced[1] + fenced[2] if fenced else text
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)

@@ -19,8 +19,6 @@ def saved(tmp_path, data):
     [
         (b"", "utf-8"),
         (b"", "cp1252"),
-        (b"", "utf-16-le"),
-        (b"", "utf-16-be"),
         (codecs.BOM_UTF8, "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
@@ -43,17 +41,27 @@ def test_windows_1252_is_recognised_late_and_in_the_last_byte(tmp_path):
     assert read_text(saved(tmp_path, text.encode("cp1252"))) == text
 
 
-def test_utf_16_cut_inside_a_character_keeps_the_rest(tmp_path):
-    assert read_text(saved(tmp_path, "one\ntwo".encode("utf-16")[:-1])) == "one\ntw\ufffd"
+@pytest.mark.parametrize(
+    "data",
+    [
+        "one\ntwo".encode("utf-16-le"),
+        "one\ntwo".encode("utf-16-be"),
+        "one\ntwo".encode("utf-16")[:-1],
+        codecs.BOM_UTF16_LE + b"a\0" * 100 + b"\x00\xd8a\0",
+    ],
+    ids=["no mark", "no mark, big-endian", "cut inside a character", "damaged"],
+)
+def test_utf_16_that_cannot_be_read_is_refused_with_the_cause(tmp_path, data):
+    with pytest.raises(ValueError, match=r"saved\.txt: .* damaged, or is UTF-16 without a byte"):
+        read_text(saved(tmp_path, data))
+
+
+def test_the_zeros_that_a_crash_leaves_are_dropped(tmp_path):
+    assert read_text(saved(tmp_path, b"one\n\0\0\0two\n\0\0")) == "one\ntwo\n"
 
 
 def test_an_empty_file_is_empty_text(tmp_path):
     assert read_text(saved(tmp_path, b"")) == ""
-
-
-def test_a_damaged_character_shows_and_costs_only_itself(tmp_path):
-    data = codecs.BOM_UTF16_LE + b"a\0" * 100_000 + b"\x00\xd8a\0"
-    assert read_text(saved(tmp_path, data)) == "a" * 100_000 + "\ufffda"
 
 
 def test_a_line_added_on_windows_leaves_the_utf_8_ones_whole(tmp_path):

@@ -55,6 +55,7 @@ def journalled(directory, steps):
 @pytest.mark.parametrize("make", [jsonl, progress, journalled])
 def test_memory_stays_flat_at_ten_times_the_size(tmp_path, make):
     tiny = make(tmp_path / "tiny", [1])
+    compare(tiny, tiny)  # So that no import counts towards the first peak.
     peaks = []
     for count in (2_000, 20_000):
         path = make(tmp_path / str(count), range(count))
