@@ -16,7 +16,7 @@ from hypothesis import settings
 from ray_trackers.common import secrets
 from ray_trackers.common.imports import import_lean
 from ray_trackers.common.isolation import isolated_environment
-from ray_trackers.events.media.capture import capture
+from ray_trackers.events.media.recognition import capture
 from ray_trackers.sinks import Media, MLflowSink
 from tests.support import trackers
 from tests.support.kept_supervisors import KeptSupervisors

@@ -1,6 +1,7 @@
 import ast
 import configparser
 import functools
+import graphlib
 import re
 import sys
 
@@ -36,12 +37,19 @@ def imports():
 def find_imports():
     for file in PACKAGE.rglob("*.py"):
         layer = layer_of(".".join(file.relative_to(PACKAGE).with_suffix("").parts))
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((layer, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, file
-                yield from ((layer, f"{node.module}.{alias.name}") for alias in node.names)
+        yield from ((layer, name) for name in names_imported_by(file))
+
+
+@functools.cache
+def names_imported_by(file):
+    names = []
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            names += (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, file
+            names += (f"{node.module}.{alias.name}" for alias in node.names)
+    return names
 
 
 def our_imports():
@@ -61,6 +69,28 @@ def test_every_folder_has_its_place():
 def test_imports_point_one_way():
     wrong = {(a, b) for a, b in our_imports() if LAYERS.index(b) > LAYERS.index(a)}
     assert wrong == set()
+
+
+def files_imported_by_each_file():
+    """Every import counts: also one inside a function, or under `TYPE_CHECKING`."""
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in PACKAGE.rglob("*.py")
+    }
+    graph = {module: set() for module in files}
+    for module, file in files.items():
+        for name in names_imported_by(file):
+            # The name is a module's, or that of something in a module.
+            graph[module].update([n for n in (name, name.rpartition(".")[0]) if n in files][:1])
+    return graph
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = files_imported_by_each_file()
+    assert "ray_trackers.events.media.recognition" in graph["ray_trackers.events.flattening"]
+    for sink in ("mlflow", "wandb"):
+        del graph[f"ray_trackers.sinks.{sink}.sink"]
+    graphlib.TopologicalSorter(graph).prepare()  # Its error lists the files of a circle.
 
 
 def test_no_process_imports_the_code_of_another():
@@ -89,7 +119,8 @@ def test_every_library_that_is_imported_is_declared():
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
     declared = re.findall(r"^\w+", setup["options"]["install_requires"], re.MULTILINE)
     packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names
-    libraries = {{"PIL": "pillow", "yaml": "pyyaml"}.get(name, name) for name in packages}
+    distributions = {"PIL": "pillow", "bs4": "beautifulsoup4", "yaml": "pyyaml"}
+    libraries = {distributions.get(name, name) for name in packages}
     # An extra brings these, or the user does.
     optional = {"pytest", "optuna", "plotly", "pynvml", "torch", "lightning", "transformers"}
     assert libraries - set(declared) - optional == {"ray_trackers"}

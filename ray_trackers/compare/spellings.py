@@ -22,7 +22,7 @@ def unify_spellings(
     for alike in unpaired.values():
         if len(alike) == 2 and alike[0][1] is not alike[1][1]:
             (kept, _), (retyped, run) = sorted(
-                alike, key=lambda each: (each[0] not in asked_for, _flourish(each[0]))
+                alike, key=lambda each: (each[0] not in asked_for, _capitals_and_spaces(each[0]))
             )
             run.series[kept] = run.series.pop(retyped)
             if retyped in run.goals:
@@ -32,5 +32,5 @@ def unify_spellings(
         warn(f"took names that differ only in case or spacing for one: {listed(renamed)}")
 
 
-def _flourish(name: str) -> int:
+def _capitals_and_spaces(name: str) -> int:
     return sum(character.isupper() or character == " " for character in name)

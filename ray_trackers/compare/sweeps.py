@@ -17,7 +17,7 @@ from ray_trackers.readers.runs import Direction, LoggedRun
 from ray_trackers.readers.sources import read_run
 
 
-class _Trial(NamedTuple):
+class _Candidate(NamedTuple):
     cost: float
     run: LoggedRun
     notes: Notes
@@ -33,7 +33,7 @@ def best_trial(
     warn: Warn,
 ) -> tuple[LoggedRun, str]:
     """Return the best trial and how it was chosen, holding at most two in memory."""
-    best: _Trial | None = None
+    best: _Candidate | None = None
     troubled: dict[Path, str] = {}
     direction: Direction | None = None
     names: set[str] = set()
@@ -55,7 +55,7 @@ def best_trial(
         if math.isnan(cost):
             unranked.append(run.path.name)
         elif best is None or cost < best.cost:
-            best = _Trial(cost, run, notes)
+            best = _Candidate(cost, run, notes)
     if metric is None:
         raise CompareError(
             f"{sweep}: holds {len(trials)} runs. Say which is best with --metric and --mode, "

@@ -16,7 +16,7 @@ from ray_trackers.events.cleaning import (
     free_key,
     one_scalar,
 )
-from ray_trackers.events.media.capture import Captured, capture
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.printing import is_plain_text
 from ray_trackers.events.records import Scalar
 from ray_trackers.events.selection import Selection
@@ -149,6 +149,9 @@ class _Walk:
         if value is not None and not isinstance(value, str):
             if (number := as_number(value)) is not None:
                 return number
+            # Imported here, so that a run of scalars never loads numpy.
+            from ray_trackers.events.media.recognition import capture
+
             try:
                 if (media := capture(value)) is not None:
                     return media

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ray_trackers.events.media import audio, histograms, images, tables
+from ray_trackers.events.media.recognition import capture
 from ray_trackers.events.media.text import capture_text
 from ray_trackers.events.media.wrapper import Wrapper
 
@@ -79,4 +80,4 @@ class Table(Wrapper):
     """
 
     def __init__(self, data: object, columns: Sequence[str] | None = None) -> None:
-        super().__init__(lambda: tables.capture_table(data, columns))
+        super().__init__(lambda: tables.capture_table(data, columns, capture))

@@ -10,7 +10,7 @@ from typing import Any
 
 from ray_trackers.own_calls import mlflow_plugin
 from ray_trackers.own_calls.current import is_ours, log_config, say_unused, unserved, warn
-from ray_trackers.own_calls.mlflow_plugin import SCHEME, URI
+from ray_trackers.own_calls.mlflow_uri import SCHEME, URI
 
 
 def setup_mlflow(

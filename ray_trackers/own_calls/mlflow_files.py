@@ -21,8 +21,8 @@ from ray_trackers.cluster.sender import files_by_name
 from ray_trackers.common.secrets import explain
 from ray_trackers.own_calls.copies import Copies
 from ray_trackers.own_calls.current import Current, unserved, warn
-from ray_trackers.own_calls.mlflow_plugin import URI
 from ray_trackers.own_calls.mlflow_run import ID_PREFIX
+from ray_trackers.own_calls.mlflow_uri import URI
 from ray_trackers.runs import messages
 
 

@@ -1,8 +1,5 @@
 """MLflow's entry points. Every `import mlflow` loads this module, so it imports nothing."""
 
-SCHEME = "ray-trackers"
-URI = f"{SCHEME}://trial"
-
 
 def tracking_store(**ignored: object) -> object:
     from ray_trackers.own_calls.mlflow_store import TrialStore

@@ -15,7 +15,7 @@ from mlflow import entities
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Scalar
 from ray_trackers.own_calls.current import Current
-from ray_trackers.own_calls.mlflow_plugin import URI
+from ray_trackers.own_calls.mlflow_uri import URI
 from ray_trackers.runs import messages
 
 EXPERIMENT_ID = "0"

@@ -18,8 +18,8 @@ from mlflow.utils.async_logging.run_operations import RunOperations
 
 from ray_trackers.own_calls.current import Current, say_unused, unserved, warn
 from ray_trackers.own_calls.mlflow_models import LoggedModels
-from ray_trackers.own_calls.mlflow_plugin import URI
 from ray_trackers.own_calls.mlflow_run import EXPERIMENT_ID, ID_PREFIX, MLflowRun
+from ray_trackers.own_calls.mlflow_uri import URI
 
 _ASK_THE_SERVER = "To reach the server itself, use MlflowClient(tracking_uri=...)."
 

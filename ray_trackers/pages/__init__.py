@@ -1,1 +1,1 @@
-"""What `compare` and `report` show, in each format. A user's text stays text in all."""
+"""The output formats of `compare` and `report`. Each escapes the user's text."""

@@ -1,4 +1,4 @@
-"""A report for people, which the terminal, Markdown and the page each lay out."""
+"""A report as tables of text cells, which the terminal, Markdown and HTML each lay out."""
 
 from __future__ import annotations
 
@@ -23,15 +23,17 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     title: list[Cell]
     header: list[Cell]
     rows: list[list[Cell]]
     #: A sentence of our own, below the rows or in their place.
     remark: str = ""
 
-    def is_numeric(self, column: int) -> bool:
-        return any(row[column].style == "number" for row in self.rows)
+    def numeric_columns(self) -> list[bool]:
+        """Tell for each column whether it holds numbers, which are aligned to the right."""
+        columns = range(len(self.header))
+        return [any(row[column].style == "number" for row in self.rows) for column in columns]
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Document:
     title: list[Cell]
     #: Each with its label.
     facts: list[tuple[str, Cell]]
-    tables: list[Table]
+    tables: list[TextTable]
     notes: list[str]
 
 

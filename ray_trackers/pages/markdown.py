@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from ray_trackers.pages.document import Cell, Document, Table, name
+from ray_trackers.pages.document import Cell, Document, TextTable, name
 
 
 def to_markdown(document: Document) -> str:
@@ -19,8 +19,8 @@ def to_markdown(document: Document) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _table(table: Table) -> str:
-    rule = ("---:" if table.is_numeric(index) else "---" for index in range(len(table.header)))
+def _table(table: TextTable) -> str:
+    rule = ("---:" if is_numeric else "---" for is_numeric in table.numeric_columns())
     header, *rows = (_line(map(_inline, row)) for row in [table.header, *table.rows])
     grid = "\n".join([header, _line(rule), *rows]) if rows else ""
     title = f"### {' '.join(map(_inline, table.title))}"

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ray_trackers.pages.document import Cell, Document, Table, printable, words
+from ray_trackers.pages.document import Cell, Document, TextTable, printable, words
 
 #: Pieces of text, each with its style.
 _Line = list[tuple[str, str]]
@@ -46,7 +46,7 @@ def _lines(document: Document, width: int = sys.maxsize) -> Iterator[_Line]:
         yield [("Note: ", "yellow"), (printable(note), "")]
 
 
-def _grid(table: Table, width: int) -> Iterator[_Line]:
+def _grid(table: TextTable, width: int) -> Iterator[_Line]:
     """Fold long names to fit `width`. A number is never folded or cut.
 
     Rich's own tables take seconds for a thousand rows.
@@ -61,7 +61,7 @@ def _grid(table: Table, width: int) -> Iterator[_Line]:
         if widest is None or widths[widest] <= _NARROWEST_NAME:
             break
         widths[widest] -= 1
-    to_the_right = list(map(table.is_numeric, range(len(columns))))
+    to_the_right = table.numeric_columns()
 
     def row(cells: list[Cell], style: str = "") -> Iterator[_Line]:
         folded = [_folded(cell.text, room) for cell, room in zip(cells, widths, strict=True)]

@@ -14,7 +14,7 @@ from ray_trackers.readers.runs import Kind
 from ray_trackers.readers.transformers_runs import CHECKPOINT
 
 _NEVER_RUNS = (HOME, ".git", ".ipynb_checkpoints")
-#: What these hold of another kind is their own training, logged once more by its framework.
+#: A run of another kind inside one of these is the same training, as its framework logged it.
 _TRIALS = ("ray_trackers", "tune")
 
 

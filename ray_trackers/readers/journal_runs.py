@@ -12,7 +12,7 @@ from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import subfolders
-from ray_trackers.readers.runs import Course, Direction, LoggedRun, Row, collect
+from ray_trackers.readers.runs import Direction, LoggedRun, Row, RunMetadata, collect
 
 #: The name of a journal that `sync` made from Tune's own files.
 IMPORTED = "imported"
@@ -36,9 +36,9 @@ def read_journal_run(
 ) -> LoggedRun:
     """Merge the journals of several callbacks, each of which may have left other keys out."""
     run = LoggedRun(directory, "ray_trackers")
-    courses: list[Course] = []
+    parts: list[RunMetadata] = []
     for name, info in journals.items():
-        if focus.only and run.series and courses[-1].status == "finished":
+        if focus.only and run.series and parts[-1].status == "finished":
             run.config = flatten_config(info.config) | run.config
             continue  # It would only say the same again.
         part = _read_one(Journal.of(directory, name), info, focus, warn)
@@ -48,13 +48,13 @@ def read_journal_run(
         run.config = part.config | run.config
         run.goals = part.goals | run.goals
         run.from_tune |= part.from_tune
-        courses.append(part.course)
-    for course in sorted(courses, key=lambda course: course.updated or 0):
-        course.latest = run.course.latest | course.latest
-        course.summary = run.course.summary | course.summary
-        course.seconds = max(course.seconds, run.course.seconds)
-        course.is_path_secret |= run.course.is_path_secret
-        run.course = course
+        parts.append(part.metadata)
+    for metadata in sorted(parts, key=lambda metadata: metadata.updated or 0):
+        metadata.latest = run.metadata.latest | metadata.latest
+        metadata.summary = run.metadata.summary | metadata.summary
+        metadata.seconds = max(metadata.seconds, run.metadata.seconds)
+        metadata.is_path_secret |= run.metadata.is_path_secret
+        run.metadata = metadata
     return run
 
 
@@ -64,12 +64,14 @@ def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> Logg
 
     def rows() -> Iterator[Row]:
         run.config = flatten_config(info.config)
-        run.course = Course(info.name, info.id, started=info.started, is_path_secret=run.from_tune)
+        run.metadata = RunMetadata(
+            info.name, info.id, started=info.started, is_path_secret=run.from_tune
+        )
         for record, position in journal.read():
             if isinstance(record, records.Result):
                 axis, step, values = record.as_reported()
                 if not record.is_system:
-                    run.course.note(values, record.time)
+                    run.metadata.update(values, record.time)
                 yield Row(step, axis, focus.of(values, from_tune=run.from_tune), position.line)
             elif isinstance(record, Damage):
                 warn(f"{journal.path}: {record}; left it out")
@@ -87,12 +89,12 @@ def _apply(record: records.Record, run: LoggedRun) -> None:
         case records.Config():
             update_config(run.config, record.added | record.changed)
         case records.Tags() if "trial_log_path" in record.values:
-            run.course.is_path_secret = False  # The callback leaves this out where it is.
+            run.metadata.is_path_secret = False  # The callback leaves this out where it is.
         case records.Summary():
-            run.course.summary.update(record.values)
+            run.metadata.summary.update(record.values)
         case records.Failure():
-            run.course.traceback = record.traceback
+            run.metadata.traceback = record.traceback
         case records.Open():
-            run.course.status = None
+            run.metadata.status = None
         case records.End():
-            run.course.status, run.course.updated = record.status, record.time
+            run.metadata.status, run.metadata.updated = record.status, record.time

@@ -32,7 +32,7 @@ def read_jsonl_directory(directory: Path, focus: Focus, warn: Warn) -> LoggedRun
         scope = path.stem.removeprefix("metrics").lstrip("._-")
         part = read_jsonl_file(path, focus, warn, prefix=f"{scope}/" if scope else "")
         run.from_tune |= part.from_tune
-        run.course.latest |= part.course.latest
+        run.metadata.latest |= part.metadata.latest
         for name, series in part.series.items():
             if name in run.series:
                 raise ReadError(
@@ -50,7 +50,7 @@ def read_jsonl_file(path: Path, focus: Focus, warn: Warn, prefix: str = "") -> L
         for row in _rows(path, warn):
             values = {prefix + name: value for name, value in row.values}
             run.from_tune |= is_from_tune(values)
-            run.course.latest |= values
+            run.metadata.latest |= values
             yield Row(row.step, row.axis, focus.of(values, from_tune=run.from_tune), row.line)
 
     run.series = collect(path, rows, warn)
@@ -71,9 +71,9 @@ def _describe(run: LoggedRun) -> None:
             run.config = flatten_config(first)
             update_config(run.config, changes if isinstance(changes, dict) else {})
             if "id" in document and "name" in document:
-                run.course.id, run.course.name = str(document["id"]), str(document["name"])
+                run.metadata.id, run.metadata.name = str(document["id"]), str(document["name"])
             if document.get("status") in get_args(Status):
-                run.course.status = document["status"]
+                run.metadata.status = document["status"]
             return
 
 

@@ -1,4 +1,4 @@
-"""A passing copy of the files that hold results, from a directory in remote storage."""
+"""A temporary copy of the files that hold results, from a directory in remote storage."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every reader makes of its files, and the steps that they share."""
+"""`LoggedRun`, which every reader returns, and the helpers that the readers share."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ _TUNES_AXES = ("training_iteration", "timesteps_total")
 
 
 @dataclass
-class Course:
-    """Who a run is and how it went, as far as its own files tell."""
+class RunMetadata:
+    """A run's name, status and times, as far as its own files record them."""
 
     name: str | None = None
     id: str | None = None
-    #: None if they tell of no end.
+    #: None if they record no end.
     status: Status | None = None
     #: Of the last attempt that failed.
     traceback: str | None = None
@@ -44,12 +44,12 @@ class Course:
     seconds: float = 0.0
     #: The last value of each key, whether or not a series is made of it.
     latest: dict[str, Any] = field(default_factory=dict)
-    #: What it says of itself as a whole, such as the best value of a goal.
+    #: Values for the run as a whole, such as the best value of a goal.
     summary: dict[str, Any] = field(default_factory=dict)
     #: The name of its directory may spell out a config value that was hidden.
     is_path_secret: bool = False
 
-    def note(self, values: Mapping[str, Any], at: float | None) -> None:
+    def update(self, values: Mapping[str, Any], at: float | None) -> None:
         self.latest.update(values)
         took = as_number(values.get("time_this_iter_s")) or 0
         self.seconds += took
@@ -59,6 +59,8 @@ class Course:
 
 @dataclass
 class LoggedRun:
+    """One run as read from its files: a series for each metric, and its config."""
+
     path: Path
     kind: str
     series: dict[str, Series] = field(default_factory=dict)
@@ -70,7 +72,7 @@ class LoggedRun:
     features: dict[str, str] = field(default_factory=dict)
     dataset: str | None = None
     from_tune: bool = False
-    course: Course = field(default_factory=Course)
+    metadata: RunMetadata = field(default_factory=RunMetadata)
 
 
 class Row(NamedTuple):
@@ -93,8 +95,8 @@ class TrainingLog:
 
     def as_run(self, path: Path, kind: Kind, warn: Warn) -> LoggedRun:
         series, config = collect(self.file, self.rows, warn), flatten_config(self.config)
-        course = Course(status="finished" if self.finished else "interrupted")
-        return LoggedRun(path, kind, series, config, course=course)
+        metadata = RunMetadata(status="finished" if self.finished else "interrupted")
+        return LoggedRun(path, kind, series, config, metadata=metadata)
 
 
 def collect(source: Path, rows: Callable[[], Iterable[Row]], warn: Warn) -> dict[str, Series]:

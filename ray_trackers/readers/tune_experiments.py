@@ -23,7 +23,7 @@ class TrialState:
     id: str
     name: str
     directory: str
-    #: As PBT names it.
+    #: Tune's `experiment_tag`, by which PBT's log names the trial.
     tag: str
     #: PENDING, RUNNING, PAUSED, TERMINATED or ERROR.
     status: str
@@ -36,7 +36,7 @@ class TrialState:
 
 
 @dataclass(frozen=True)
-class Exploit:
+class LoggedExploit:
     """PBT gave the trial tagged `target` the checkpoint of `source`, and this config."""
 
     target: str
@@ -48,14 +48,14 @@ class Exploit:
 
 @dataclass
 class Experiment:
-    """It is empty where a directory is not a sweep's."""
+    """What Tune saved of a sweep. All is empty for a directory that is not a sweep's."""
 
     trials: list[TrialState] = field(default_factory=list)
     #: When Tune last saved its state, which it does every few seconds or minutes.
     saved: float | None = None
     metric: str | None = None
     mode: Direction | None = None
-    exploits: list[Exploit] = field(default_factory=list)
+    exploits: list[LoggedExploit] = field(default_factory=list)
 
 
 def read_experiment(directory: Path, warn: Warn) -> Experiment:
@@ -100,14 +100,14 @@ def _without_pickles(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _exploits(path: Path, warn: Warn) -> Iterator[Exploit]:
+def _exploits(path: Path, warn: Warn) -> Iterator[LoggedExploit]:
     if not path.is_file():
         return
     try:
         for number, line in enumerate(read_lines(path), start=1):
             try:
                 target, source, _, iteration, _, config = json.loads(line)
-                yield Exploit(str(target), str(source), float(iteration), dict(config))
+                yield LoggedExploit(str(target), str(source), float(iteration), dict(config))
             except (ValueError, TypeError):
                 if line.strip():
                     warn(f"{path}, line {number}: is not a step of PBT's; left it out")

@@ -8,7 +8,15 @@ from pathlib import Path
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn
 from ray_trackers.readers.focus import Focus
-from ray_trackers.readers.runs import Course, LoggedRun, Row, as_number, as_step, collect, leaves
+from ray_trackers.readers.runs import (
+    LoggedRun,
+    Row,
+    RunMetadata,
+    as_number,
+    as_step,
+    collect,
+    leaves,
+)
 from ray_trackers.readers.tune_files import read_result_file, read_trial_config
 
 _AXES = ("timesteps_total", "training_iteration", "step")
@@ -18,17 +26,17 @@ def read_tune_run(path: Path, results: Path, focus: Focus, warn: Warn) -> Logged
     run = LoggedRun(path, "tune", from_tune=True)
 
     def rows() -> Iterator[Row]:
-        run.course = Course()
-        return _rows(results, run.course, focus, warn)
+        run.metadata = RunMetadata()
+        return _rows(results, run.metadata, focus, warn)
 
     run.series = collect(results, rows, warn)
     run.config = flatten_config(read_trial_config(results.parent))
-    if (trial_id := run.course.latest.get("trial_id")) not in (None, "default"):
-        run.course.id = str(trial_id)
+    if (trial_id := run.metadata.latest.get("trial_id")) not in (None, "default"):
+        run.metadata.id = str(trial_id)
     return run
 
 
-def _rows(results: Path, course: Course, focus: Focus, warn: Warn) -> Iterator[Row]:
+def _rows(results: Path, metadata: RunMetadata, focus: Focus, warn: Warn) -> Iterator[Row]:
     axis, step = "", 0.0
     for count, (line, result) in enumerate(read_result_file(results, warn), start=1):
         # Some trainables report `timesteps_total` as None or 0 from start to end.
@@ -38,5 +46,5 @@ def _rows(results: Path, course: Course, focus: Focus, warn: Warn) -> Iterator[R
         step = step if reported is None else reported
         result.pop("config", None)
         values = dict(leaves(result)) if dict in map(type, result.values()) else result
-        course.note(values, as_number(values.get("timestamp")))
+        metadata.update(values, as_number(values.get("timestamp")))
         yield Row(step, axis, focus.of(values, from_tune=True), line)

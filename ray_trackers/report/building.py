@@ -1,4 +1,4 @@
-"""From a path to its report."""
+"""Build the report for a path: find its trials, read them, and rank them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ray_trackers.readers.runs import Direction
 from ray_trackers.report.failures import group_failures
 from ray_trackers.report.finding import Entry, find_entries
 from ray_trackers.report.importance import importance_of
-from ray_trackers.report.model import Handover, Objective, Report, Trial
+from ray_trackers.report.model import Exploit, Objective, Report, Trial
 from ray_trackers.report.objective import choose_objective
 from ray_trackers.report.parameters import varying_parameters
 from ray_trackers.report.trials import presentable, read_trials, sample_metrics
@@ -87,7 +87,7 @@ def _build(place: Checkout, metric: str | None, mode: Direction | None, notes: N
         parameters=parameters,
         importance=importance,
         failures=group_failures(trials, parameters),
-        handovers=list(_handovers(read, notes.add)),
+        exploits=list(_exploits(read, notes.add)),
         notes=list(map(place.shown, notes.sentences())),
     )
 
@@ -115,7 +115,7 @@ def _explain_absence(trials: list[Trial], metric: str, warn: Warn, *, is_given: 
     warn(f"no trial has reported {metric}")
 
 
-def _handovers(read: list[tuple[Entry, Trial]], warn: Warn) -> Iterator[Handover]:
+def _exploits(read: list[tuple[Entry, Trial]], warn: Warn) -> Iterator[Exploit]:
     tagged = {(e.sweep.directory, e.state.tag): trial for e, trial in read if e.state}
     for directory, sweep in {entry.sweep.directory: entry.sweep for entry, _ in read}.items():
         if sweep.tune.exploits and not sweep.tune.trials:
@@ -125,4 +125,4 @@ def _handovers(read: list[tuple[Entry, Trial]], warn: Warn) -> Iterator[Handover
             if source and target:
                 config = presentable(flatten_config(exploit.config))
                 public = {key: value for key, value in config.items() if key in target.config}
-                yield Handover(source, target, exploit.iteration, public)
+                yield Exploit(source, target, exploit.iteration, public)

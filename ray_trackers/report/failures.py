@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from ray_trackers.report.model import Failure, Parameter, Trial
+from ray_trackers.report.model import FailureGroup, Parameter, Trial
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _FRAME = re.compile(r'\s+File ".*", line \d+')
@@ -15,14 +15,16 @@ _PARTICULARS = re.compile(r"(?<![\w.])/\S+|\b(0x)?[0-9a-f]{8,}\b|-?\d+(\.\d+)?(e
 _LONGEST = 300
 
 
-def group_failures(trials: list[Trial], parameters: list[Parameter]) -> list[Failure]:
+def group_failures(trials: list[Trial], parameters: list[Parameter]) -> list[FailureGroup]:
     """Return the largest group first."""
     groups: dict[str, list[Trial]] = defaultdict(list)
     for trial in sorted(trials, key=lambda trial: trial.name):
         if trial.status == "failed":
             groups[_PARTICULARS.sub("#", error_of(trial))].append(trial)
     ordered = sorted(groups.values(), key=len, reverse=True)
-    return [Failure(error_of(group[0]), group, _shared(group, parameters)) for group in ordered]
+    return [
+        FailureGroup(error_of(group[0]), group, _shared(group, parameters)) for group in ordered
+    ]
 
 
 def plain_traceback(trial: Trial) -> str:

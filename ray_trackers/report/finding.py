@@ -36,6 +36,8 @@ class StoredSweep:
 
 @dataclass
 class Entry:
+    """Where one trial's files are, before they are read."""
+
     sweep: StoredSweep
     directory: Path
     #: None for a trial that has written nothing yet.
@@ -83,8 +85,8 @@ def _kind_of(directory: Path, pass_over: PassOver) -> Kind | None:
         # One damaged journal must not hide a sweep. Reading the trial will name it.
         return None if any(directory.glob(f"*/{HOME}")) else "ray_trackers"
     # A trial that failed before its first result has no file of results.
-    is_stillborn = (directory / "error.txt").is_file() and (directory / "params.json").is_file()
-    return kind or ("tune" if is_stillborn else None)
+    has_only_failed = (directory / "error.txt").is_file() and (directory / "params.json").is_file()
+    return kind or ("tune" if has_only_failed else None)
 
 
 def _directory_of(run: Found) -> Path:

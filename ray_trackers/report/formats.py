@@ -37,7 +37,7 @@ def to_json(report: Report) -> str:
             ],
             "lineage": [
                 vars(step) | {"source": step.source.name, "target": step.target.name}
-                for step in report.handovers
+                for step in report.exploits
             ],
             "notes": report.notes,
         }

@@ -4,7 +4,7 @@
 (() => {
   const { axis, colour, plain } = plotting;
   const { best, clicks, revision, short } = marks;
-  const { trials, handovers } = board.data;
+  const { trials, exploits } = board.data;
 
   function timeline() {
     const timed = trials.filter((trial) => trial.started !== null).sort((a, b) => a.started - b.started);
@@ -45,11 +45,11 @@
   }
 
   function lineage() {
-    const members = [...new Set(handovers.flatMap(({ source, target }) => [source, target]))]
+    const members = [...new Set(exploits.flatMap(({ source, target }) => [source, target]))]
       .map((index) => trials[index]).sort((a, b) => a.name.localeCompare(b.name));
     const laneOf = (trial) => members.indexOf(trial);
-    const last = Math.max(...members.map((trial) => trial.iterations), ...handovers.map((step) => step.iteration));
-    const slant = last / 80; // So that handovers of one iteration do not hide each other.
+    const last = Math.max(...members.map((trial) => trial.iterations), ...exploits.map((step) => step.iteration));
+    const slant = last / 80; // So that exploits of one iteration do not hide each other.
     const path = (parts, name, width) => ({
       x: parts.flatMap((part) => [...part.map(([x]) => x), null]),
       y: parts.flatMap((part) => [...part.map(([, trial]) => laneOf(trial)), null]),
@@ -58,24 +58,24 @@
       hoverinfo: "skip",
     });
     const link = ({ iteration, source, target }) => [[iteration, trials[source]], [iteration + slant, trials[target]]];
-    let heir = board.chosen;
-    const descent = members.includes(heir) ? [[heir.iterations ?? last, heir]] : [];
-    for (const step of [...handovers].reverse()) {
-      if (trials[step.target] !== heir) continue;
+    let descendant = board.chosen;
+    const descent = members.includes(descendant) ? [[descendant.iterations ?? last, descendant]] : [];
+    for (const step of [...exploits].reverse()) {
+      if (trials[step.target] !== descendant) continue;
       descent.push(...link(step).reverse());
-      heir = trials[step.source];
+      descendant = trials[step.source];
     }
-    if (descent.length) descent.push([0, heir]);
+    if (descent.length) descent.push([0, descendant]);
     return {
       traces: [
         path(members.map((trial) => [[0, trial], [trial.iterations ?? last, trial]]), "shade-4", 3),
-        path(handovers.map(link), "shade-2", 1),
+        path(exploits.map(link), "shade-2", 1),
         path([descent], board.chosen === best ? "best" : "chosen", 3),
         {
-          x: handovers.map((step) => step.iteration + slant),
-          y: handovers.map((step) => laneOf(trials[step.target])),
-          text: handovers.map((step) => step.lines.map(plain).join("<br>")),
-          customdata: handovers.map((step) => step.target),
+          x: exploits.map((step) => step.iteration + slant),
+          y: exploits.map((step) => laneOf(trials[step.target])),
+          text: exploits.map((step) => step.lines.map(plain).join("<br>")),
+          customdata: exploits.map((step) => step.target),
           mode: "markers",
           marker: { color: colour("shade-1"), size: 8 },
           hovertemplate: "%{text}<extra></extra>",

@@ -1,4 +1,4 @@
-"""What a report found."""
+"""The data of a report, before it is rendered."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Trial:
 
     @property
     def mark(self) -> str | None:
-        """Say why it has no rank."""
+        """Return "no value" or "NaN" for a trial that has no rank, and else None."""
         if self.value is None:
             return "no value"
         return "NaN" if math.isnan(self.value) else None
@@ -96,7 +96,7 @@ class Importance:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureGroup:
     """The trials that failed in one way. The first one's message stands for all."""
 
     error: str
@@ -106,7 +106,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Handover:
+class Exploit:
     """From `iteration` on, PBT had `target` go on from the checkpoint of `source`."""
 
     source: Trial
@@ -125,9 +125,9 @@ class Report:
     #: Those that mattered most come first.
     parameters: list[Parameter]
     importance: Importance
-    failures: list[Failure]
+    failures: list[FailureGroup]
     #: In the order in which they happened.
-    handovers: list[Handover]
+    exploits: list[Exploit]
     notes: list[str]
 
     @property
@@ -135,11 +135,11 @@ class Report:
         return self.trials[0] if self.trials[0].rank else None
 
     @property
-    def ancestry(self) -> list[Handover]:
-        """Return the handovers that led to the best trial's weights, earliest first."""
-        heir, line = self.best, []
-        for handover in reversed(self.handovers):
-            if handover.target is heir:
-                line.append(handover)
-                heir = handover.source
+    def ancestry(self) -> list[Exploit]:
+        """Return the exploits that led to the best trial's weights, earliest first."""
+        descendant, line = self.best, []
+        for exploit in reversed(self.exploits):
+            if exploit.target is descendant:
+                line.append(exploit)
+                descendant = exploit.source
         return line[::-1]

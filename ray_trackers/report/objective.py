@@ -1,4 +1,4 @@
-"""What the trials are ranked by."""
+"""Choose the metric and the direction that the trials are ranked by."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the page's scripts know of a report."""
+"""A report as the JSON that the page's scripts read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ray_trackers.compare.model.units import format_value, metric_unit
 from ray_trackers.pages.document import printable
 from ray_trackers.pages.page import drawable
 from ray_trackers.report.failures import error_of
-from ray_trackers.report.model import Handover, Parameter, Report, Trial
+from ray_trackers.report.model import Exploit, Parameter, Report, Trial
 from ray_trackers.report.parameters import as_text, level_of
 from ray_trackers.report.tables import duration, setting_text, value_cell, value_digits
 
@@ -66,7 +66,7 @@ def page_data(report: Report) -> dict[str, Any]:
         "trials": list(map(fields, trials)),
         "parameters": [_parameter(parameter, report) for parameter in charted(report)],
         "constants": _pairs({k: v for k, v in trials[0].config.items() if k not in varying}),
-        "handovers": [_handover(step, numbers, varying) for step in report.handovers],
+        "exploits": [_exploit(step, numbers, varying) for step in report.exploits],
     }
 
 
@@ -111,7 +111,7 @@ def _parameter(parameter: Parameter, report: Report) -> dict[str, Any]:
     }
 
 
-def _handover(step: Handover, numbers: dict[str, int], varying: list[str]) -> dict[str, Any]:
+def _exploit(step: Exploit, numbers: dict[str, int], varying: list[str]) -> dict[str, Any]:
     heading = f"{step.target.name} went on from {step.source.name}"
     return {
         "source": numbers[step.source.name],

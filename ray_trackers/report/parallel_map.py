@@ -1,4 +1,4 @@
-"""Spreading work over the machine's cores."""
+"""A `map` over several processes, for reading many trials."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CHUNK = 25
 _job: Callable[[int], Any]
 
 
-def spread(job: Callable[[int], T], count: int, meanwhile: Callable[[], object]) -> list[T]:
+def parallel_map(job: Callable[[int], T], count: int, meanwhile: Callable[[], object]) -> list[T]:
     """Return `job` of each number below `count`. `meanwhile` is called only if there is a wait."""
     # Only a fork hands `job` over for nothing, and only on Linux is it safe.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1

@@ -1,4 +1,4 @@
-"""How each trial stands. Its journal knows best, then Tune's state, then its own files."""
+"""A trial's status: from its journal if it has one, else from Tune's state or its own files."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _TAIL_BYTES = 256 << 10
 
 
 def status_of(entry: Entry, run: LoggedRun, is_live: Callable[[], bool]) -> Status:
-    if run.course.status:
-        return run.course.status
-    state, latest = entry.state, run.course.latest
+    if run.metadata.status:
+        return run.metadata.status
+    state, latest = entry.state, run.metadata.latest
     if run.kind != "ray_trackers":
         if state and state.status == "ERROR":
             return "failed"
@@ -43,7 +43,7 @@ def status_of(entry: Entry, run: LoggedRun, is_live: Callable[[], bool]) -> Stat
 
 def last_traceback(entry: Entry, run: LoggedRun) -> str:
     """Tune appends the error of each attempt to one file."""
-    text = run.course.traceback or _tail(entry.directory / "error.txt")
+    text = run.metadata.traceback or _tail(entry.directory / "error.txt")
     return _FAILURE.split(text)[-1].strip("\n")
 
 
@@ -57,7 +57,7 @@ def was_stopped_early(entry: Entry, run: LoggedRun, trial: Trial, longest: Trial
     if entry.state is None:
         return True
     for key, limit in entry.state.stop_at.items():
-        reached, wanted = as_number(run.course.latest.get(key)), as_number(limit)
+        reached, wanted = as_number(run.metadata.latest.get(key)), as_number(limit)
         if reached is not None and wanted is not None and reached >= wanted:
             return False
     said = _DONE.findall(_tail(entry.directory / "result.json"))
@@ -69,7 +69,7 @@ def _ended_in_failure(directory: Path, run: LoggedRun) -> bool:
     errors = _tail(directory / "error.txt") if run.kind == "tune" else ""
     # Both dates are written as 2026-01-31_23-59-59, which sorts as text.
     failed_at = max(_FAILURE.findall(errors), default=None)
-    return bool(errors) and not (failed_at and failed_at < str(run.course.latest.get("date", "")))
+    return bool(errors) and not (failed_at and failed_at < str(run.metadata.latest.get("date", "")))
 
 
 def _tail(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""A report for people."""
+"""A report as the tables that the terminal, Markdown and the page show."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, get_args
 from rich.cells import cell_len
 
 from ray_trackers.compare.model.units import digits_to_tell_apart, format_value, metric_unit
-from ray_trackers.pages.document import Cell, Document, Style, Table, name
+from ray_trackers.pages.document import Cell, Document, Style, TextTable, name
 from ray_trackers.readers.errors import listed
 from ray_trackers.report.model import Report, Status, Trial
 from ray_trackers.report.parameters import NOT_SET, as_text, is_number
@@ -34,7 +34,7 @@ def document(report: Report, width: int | None = None) -> Document:
     return Document([name(report.name)], _facts(report), tables, report.notes)
 
 
-def leaderboard(report: Report, rows: int | None = None, settings: int | None = None) -> Table:
+def leaderboard(report: Report, rows: int | None = None, settings: int | None = None) -> TextTable:
     keys = [parameter.key for parameter in report.parameters[:settings]]
     digits = value_digits(report)
     has_iterations = any(trial.iterations for trial in report.trials)
@@ -52,19 +52,19 @@ def leaderboard(report: Report, rows: int | None = None, settings: int | None = 
 
     header = [Cell("#"), Cell("Trial"), name(report.objective.metric), Cell("Status")]
     header += [*([Cell("Iter")] if has_iterations else []), Cell("Time"), *map(name, keys)]
-    return Table([Cell("Leaderboard")], header, list(map(row, report.trials[:rows])))
+    return TextTable([Cell("Leaderboard")], header, list(map(row, report.trials[:rows])))
 
 
-def importance_table(report: Report) -> Table:
+def importance_table(report: Report) -> TextTable:
     rows = [
         [name(key), Cell(f"{share:.0%}", "number"), Cell("█" * round(share * _BAR_WIDTH))]
         for key, share in report.importance.shares.items()
     ]
     header = [Cell("Hyperparameter"), Cell("Importance"), Cell("")]
-    return Table([Cell("What mattered")], header, rows, report.importance.caveat)
+    return TextTable([Cell("What mattered")], header, rows, report.importance.caveat)
 
 
-def ancestry_table(report: Report) -> Table:
+def ancestry_table(report: Report) -> TextTable:
     keys = [parameter.key for parameter in report.parameters]
     rows = [
         [
@@ -76,7 +76,7 @@ def ancestry_table(report: Report) -> Table:
         for step in report.ancestry
     ]
     header = [Cell("Iter"), Cell("Copied from"), Cell("To"), *map(name, keys)]
-    return Table([Cell("How PBT bred the best trial")], header, rows)
+    return TextTable([Cell("How PBT bred the best trial")], header, rows)
 
 
 def value_digits(report: Report) -> int:
@@ -138,7 +138,7 @@ def _facts(report: Report) -> list[tuple[str, Cell]]:
     return facts
 
 
-def _fitted(report: Report, width: int) -> Table:
+def _fitted(report: Report, width: int) -> TextTable:
     table = leaderboard(report, _ROWS_ON_SCREEN)
     columns = zip(table.header, *table.rows, strict=True)
     widths = [max(cell_len(cell.text) for cell in column) + _COLUMN_GAP for column in columns]
@@ -150,10 +150,10 @@ def _fitted(report: Report, width: int) -> Table:
     hidden["config keys"] = len(report.parameters) - settings
     more = " and ".join(f"{count:,} of the {what}" for what, count in hidden.items() if count)
     remark = f"Not shown: {more}. To see all, pipe this to `less -S`, or add --output report.html."
-    return Table(table.title, table.header, table.rows, remark if more else "")
+    return TextTable(table.title, table.header, table.rows, remark if more else "")
 
 
-def _failures(report: Report) -> Table:
+def _failures(report: Report) -> TextTable:
     rows = [
         [
             _number(len(failure.trials)),
@@ -165,7 +165,7 @@ def _failures(report: Report) -> Table:
     ]
     header = [Cell("Count"), Cell("Error"), Cell("Trials"), Cell("All have")]
     width = None if any(failure.shared for failure in report.failures) else -1
-    return Table([Cell("Failed trials")], header[:width], [row[:width] for row in rows])
+    return TextTable([Cell("Failed trials")], header[:width], [row[:width] for row in rows])
 
 
 def _status(trial: Trial) -> Cell:

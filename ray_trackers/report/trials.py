@@ -20,9 +20,9 @@ from ray_trackers.readers.series import Point
 from ray_trackers.readers.sources import read_run
 from ray_trackers.readers.tune_files import is_tune_trial, read_trial_config
 from ray_trackers.recording.recorder import BEST, BEST_STEP
-from ray_trackers.report.cores import spread
 from ray_trackers.report.finding import Entry, is_being_written
 from ray_trackers.report.model import Objective, Trial
+from ray_trackers.report.parallel_map import parallel_map
 from ray_trackers.report.statuses import last_traceback, status_of, was_stopped_early
 
 _MOST_TROUBLED = 5
@@ -61,7 +61,7 @@ def read_trials(
     trials = []
     for entry, run in read:
         if journalled and entry.sweep.journals and run.kind != "ray_trackers":
-            run.course.is_path_secret = not run.config.keys() <= public
+            run.metadata.is_path_secret = not run.config.keys() <= public
             run.config = {key: value for key, value in run.config.items() if key in public}
         trials.append((entry, trial := _trial(entry, run, objective, place)))
         by_sweep[entry.sweep.directory].append((entry, run, trial))
@@ -90,7 +90,7 @@ def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry
 
     read, troubles, errors = [], [], []
     # That import takes as long as reading some hundreds of trials.
-    outcomes = spread(attempt, len(entries), lambda: is_installed("optuna.importance"))
+    outcomes = parallel_map(attempt, len(entries), lambda: is_installed("optuna.importance"))
     for entry, (run, notes) in zip(entries, outcomes, strict=True):
         if isinstance(run, ReadError):
             errors.append(run)
@@ -125,25 +125,25 @@ def _read(entry: Entry, focus: Focus, warn: Warn) -> LoggedRun:
 
 def _without_copies(read: list[tuple[Entry, LoggedRun]]) -> list[tuple[Entry, LoggedRun]]:
     """`JsonlSink` may have written a run once more, elsewhere under the same path."""
-    originals = {run.course.id for _, run in read if run.kind == "ray_trackers"}
-    return [(e, run) for e, run in read if run.kind != "jsonl" or run.course.id not in originals]
+    originals = {run.metadata.id for _, run in read if run.kind == "ray_trackers"}
+    return [(e, run) for e, run in read if run.kind != "jsonl" or run.metadata.id not in originals]
 
 
 def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) -> Trial:
-    course, state, series = run.course, entry.state, run.series.get(objective.metric)
+    metadata, state, series = run.metadata, entry.state, run.series.get(objective.metric)
     point = _judged_point(run, objective)
     status = status_of(entry, run, lambda: is_being_written(entry, place))
-    started, ended = course.started, course.updated
+    started, ended = metadata.started, metadata.updated
     if state and run.kind == "tune":  # The results give only whole seconds.
         started, ended = state.started or started, max(state.updated or 0, ended or 0)
     started, ended = (each if each and 0 < each < _YEAR_5000 else None for each in (started, ended))
-    counted = {key: as_number(course.latest.get(key)) for key in PROGRESS_KEYS if run.from_tune}
-    seconds = max(course.seconds, counted.get("time_total_s") or 0)
+    counted = {key: as_number(metadata.latest.get(key)) for key in PROGRESS_KEYS if run.from_tune}
+    seconds = max(metadata.seconds, counted.get("time_total_s") or 0)
     config = presentable(run.config)
-    is_path_secret = course.is_path_secret or HIDDEN in config.values()
+    is_path_secret = metadata.is_path_secret or HIDDEN in config.values()
     return Trial(
-        name=course.name or (state.name if state else _name_from(entry.directory, course.id)),
-        id=state.id if state else course.id,
+        name=metadata.name or (state.name if state else _name_from(entry.directory, metadata.id)),
+        id=state.id if state else metadata.id,
         status=status,
         config=config,
         value=point.value if point else None,
@@ -161,7 +161,7 @@ def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) 
 
 
 def _judged_point(run: LoggedRun, objective: Objective) -> Point | None:
-    metric, summary = objective.metric, run.course.summary
+    metric, summary = objective.metric, run.metadata.summary
     if (series := run.series.get(metric)) is None:
         return None
     if objective.at == "last":
@@ -174,7 +174,7 @@ def _judged_point(run: LoggedRun, objective: Objective) -> Point | None:
 
 
 def _own_metrics(run: LoggedRun) -> dict[str, float]:
-    last = run.course.latest | {name: series.last.value for name, series in run.series.items()}
+    last = run.metadata.latest | {name: series.last.value for name, series in run.series.items()}
     return {
         name: number
         for name in sorted(last)

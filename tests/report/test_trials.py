@@ -88,7 +88,7 @@ def test_several_processes_read_the_same_as_one(sweep, monkeypatch):
         trial = sweep.add({"lr": lr}, [lr % 7, lr % 5])
     write(trial / "result.json", "damaged\n")
     alone = as_json(sweep.save())
-    monkeypatch.setattr("ray_trackers.report.cores._FEWEST_JOBS", 1)
+    monkeypatch.setattr("ray_trackers.report.parallel_map._FEWEST_JOBS", 1)
     assert as_json(sweep.directory) == alone
     assert "line 1: is not JSON" in alone["notes"][0]
 

@@ -6,50 +6,28 @@ from typing import Any
 
 from ray_trackers.compare.model.findings import Curve, Findings, MetricDiff
 from ray_trackers.compare.render.tables import document
-from ray_trackers.pages.document import printable, words
+from ray_trackers.pages.document import printable
 from ray_trackers.pages.extra import missing_extra
-from ray_trackers.pages.page import (
-    asset,
-    card,
-    chart,
-    chart_scripts,
-    drawable,
-    notes_card,
-    page,
-    remark,
-    table_card,
-    text,
-)
+from ray_trackers.pages.page import asset, chart_scripts, drawable, render_page
 
 
 def to_html(comparison: Findings) -> str:
-    shown = document(comparison)
-    title = words(shown.title)
-    facts = "".join(f"<dt>{label}</dt><dd>{text(cell.text)}</dd>" for label, cell in shown.facts)
-    body = [
-        f"<h1>{text(title)}</h1><dl>{facts}</dl>",
-        *map(table_card, shown.tables),
-        notes_card(shown.notes),
-    ]
     metrics = sorted(comparison.metrics, key=lambda row: (bool(row.only_in), not row.direction))
-    metrics = list(filter(_has_course, metrics))
-    if not metrics:
-        return page(title, body)
-    if advice := missing_extra("plotly"):
-        return page(title, [*body, card("Curves", remark(f"Not drawn: {advice}."))])
-    figures = "".join(chart(f"metric-{n}", row.name, row.name) for n, row in enumerate(metrics))
-    legend = (
-        f'<p class="legend"><span style="--key: var(--main)">Base: {text(comparison.base.name)}'
-        '</span><span style="--key: var(--best)">'
-        f"Experimental: {text(comparison.experimental.name)}</span></p>"
+    charted = list(filter(_has_curve, metrics))
+    advice = missing_extra("plotly") if charted else None
+    has_charts = charted and not advice
+    return render_page(
+        "compare/render/page.html",
+        [*chart_scripts(), asset(__package__, "curves.js")] if has_charts else [],
+        list(map(_chart_data, charted)),
+        comparison=comparison,
+        document=document(comparison),
+        charted=charted,
+        advice=advice,
     )
-    hint = "A dot marks the value in the table. NaN and infinite values leave gaps."
-    body.append(card("Curves", f'{legend}<div class="charts">{figures}</div>', hint))
-    scripts = [*chart_scripts(), asset(__package__, "curves.js")]
-    return page(title, body, scripts, list(map(_chart_data, metrics)))
 
 
-def _has_course(metric: MetricDiff) -> bool:
+def _has_curve(metric: MetricDiff) -> bool:
     curves = metric.base_curve, metric.experimental_curve
     is_drawable = any(drawable(value) is not None for curve in curves for _, value in curve)
     is_wanted = not metric.is_progress and metric.name != metric.axis

@@ -1,4 +1,4 @@
-"""A comparison for people."""
+"""A comparison as the tables that the terminal, Markdown and the page show."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ray_trackers.compare.model.units import (
     format_percent,
     format_value,
 )
-from ray_trackers.pages.document import Cell, Document, Style, Table, name
+from ray_trackers.pages.document import Cell, Document, Style, TextTable, name
 
 _ABSENT = "n/a"
 _VERDICT_STYLES: dict[str | None, Style] = {"better": "good", "worse": "bad"}
@@ -51,13 +51,13 @@ def _introduction(comparison: Findings) -> list[tuple[str, Cell]]:
     return lines
 
 
-def _tables(comparison: Findings) -> list[Table]:
+def _tables(comparison: Findings) -> list[TextTable]:
     """Return the tables that have rows. The checks come last, where a CI log ends."""
     found = [*_metric_tables(comparison), _config_table(comparison), *_resource_tables(comparison)]
     return [table for table in [*found, _checks_table(comparison)] if table.rows]
 
 
-def _metric_tables(comparison: Findings) -> Iterator[Table]:
+def _metric_tables(comparison: Findings) -> Iterator[TextTable]:
     metrics = [row for row in comparison.metrics if not row.is_progress]
     shared = [row for row in metrics if not row.only_in]
     # What has a verdict comes first: RLlib reports hundreds of metrics.
@@ -72,32 +72,36 @@ def _metric_tables(comparison: Findings) -> Iterator[Table]:
         rows = [[*row, Cell(text, "number")] for row, text in zip(rows, steps, strict=True)]
     elif any(steps):
         title += f" ({steps[0]})"
-    yield Table([Cell(title)], header, rows)
+    yield TextTable([Cell(title)], header, rows)
     for side in ("base", "experimental"):
         alone = [_lone_row(row) for row in metrics if row.only_in == side]
-        yield Table([Cell(f"Only in the {side} run")], [Cell("Metric"), Cell("Value")], alone)
+        yield TextTable([Cell(f"Only in the {side} run")], [Cell("Metric"), Cell("Value")], alone)
 
 
-def _resource_tables(comparison: Findings) -> Iterator[Table]:
+def _resource_tables(comparison: Findings) -> Iterator[TextTable]:
     groups = itertools.groupby(comparison.resources, lambda row: (row.tag, row.source))
     for (tag, source), group in groups:
         title = "Resource use of" if source == SYSTEM else "Torch operations of"
         rows = sorted(group, key=lambda row: row.direction is None)
-        yield Table([Cell(title), name(tag)], _header("Mean per run"), [_row(row) for row in rows])
+        yield TextTable(
+            [Cell(title), name(tag)], _header("Mean per run"), [_row(row) for row in rows]
+        )
 
 
-def _config_table(comparison: Findings) -> Table:
+def _config_table(comparison: Findings) -> TextTable:
     header = [Cell("Key"), Cell("Base"), Cell("Experimental")]
-    return Table([Cell("Config that differs")], header, list(map(_config_row, comparison.config)))
+    return TextTable(
+        [Cell("Config that differs")], header, list(map(_config_row, comparison.config))
+    )
 
 
-def _checks_table(comparison: Findings) -> Table:
+def _checks_table(comparison: Findings) -> TextTable:
     passed, failed = Cell("passed", "good"), Cell("failed", "bad")
     rows = [
         [name(check.rule), Cell(check.detail), passed if check.passed else failed]
         for check in comparison.checks
     ]
-    return Table([Cell("Checks")], [Cell("Rule"), Cell("Change"), Cell("Result")], rows)
+    return TextTable([Cell("Checks")], [Cell("Rule"), Cell("Change"), Cell("Result")], rows)
 
 
 def _header(first: str) -> list[Cell]:

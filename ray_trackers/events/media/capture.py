@@ -1,4 +1,4 @@
-"""Turn a reported value that is not a scalar into bytes and JSON for the journal."""
+"""A media value as bytes and JSON, ready for the journal. Importing this loads no numpy."""
 
 from __future__ import annotations
 
@@ -27,17 +27,8 @@ class Captured:
         """Return this value with its slow work done, fit to pickle. Raise `ValueError` if bad."""
         if not callable(self.payload):
             return self
-        with _as_value_error():
+        with as_value_error():
             return replace(self, payload=self.payload())
-
-
-def capture(value: object) -> Captured | None:
-    """Copy a media value, return None for any other, and raise `ValueError` for bad media."""
-    # Imported here, so that a run of scalars never loads numpy.
-    from ray_trackers.events.media.recognition import recognise
-
-    with _as_value_error():
-        return recognise(value)
 
 
 def cause_of(error: Exception) -> str:
@@ -46,7 +37,7 @@ def cause_of(error: Exception) -> str:
 
 
 @contextmanager
-def _as_value_error() -> Iterator[None]:
+def as_value_error() -> Iterator[None]:
     """Users' objects may raise anything, and callers should need to catch one thing."""
     try:
         yield

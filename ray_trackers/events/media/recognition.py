@@ -1,4 +1,4 @@
-"""Decide which kind of media a reported value is."""
+"""Decide which kind of media a reported value is, and capture it as that kind."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ray_trackers.common import limits
 from ray_trackers.events.media.bundles import capture_list
-from ray_trackers.events.media.capture import Captured, capture
+from ray_trackers.events.media.capture import Captured, as_value_error
 from ray_trackers.events.media.figures import capture_figure
 from ray_trackers.events.media.histograms import capture_numbers
 from ray_trackers.events.media.images import capture_image, capture_video, is_pil_image
@@ -20,7 +20,13 @@ from ray_trackers.events.media.wandb_values import capture_wandb_value, is_wandb
 from ray_trackers.events.media.wrapper import Wrapper, unwrap
 
 
-def recognise(value: object) -> Captured | None:
+def capture(value: object) -> Captured | None:
+    """Copy a media value, return None for any other, and raise `ValueError` for bad media."""
+    with as_value_error():
+        return _recognise(value)
+
+
+def _recognise(value: object) -> Captured | None:
     if isinstance(value, list | tuple | deque):
         return _from_sequence(list(value))
     if isinstance(value, Wrapper):
@@ -28,11 +34,11 @@ def recognise(value: object) -> Captured | None:
     if is_pil_image(value):
         return capture_image(value)
     if is_data_frame(value):
-        return capture_table(value)
+        return capture_table(value, None, capture)
     if is_array(value):
         return _from_array(value)
     if is_wandb_value(value):
-        return capture_wandb_value(value)
+        return capture_wandb_value(value, capture)
     return capture_figure(value, {})
 
 

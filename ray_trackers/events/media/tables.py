@@ -5,35 +5,38 @@ from __future__ import annotations
 import base64
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ray_trackers.common.imports import is_a
-from ray_trackers.events.media.capture import Captured, capture
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.inputs import as_numpy, encodable, is_array
 
 Rows = list[list[Any]]
+#: Captures the media in a cell, and returns None for any other value. It is passed in, since
+#: capturing a value and capturing a table each call the other.
+Capture = Callable[[object], Captured | None]
 
 
 def is_data_frame(value: object) -> bool:
     return is_a(value, "pandas", "DataFrame")
 
 
-def capture_table(data: Any, columns: Sequence[Any] | None = None) -> Captured:
+def capture_table(data: Any, columns: Sequence[Any] | None, capture: Capture) -> Captured:
     """Copy the rows now, and put off the slow walk over their cells."""
     if isinstance(columns, str):
         raise ValueError("columns must be a list of names, not one string")
     wanted = None if columns is None else list(columns)
     if is_data_frame(data):
         frame = (data if wanted is None else data[wanted]).copy()
-        return Captured("table", "json", lambda: _encode(*_frame_rows(frame)))
+        return Captured("table", "json", lambda: _encode(*_frame_rows(frame), capture))
     names, rows = _rows(data, wanted)
     for number, row in enumerate(rows):
         if len(row) != len(names):
             raise ValueError(f"row {number} has {len(row)} cells for {len(names)} columns")
-    return Captured("table", "json", lambda: _encode(names, rows))
+    return Captured("table", "json", lambda: _encode(names, rows, capture))
 
 
 def _frame_rows(frame: Any) -> tuple[list[Any], Rows]:
@@ -73,9 +76,9 @@ def _items(value: Any, role: str) -> list[Any]:
     return list(value)
 
 
-def _encode(names: list[Any], rows: Rows) -> bytes:
-    table = {"columns": _distinct(names), "rows": [[_cell(cell) for cell in row] for row in rows]}
-    return json.dumps(table, allow_nan=False).encode()
+def _encode(names: list[Any], rows: Rows, capture: Capture) -> bytes:
+    cells = [[_cell(cell, capture) for cell in row] for row in rows]
+    return json.dumps({"columns": _distinct(names), "rows": cells}, allow_nan=False).encode()
 
 
 def _distinct(names: list[Any]) -> list[str]:
@@ -92,7 +95,7 @@ def _distinct(names: list[Any]) -> list[str]:
     return list(taken)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any, capture: Capture) -> Any:
     """Return a JSON scalar or list, or a dict that stands for media."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         return None if np.isnat(value) else str(value)
@@ -105,9 +108,9 @@ def _cell(value: Any) -> Any:
     if isinstance(value, str):
         return encodable(value)
     if is_array(value) and len(value.shape) < 3:
-        return _cell(as_numpy(value).tolist())
+        return _cell(as_numpy(value).tolist(), capture)
     if isinstance(value, list | tuple):
-        cells = [_cell(item) for item in value]
+        cells = [_cell(item, capture) for item in value]
         if not any(isinstance(cell, dict) for cell in cells):
             return cells
     try:

@@ -17,7 +17,7 @@ from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.histograms import capture_bins, from_counts
 from ray_trackers.events.media.inputs import as_numpy, captioned
 from ray_trackers.events.media.record import MediaKind
-from ray_trackers.events.media.tables import capture_table
+from ray_trackers.events.media.tables import Capture, capture_table
 
 _KINDS_OF_FILE: dict[str, MediaKind] = {
     "Audio": "audio",
@@ -33,13 +33,13 @@ def is_wandb_value(value: object) -> bool:
     return is_a(value, "wandb.sdk.data_types.base_types.wb_value", "WBValue") or _is_chart(value)
 
 
-def capture_wandb_value(value: Any) -> Captured:
+def capture_wandb_value(value: Any, capture: Capture) -> Captured:
     if _is_chart(value):
-        return _chart(value)
+        return _chart(value, capture)
     if _is(value, "Image"):
         return _image(value)
     if _is(value, "Table"):
-        return capture_table(value.data, value.columns)
+        return capture_table(value.data, value.columns, capture)
     if _is(value, "Histogram"):
         return capture_bins(from_counts(value.histogram, value.bins))
     if _is(value, "Html"):
@@ -102,14 +102,14 @@ def _labels(labels: dict[Any, Any]) -> dict[str, str]:
     return {str(int(number)): str(label) for number, label in labels.items()}
 
 
-def _chart(value: Any) -> Captured:
+def _chart(value: Any, capture: Capture) -> Captured:
     chart = {
         "vega_spec_name": value.spec.spec_name,
         "fields": value.spec.fields,
         "string_fields": value.spec.string_fields,
         "split_table": value.spec.split_table,
     }
-    return replace(capture_wandb_value(value.table), meta={"chart": _plain(chart)})
+    return replace(capture_wandb_value(value.table, capture), meta={"chart": _plain(chart)})
 
 
 def _plain(value: Any) -> Any:

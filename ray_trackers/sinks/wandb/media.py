@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import importlib.util
 import io
 import shutil
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 import wandb
 
+from ray_trackers.common.templates import TEMPLATES
 from ray_trackers.events.media.images import DEFAULT_FPS
 from ray_trackers.events.media.stored import Stored
 from ray_trackers.events.records import Media
@@ -53,9 +53,8 @@ class _Converter:
                 bins = value.bins()
                 return wandb.Histogram(np_histogram=(bins.counts, bins.edges))
             case "text":
-                return _page(
-                    f'<pre style="white-space: pre-wrap">{html.escape(value.text())}</pre>'
-                )
+                template = TEMPLATES.get_template("sinks/wandb/text.html")
+                return _page(template.render(text=value.text()))
             case "html":
                 return _page(value.text())
             case "plotly":

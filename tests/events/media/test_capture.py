@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from ray_trackers import Audio, Histogram, Image, Table, Text, Video
-from ray_trackers.events.media.capture import capture
+from ray_trackers.events.media.recognition import capture
 from tests.support.media_samples import FRAMES, PIXELS, SIGNAL
 
 
@@ -113,8 +113,9 @@ def test_later_changes_do_not_reach_what_was_captured(shape, wrap):
 def test_capturing_imports_no_heavy_library():
     script = """
 import sys
-from ray_trackers.events.media.capture import capture
+import ray_trackers.events.flattening
 assert "numpy" not in sys.modules
+from ray_trackers.events.media.recognition import capture
 from ray_trackers import Image, Table
 for value in (Image([[0.5]]), Table([[1]]), [1, 2], object()):
     capture(value)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ray_trackers import Histogram
-from ray_trackers.events.media.capture import capture
+from ray_trackers.events.media.recognition import capture
 from ray_trackers.sinks.shared.encoding import inline
 
 

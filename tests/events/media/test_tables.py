@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ray_trackers import Image, Table, Text
-from ray_trackers.events.media.capture import capture
+from ray_trackers.events.media.recognition import capture
 from ray_trackers.sinks.shared.encoding import to_file
 from tests.support.media_samples import PIXELS, files_of, pixels_of, rows_of
 

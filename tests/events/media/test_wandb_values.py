@@ -11,7 +11,7 @@ import pytest
 import wandb
 from numpy.testing import assert_array_equal
 
-from ray_trackers.events.media.capture import capture
+from ray_trackers.events.media.recognition import capture
 from ray_trackers.sinks.shared.encoding import inline, to_file
 from tests.support.media_samples import PIXELS, annotated_image, pixels_of, plotly_figure, rows_of
 
