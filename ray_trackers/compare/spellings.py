@@ -10,6 +10,26 @@ from ray_trackers.readers.errors import Warn, listed
 from ray_trackers.readers.runs import LoggedRun
 
 
+def plain_spelling(name: str) -> str:
+    """Return what all spellings of a name have in common."""
+    return re.sub(r"[\s_-]", "", name.casefold())
+
+
+def usual_spellings(names: Collection[str]) -> set[str]:
+    """Keep one spelling of each name: the one that a program would have written."""
+    ordered = sorted(names, key=lambda name: (_capitals_and_spaces(name), name), reverse=True)
+    return set({plain_spelling(name): name for name in ordered}.values())
+
+
+def adopt_spelling(run: LoggedRun, metric: str, warn: Warn) -> None:
+    """If a run has `metric` only under another spelling, rename it, so that it can be ranked."""
+    alike = [name for name in run.series if plain_spelling(name) == plain_spelling(metric)]
+    if len(alike) == 1 and alike != [metric]:
+        run.series[metric] = run.series.pop(alike[0])
+        run.metadata.latest.pop(alike[0], None)
+        warn(f"{run.path}: took its {alike[0]} for {metric}")
+
+
 def unify_spellings(
     base: LoggedRun, experimental: LoggedRun, warn: Warn, asked_for: Collection[str]
 ) -> None:
@@ -17,7 +37,7 @@ def unify_spellings(
     unpaired: dict[str, list[tuple[str, LoggedRun]]] = defaultdict(list)
     for run, other in ((base, experimental), (experimental, base)):
         for name in run.series.keys() - other.series.keys():
-            unpaired[re.sub(r"[ _-]", "_", name.lower())].append((name, run))
+            unpaired[plain_spelling(name)].append((name, run))
     renamed = []
     for alike in unpaired.values():
         if len(alike) == 2 and alike[0][1] is not alike[1][1]:

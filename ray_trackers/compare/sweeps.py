@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.model.directions import guess_direction
 from ray_trackers.compare.model.findings import At
+from ray_trackers.compare.spellings import adopt_spelling
 from ray_trackers.readers.errors import Notes, Warn, listed, suggest
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import Found
@@ -41,6 +42,8 @@ def best_trial(
     for trial in trials:
         notes = Notes()
         run = read_run(trial, focus, notes.add)
+        if metric:
+            adopt_spelling(run, metric, notes.add)
         if sentences := notes.sentences():
             troubled[run.path] = sentences[0]
         names.update(run.series)

@@ -7,8 +7,8 @@ import json
 import pickletools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import dropwhile, pairwise, takewhile
-from pathlib import Path
+from itertools import pairwise
+from pathlib import Path, PurePath
 from typing import Any
 
 from ray_trackers.readers.errors import ReadError, Warn, read_lines
@@ -16,6 +16,9 @@ from ray_trackers.readers.json_files import read_json_object
 from ray_trackers.readers.runs import Direction, as_number
 
 _DIRECTIONS: dict[object, Direction] = {"min": "min", "max": "max"}
+#: These stop a trial while it is paused or at work, so its last result does not say `done`.
+_PAUSING_SCHEDULERS = {"HyperBandScheduler", "HyperBandForBOHB"}
+_SWEEP_STOPPERS = ("TimeoutStopper", "ExperimentPlateauStopper")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class TrialState:
     stop_at: dict[str, Any]
     started: float | None
     updated: float | None
-    #: Unlike `result.json`, the state also says `done` of a function that returned.
+    #: Unlike `result.json`, this is true of a function that returned, unless Tune saved its state
+    #: between the last result and the return.
     done: bool
 
 
@@ -55,6 +59,8 @@ class Experiment:
     saved: float | None = None
     metric: str | None = None
     mode: Direction | None = None
+    #: Its scheduler or a stopper may have ended trials between their results.
+    stops_between_results: bool = False
     exploits: list[LoggedExploit] = field(default_factory=list)
 
 
@@ -64,15 +70,38 @@ def read_experiment(directory: Path, warn: Warn) -> Experiment:
     if path := max(directory.glob("experiment_state*.json"), default=None):
         try:
             state = read_json_object(path)
-            experiment.trials = [_trial(*map(json.loads, pair)) for pair in state["trial_data"]]
+            experiment.trials = list(_trials(state))
             experiment.metric = state["runner_data"].get("_metric")
+            stopper = str(state["runner_data"].get("_stopper"))  # A pickle, in hexadecimal.
+            experiment.stops_between_results = any(
+                name.encode().hex() in stopper for name in _SWEEP_STOPPERS
+            )
             experiment.saved = path.stat().st_mtime
         except (ValueError, LookupError, TypeError, AttributeError):
             warn(f"{path}: cannot be read as Tune's state, so statuses come from the trials' files")
-    metric, mode = _tuner_objective(directory / "tuner.pkl")
+    tune_config = _tune_config_strings(directory / "tuner.pkl")
+    experiment.stops_between_results |= not _PAUSING_SCHEDULERS.isdisjoint(tune_config)
+    metric, mode = _objective(tune_config)
     if experiment.metric in (None, metric):
         experiment.metric, experiment.mode = metric, mode
     return experiment
+
+
+def _trials(experiment: dict[str, Any]) -> Iterator[TrialState]:
+    if "trial_data" in experiment:
+        for pair in experiment["trial_data"]:
+            yield _trial(*map(json.loads, pair))
+        return
+    # Up to Ray 2.6 a trial is one document, with other names for some fields.
+    for saved in experiment["checkpoints"]:
+        state = json.loads(saved) if isinstance(saved, str) else saved
+        directory = state.get("relative_logdir") or PurePath(state.get("logdir") or "").name
+        run = {
+            "start_time": state.get("start_time"),
+            "last_result_time": state.get("last_update_time"),
+            "last_result": state.get("_last_result") or state.get("last_result") or {},
+        }
+        yield _trial(state | {"relative_logdir": directory}, run)
 
 
 def _trial(state: dict[str, Any], run: dict[str, Any]) -> TrialState:
@@ -115,20 +144,37 @@ def _exploits(path: Path, warn: Warn) -> Iterator[LoggedExploit]:
         warn(f"{error}; left out PBT's lineage")
 
 
-def _tuner_objective(path: Path) -> tuple[str | None, Direction | None]:
+def _objective(tune_config: list[str | None]) -> tuple[str | None, Direction | None]:
     """Return the metric and mode of the `TuneConfig`, else of its searcher or scheduler."""
     found: dict[str | None, str] = {}
-    with contextlib.suppress(OSError, ValueError):
-        after = dropwhile(lambda text: text != "TuneConfig", _pickled_values(path))
-        for key, value in pairwise(takewhile(lambda text: text != "_param_space", after)):
-            if key in ("metric", "mode", "_metric", "_mode") and value is not None:
-                found.setdefault(key, value)
+    for key, value in pairwise(tune_config):
+        if key in ("metric", "mode", "_metric", "_mode") and value is not None:
+            found.setdefault(key, value)
     metric, mode = (found.get(key) or found.get(f"_{key}") for key in ("metric", "mode"))
     return metric, _DIRECTIONS.get(mode)
 
 
-def _pickled_values(path: Path) -> Iterator[str | None]:
-    """Yield each string that a pickle pushes, and None for whatever else it does."""
+def _tune_config_strings(path: Path) -> list[str | None]:
+    """Return what the pickled `TuneConfig` holds, in order, with None for all but strings.
+
+    What follows it is left out: a stopper or a reporter has a `_metric` too, which is no goal.
+    """
+    strings: list[str | None] = []
+    depth = 0
+    with contextlib.suppress(OSError, ValueError):
+        for operation, text in _pickle_operations(path):
+            if strings or text == "TuneConfig":
+                strings.append(text)
+                # A mark opens each group of fields, and the operation that takes them closes it.
+                depth += operation.name == "MARK"
+                depth -= pickletools.markobject in operation.stack_before
+                if operation.name == "BUILD" and depth == 0:
+                    break
+    return strings
+
+
+def _pickle_operations(path: Path) -> Iterator[tuple[pickletools.OpcodeInfo, str | None]]:
+    """Yield each operation of a pickle, with the string that it pushes, if any."""
     memo: list[str | None] = []
     top: str | None = None
     with path.open("rb") as file:
@@ -139,4 +185,4 @@ def _pickled_values(path: Path) -> Iterator[str | None]:
                 if operation.name.endswith("BINGET") and isinstance(argument, int):
                     argument = memo[argument] if argument < len(memo) else None
                 top = argument if isinstance(argument, str) else None
-                yield top
+                yield operation, top

@@ -86,7 +86,7 @@ def read_result_file(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, An
         warn,
         known_columns=COUNTERS,
         text_columns=TEXT_KEYS,
-        other_columns=(*PLUMBING_KEYS, "step"),
+        other_columns=(*PLUMBING_KEYS, "episodes_total", "step", "time_this_iter_s"),
     )
     for line, row in rows:
         counter = counter or next((name for name in COUNTERS if name in row), None)

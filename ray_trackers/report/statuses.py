@@ -32,7 +32,9 @@ def status_of(entry: Entry, run: LoggedRun, is_live: Callable[[], bool]) -> Stat
         if not (state and state.status == "RUNNING") and _ended_in_failure(entry.directory, run):
             return "failed"
         if not state:
-            return "running" if entry.sweep.is_live and entry.sweep.tune.trials else "finished"
+            if entry.sweep.is_live and entry.sweep.tune.trials:
+                return "running"
+            return "finished" if latest or run.series else "interrupted"
     if not is_live():
         return "interrupted"
     if state and state.status == "PAUSED":
@@ -54,15 +56,23 @@ def was_stopped_early(entry: Entry, run: LoggedRun, trial: Trial, longest: Trial
     for key, value in trial.config.items():
         if (value, longest.config.get(key)) == (trial.iterations, longest.iterations):
             return False  # Its length was one of its settings.
-    if entry.state is None:
-        return True
-    for key, limit in entry.state.stop_at.items():
-        reached, wanted = as_number(run.metadata.latest.get(key)), as_number(limit)
+    state, latest = entry.state, run.metadata.latest
+    for key, limit in state.stop_at.items() if state else ():
+        reached, wanted = as_number(latest.get(key)), as_number(limit)
         if reached is not None and wanted is not None and reached >= wanted:
             return False
-    said = _DONE.findall(_tail(entry.directory / "result.json"))
-    has_returned = entry.state.done and said[-1:] == ["false"]
-    return not has_returned
+    if _last_done(entry, run) is not False:
+        return True
+    # Tune marks the result at which it stops a trial as `done`. A function that returns does not.
+    return entry.sweep.tune.stops_between_results and not (state and state.done)
+
+
+def _last_done(entry: Entry, run: LoggedRun) -> bool | None:
+    """Return the `done` of the last result. Journals leave it out, but Tune's own file has it."""
+    if isinstance(done := run.metadata.latest.get("done"), bool):
+        return done
+    written = _DONE.findall(_tail(entry.directory / "result.json"))
+    return written[-1] == "true" if written else None
 
 
 def _ended_in_failure(directory: Path, run: LoggedRun) -> bool:

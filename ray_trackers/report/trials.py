@@ -10,10 +10,11 @@ from typing import Any
 
 from ray_trackers.common.secrets import HIDDEN, redact
 from ray_trackers.compare.configs import shown, without_addresses
+from ray_trackers.compare.spellings import adopt_spelling, plain_spelling, usual_spellings
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.pages.extra import is_installed
 from ray_trackers.readers.configs import flatten_config
-from ray_trackers.readers.errors import Notes, ReadError, Warn
+from ray_trackers.readers.errors import Notes, ReadError, Warn, listed
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus, is_bookkeeping
 from ray_trackers.readers.runs import REPLACED, LoggedRun, as_number
 from ray_trackers.readers.series import Point
@@ -46,7 +47,7 @@ def sample_metrics(entries: list[Entry]) -> set[str]:
             break
     if error and not names:
         raise error
-    return names
+    return usual_spellings(names)
 
 
 def read_trials(
@@ -71,6 +72,7 @@ def read_trials(
             if was_stopped_early(entry, run, trial, longest):
                 trial.status = "stopped early"
     _tell_apart(trials, place.root)
+    _note_other_names([trial for _, trial in trials], objective.metric, warn)
     return trials
 
 
@@ -79,14 +81,16 @@ def presentable(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry, LoggedRun]]:
-    focus = Focus(lambda name: name == metric, only=True)
+    focus = Focus(lambda name: plain_spelling(name) == plain_spelling(metric), only=True)
 
     def attempt(number: int) -> tuple[LoggedRun | ReadError, list[str]]:
         notes = Notes()
         try:
-            return _read(entries[number], focus, notes.add), notes.sentences()
+            run = _read(entries[number], focus, notes.add)
         except ReadError as error:
             return error, []
+        adopt_spelling(run, metric, notes.add)
+        return run, notes.sentences()
 
     read, troubles, errors = [], [], []
     # That import takes as long as reading some hundreds of trials.
@@ -198,6 +202,18 @@ def _tell_apart(trials: list[tuple[Entry, Trial]], root: Path) -> None:
             path = os.path.relpath(entry.directory, root)
             is_usable = trial.directory and path != "." and entry.found
             trial.name = path if is_usable else f"{trial.name} ({trial.id or number})"
+
+
+def _note_other_names(trials: list[Trial], metric: str, warn: Warn) -> None:
+    """A trial that lacks the metric may hold it under a name that the others do not use."""
+    usual = {name for trial in trials if trial.value is not None for name in trial.metrics}
+    odd = [trial for trial in trials if trial.value is None and trial.metrics.keys() - usual]
+    if usual and odd:
+        names = {name for trial in odd for name in trial.metrics} - usual
+        warn(
+            f"not ranked, for lack of {metric}: {listed(trial.name for trial in odd)}. "
+            f"If it is there under another name, rename it: {listed(names)}"
+        )
 
 
 def _without_addresses(value: Any) -> Any:

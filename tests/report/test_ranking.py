@@ -3,8 +3,10 @@
 import math
 import pickle
 
+import cloudpickle
 import pytest
 
+from ray_trackers.compare import compare
 from ray_trackers.events import records
 from ray_trackers.journal.lines import Journal
 from tests.support.reports import as_json, column, run, table_lines
@@ -29,7 +31,11 @@ def test_each_trial_comes_once_best_first_with_its_marks(any_sweep):
     assert column(found, "value") == [1, 2, 5, "NaN", None]
     assert found["trials"][0]["config"] == {"lr": 2, "net/depth": 2}
     assert found["trials"][0]["metrics"] == {"loss": 1}
-    assert (found["varying"], found["notes"]) == (["lr"], [])
+    assert found["varying"] == ["lr"]
+    assert found["notes"] == [
+        "not ranked, for lack of loss: train_ab12c_00003. "
+        "If it is there under another name, rename it: other"
+    ]
     assert column(as_json(any_sweep.directory, "--mode", "max"), "value") == [5, 2, 1, "NaN", None]
 
 
@@ -85,10 +91,78 @@ def test_a_tuners_goal_is_read_without_loading_its_pickle(tmp_path, place):
     assert (found["metric"], found["mode"], found["notes"]) == ("loss", "max", [])
 
 
-def test_with_no_goal_the_likeliest_metric_is_taken_and_named(tmp_path):
+def test_a_stoppers_metric_is_no_goal(tmp_path):
+    from ray.tune import TuneConfig
+    from ray.tune.stopper import TrialPlateauStopper
+
+    stopper = TrialPlateauStopper("grad_norm", metric_threshold=1, mode="max")
+    (tmp_path / "tuner.pkl").write_bytes(cloudpickle.dumps({"tune": TuneConfig(), "stop": stopper}))
     sweep = SweepFiles(tmp_path, metric=None)
-    sweep.add({}, [{"loss": 1, "val_accuracy": 2, "val_loss": 3, "lr": 4}])
+    sweep.add({}, [{"loss": 1, "grad_norm": 2}])
+    found = as_json(sweep.save())
+    assert (found["metric"], found["mode"]) == ("loss", "min")
+
+
+def test_with_no_goal_a_metric_without_a_rival_is_taken_and_named(tmp_path):
+    sweep = SweepFiles(tmp_path, metric=None)
+    sweep.add({}, [{"loss": 1, "accuracy": 2, "val_loss": 3, "lr": 4}])
     assert "so they are ranked by val_loss" in run(sweep.save()).stdout
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [
+        ("loss val_accuracy val_loss lr", "could be any of: val_accuracy, val_loss."),
+        ("policy_loss reward", "could be any of: policy_loss, reward."),
+        ("loss score", "could be any of: loss, score."),
+        ("learners/default_policy/policy_loss num_steps", "Their metrics: learners/"),
+    ],
+)
+def test_with_no_goal_rivals_are_listed_and_none_is_taken(tmp_path, names, said):
+    sweep = SweepFiles(tmp_path, metric=None)
+    sweep.add({}, [dict.fromkeys(names.split(), 1)])
+    assert said in run(sweep.save(), exit_code=2).output
+
+
+def test_sweeps_with_different_goals_need_a_metric(tmp_path):
+    for metric in ("loss", "accuracy"):
+        sweep = SweepFiles(tmp_path / metric, metric=metric)
+        sweep.add({}, [{"loss": 1, "accuracy": 2}])
+        sweep.save()
+    assert "different goals: accuracy, loss." in run(tmp_path, exit_code=2).output
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "episode_reward_mean",
+        "sampler_results/episode_reward_mean",
+        "env_runners/episode_return_mean",
+        "evaluation/env_runners/episode_return_mean",
+    ],
+)
+def test_rllib_is_ranked_by_its_reward(tmp_path, key):
+    sweep = SweepFiles(tmp_path, metric=None)
+    for reward in (10, 200):
+        losses = {"policy_loss": reward, "info/learner/a/learner_stats/vf_loss": reward}
+        sweep.add({}, [{key: reward, key.replace("mean", "max"): 500 - reward} | losses])
+    found = as_json(sweep.save())
+    assert (found["metric"], column(found, "value")) == (key, [200, 10])
+
+
+@pytest.mark.parametrize("metric", ["val_loss", None])
+@pytest.mark.parametrize("spelling", ["VAL_LOSS", "Val Loss", "valLoss"])
+def test_a_trial_whose_columns_were_retyped_can_win(tmp_path, spelling, metric):
+    sweep = SweepFiles(tmp_path, metric=metric)
+    sweep.add({}, [{"val_loss": 2}])
+    retyped = sweep.add({}, [{"val_loss": 1}])
+    (retyped / "result.json").unlink()
+    write(retyped / "progress.csv", f"{spelling},Training Iteration,Time This Iter S\n1,1,2\n")
+    found = as_json(sweep.save())
+    assert column(found, "metrics") == [{"val_loss": 1}, {"val_loss": 2}]
+    assert column(found, "rank") == [1, 2]
+    assert f"took its {spelling} for val_loss" in found["notes"][-1]
+    assert compare(tmp_path, retyped, metric="val_loss").base.path == retyped
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Which trials a path holds, and how each stands."""
 
 import json
+import math
 import os
 import shutil
 
+import cloudpickle
 import pytest
 
 from ray_trackers.common.remote import RemoteFolder
@@ -54,6 +56,59 @@ def test_a_length_that_is_a_setting_is_no_early_stop(any_sweep):
     for epochs, results in ((2, 2), (4, 4), (4, 3)):
         any_sweep.add({"epochs": epochs}, [1] * results)
     assert column(as_json(any_sweep.save()), "status") == ["finished", "finished", "stopped early"]
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_a_function_that_returned_early_is_finished(any_sweep, has_state):
+    any_sweep.add({}, [1, 1, 1])
+    any_sweep.add({}, [2], says_done=False)
+    any_sweep.add({}, [3])
+    found = as_json(any_sweep.save() if has_state else any_sweep.directory)
+    assert column(found, "status") == ["finished", "finished", "stopped early"]
+
+
+@pytest.mark.parametrize("cause", ["HyperBand", "a time budget"])
+def test_a_trial_that_was_stopped_between_results_is_stopped_early(sweep, cause):
+    from ray.tune import TuneConfig
+    from ray.tune.schedulers import HyperBandScheduler
+    from ray.tune.stopper import TimeoutStopper
+    from ray.tune.utils.serialization import TuneFunctionEncoder
+
+    sweep.add({}, [1, 1, 1])
+    sweep.add({}, [2], says_done=False)
+    [path] = sweep.save().glob("experiment_state*")
+    if cause == "HyperBand":
+        config = TuneConfig(scheduler=HyperBandScheduler())
+        (sweep.directory / "tuner.pkl").write_bytes(cloudpickle.dumps(config))
+    else:
+        state = json.loads(path.read_text())
+        state["runner_data"]["_stopper"] = TimeoutStopper(5)
+        write(path, json.dumps(state, cls=TuneFunctionEncoder))
+    assert column(as_json(sweep.directory), "status") == ["finished", "stopped early"]
+
+
+@pytest.mark.parametrize("key", ["relative_logdir", "logdir"])
+def test_the_state_of_an_older_ray_is_read(sweep, key):
+    sweep.add({"lr": 1}, [1, 1])
+    sweep.add({"lr": 2}, [], status="RUNNING")
+    sweep.add({"lr": 3}, [], status="PENDING")
+    [path] = sweep.save().glob("experiment_state*")
+    state = json.loads(path.read_text())
+    state["checkpoints"] = []
+    for trial, metadata in (map(json.loads, pair) for pair in state.pop("trial_data")):
+        folder = trial.pop("relative_logdir")
+        trial[key] = folder if key == "relative_logdir" else f"/home/someone/sweep/{folder}"
+        trial |= {"start_time": metadata["start_time"], "last_update_time": -math.inf}
+        state["checkpoints"].append(json.dumps(trial | {"_last_result": metadata["last_result"]}))
+    found = as_json(write(path, json.dumps(state)).parent)
+    assert column(found, "status") == ["finished", "running", "pending"]
+    assert (column(found, "config")[2], found["notes"]) == ({"lr": 3}, [])
+
+
+def test_without_tunes_state_a_trial_that_never_reported_has_not_finished(sweep):
+    sweep.add({}, [1])
+    sweep.add({}, [], status="RUNNING")
+    assert column(as_json(sweep.directory), "status") == ["finished", "interrupted"]
 
 
 def test_without_tunes_state_the_trials_own_files_tell(sweep):

@@ -43,16 +43,30 @@ class SweepFiles:
             info = records.RunInfo(key="s", id="s", name="sweep", started=START, kind="sweep")
             Journal.of(directory, name).create(info)
 
-    def add(self, config, results, *, status="TERMINATED", error=None, start=0.0, took=2.0):
-        """`results` are dicts, or values of `loss`. Return the trial's directory."""
+    def add(
+        self,
+        config,
+        results,
+        *,
+        status="TERMINATED",
+        error=None,
+        start=0.0,
+        took=2.0,
+        says_done=True,
+    ):
+        """`results` are dicts, or values of `loss`. Return the trial's directory.
+
+        The last result of a function that returns does not say `done`.
+        """
         number = len(self._states)
         trial_id, start = f"ab12c_{number:05}", START + start
         directory = self.directory / f"train_{trial_id}_{number}_2027-01-15_08-00-00"
         status = "ERROR" if error else status
+        done_at = len(results) if status == "TERMINATED" and says_done else None
         rows = [
             (result if isinstance(result, dict) else {"loss": result})
             | _bookkeeping(trial_id, iteration, start, took)
-            | {"done": status == "TERMINATED" and iteration == len(results), "config": config}
+            | {"done": iteration == done_at, "config": config}
             for iteration, result in enumerate(results, start=1)
         ]
         end = start + took * len(rows)
