@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-_CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 def chunks_of(file: IO[bytes], size: int | None = None) -> Iterator[bytes]:
     """Yield the next `size` bytes, or all the rest."""
     left = sys.maxsize if size is None else size
-    while left and (chunk := file.read(min(left, _CHUNK_BYTES))):
+    while left and (chunk := file.read(min(left, CHUNK_BYTES))):
         left -= len(chunk)
         yield chunk
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import posixpath
 import re
+import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pyarrow import fs
 
-from ray_trackers.common.files import chunks_of
+from ray_trackers.common import backups
+from ray_trackers.common.files import CHUNK_BYTES, chunks_of
 from ray_trackers.common.locations import escaped
 from ray_trackers.common.secrets import Secret
 
@@ -23,6 +26,9 @@ _UNSENT_BYTES = 16 << 20
 _REREADS = 5
 #: These have no directories. Creating one would cost a request and an empty object for each level.
 _FLAT = ("s3", "gcs")
+#: These keep the old content until a stream is closed. But pyarrow also closes a stream that has
+#: failed halfway, so only content that is written in one call is safe without a backup.
+_ATOMIC = ("s3", "gcs")
 # pyarrow raises a plain OSError, with the service's name for the error in its text.
 _ADVICE = {
     r"NO_?SUCH_?BUCKET|Bucket '.*' not found|(bucket|container) does not exist": (
@@ -58,6 +64,8 @@ class RemoteFolder:
     def __init__(self, filesystem: Any, path: str) -> None:
         self._filesystem, self.path = filesystem, path.rstrip("/")
         self._directories: set[str] = set()
+        #: By a file's name: whether a backup may stand beside it. Absent if that is not known.
+        self._has_backup: dict[str, bool] = {}
         #: When storage last accepted something.
         self.active_at = 0.0
 
@@ -78,7 +86,7 @@ class RemoteFolder:
     def files(
         self, under: str = "", *, recursive: bool = True, missing_ok: bool = True
     ) -> dict[str, Any]:
-        """Return each file's `FileInfo`. No name leads out of the folder."""
+        """Return each file's `FileInfo`, or its whole backup's. No name leads out of the folder."""
         selector = fs.FileSelector(
             self._path_of(under), recursive=recursive, allow_not_found=missing_ok
         )
@@ -86,11 +94,30 @@ class RemoteFolder:
             (posixpath.relpath("/" + info.path.lstrip("/"), "/" + self.path.lstrip("/")), info)
             for info in self._filesystem.get_file_info(selector)
         )
-        return {name: info for name, info in named if info.is_file and name.split("/")[0] != ".."}
+        files = {name: info for name, info in named if info.is_file and name.split("/")[0] != ".."}
+        for name in list(files):
+            if original := backups.original_name(name):
+                info, self._has_backup[original] = files.pop(name), True
+                if self._backup_chunks(original, 0):
+                    size = max(0, info.size - backups.HEADER_BYTES)
+                    path, time_ns = self._path_of(original), info.mtime_ns
+                    files[original] = fs.FileInfo(path, info.type, size=size, mtime_ns=time_ns)
+        return files
 
-    def chunks(self, name: str, size: int | None = None) -> Iterator[bytes]:
-        with self._filesystem.open_input_stream(self._path_of(name), compression=None) as stream:
-            yield from chunks_of(stream, size)
+    def exists(self, name: str) -> bool:
+        names = (name, backups.backup_name(name))
+        return any(self.read(each, 0) is not None for each in names)
+
+    def chunks(self, name: str, size: int | None = None, *, listed: int = 0) -> Iterator[bytes]:
+        """Read a file. If it has less than its `listed` size, somebody may be replacing it."""
+        if listed and not self._has_backup.get(name):
+            chunks, first = self._file_chunks(name, size), b""
+            with contextlib.suppress(OSError):  # An error that lasts is raised by the next read.
+                first = next(chunks, b"")
+            if len(first) >= min(listed, CHUNK_BYTES):
+                return itertools.chain([first], chunks)
+        backup = self._backup_chunks(name, size) if listed or self._has_backup.get(name) else None
+        return backup or self._file_chunks(name, size)
 
     def read(self, name: str, size: int | None = None) -> bytes | None:
         try:
@@ -103,8 +130,11 @@ class RemoteFolder:
         # A read asks for the size first, and may then get that much of the next version, or fail.
         for left in reversed(range(_REREADS)):
             try:
-                data = self.read(name)
-                return None if data is None else json.loads(data)
+                return json.loads(b"".join(self._backup_chunks(name) or self._file_chunks(name)))
+            except FileNotFoundError:
+                if left < _REREADS - 1:  # Some stores delete a file that is opened for writing.
+                    return None
+                continue
             except OSError as error:
                 if not left or advice_on(error):
                     raise
@@ -119,6 +149,7 @@ class RemoteFolder:
             file.writelines(self.chunks(name))
 
     def write(self, name: str, chunks: Iterable[bytes]) -> None:
+        """Store a new file. For one that may exist, use `replace`."""
         path, unsent = self._path_of(name), 0
         directory = posixpath.dirname(path)
         if self._filesystem.type_name not in _FLAT and directory not in self._directories:
@@ -136,15 +167,89 @@ class RemoteFolder:
         with source.open("rb") as file:
             self.write(name, chunks_of(file))
 
+    def replace(
+        self, name: str, chunks: Iterable[bytes], progress: Callable[[], object] = lambda: None
+    ) -> None:
+        """Store a file so that a kill or an error leaves its old content or its new, whole."""
+        with _buffered(chunks) as content:
+            self._has_backup.setdefault(name, True)
+            self.recover(name, progress)  # An earlier backup may be the only good copy.
+            size = content.tell()
+            if self._filesystem.type_name in _ATOMIC and size <= CHUNK_BYTES:
+                self.write(name, list(_from_start(content, progress)))
+                return
+            self._has_backup[name] = True
+            backup = itertools.chain([backups.header(size)], _from_start(content, progress))
+            self.write(backups.backup_name(name), backup)
+            self.write(name, _from_start(content, progress))
+            self._delete_backup(name)
+
+    def recover(self, name: str, progress: Callable[[], object] = lambda: None) -> None:
+        """Finish a `replace` that was cut short, if a listing or an error has shown one."""
+        if not self._has_backup.get(name):
+            return
+        if backup := self._backup_chunks(name):
+            with _buffered(backup) as content:
+                self.write(name, _from_start(content, progress))
+        elif self.read(backups.backup_name(name), 0) is None:
+            self._has_backup[name] = False
+            return
+        self._delete_backup(name)
+
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._filesystem.delete_file(self._path_of(name))
         self.active_at = time.monotonic()
+        if self._has_backup.get(name):
+            self._delete_backup(name)
 
     def delete_directory(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._filesystem.delete_dir(self._path_of(name))
         self.active_at = time.monotonic()
 
+    def _file_chunks(self, name: str, size: int | None = None) -> Iterator[bytes]:
+        with self._filesystem.open_input_stream(self._path_of(name), compression=None) as stream:
+            yield from chunks_of(stream, size)
+
+    def _backup_chunks(self, name: str, size: int | None = None) -> Iterator[bytes] | None:
+        """Return the content of a file's backup, or None if it has no whole one."""
+
+        def chunks() -> Iterator[bytes]:
+            with self._filesystem.open_input_file(self._path_of(backups.backup_name(name))) as file:
+                if backups.is_whole(file.read(backups.HEADER_BYTES), file.size()):
+                    yield from chunks_of(file, size)
+                    yield b""
+
+        def opened() -> Iterator[bytes] | None:
+            try:
+                return itertools.chain([next(rest := chunks())], rest)
+            except (FileNotFoundError, StopIteration):
+                return None
+
+        with contextlib.suppress(OSError):  # Its writer may delete it between two requests.
+            return opened()
+        return opened()
+
+    def _delete_backup(self, name: str) -> None:
+        self.delete(backups.backup_name(name))
+        self._has_backup[name] = False
+
     def _path_of(self, name: str) -> str:
         return self.path if name in ("", ".") else f"{self.path}/{name}"
+
+
+@contextlib.contextmanager
+def _buffered(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
+    """Take in all of a source, so that it cannot fail once storage has been touched."""
+    with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as file:
+        for chunk in chunks:
+            file.write(chunk)
+        yield file
+
+
+def _from_start(file: IO[bytes], progress: Callable[[], object]) -> Iterator[bytes]:
+    file.seek(0)
+    for chunk in chunks_of(file):
+        yield chunk
+        progress()

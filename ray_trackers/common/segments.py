@@ -3,6 +3,7 @@
 To send such a file again whenever it grows would cost the square of its length. So `name` holds
 its start, and `name.from-<offset>` goes on where the segment before it ends. A segment that no
 other leads to is a leftover, and means nothing. When the file stops growing, it is merged.
+A segment that is written again is kept safe by a backup: see `backups.py`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from ray_trackers.common import backups
 from ray_trackers.common.files import chunks_of, replacing
 
 if TYPE_CHECKING:
@@ -75,7 +77,8 @@ class SegmentedFile:
         start, offset = -1, 0
         while start < offset and offset in self.sizes:
             start = offset
-            for chunk in self._folder.chunks(segment_name(self.name, start)):
+            name = segment_name(self.name, start)
+            for chunk in self._folder.chunks(name, listed=self.sizes[start]):
                 offset += len(chunk)
                 yield chunk
 
@@ -90,14 +93,23 @@ class SegmentedFile:
         progress: Callable[[], object] = lambda: None,
     ) -> None:
         """Replace all from the segment at `offset` on. A kill at any point leaves a sound file."""
+        writes, self._writes = self._writes if offset == self._last_offset else 0, 0
         self._delete_from(max(offset + size, 1), progress)
         if size or not offset:
+            name, is_new = segment_name(self.name, offset), max(self.sizes, default=-1) < offset
             self.sizes.setdefault(offset, 0)  # It may arrive although the reply does not.
-            self._folder.write(segment_name(self.name, offset), chunks)
+            if is_new:
+                self._folder.write(name, chunks)
+            else:
+                self._folder.replace(name, chunks, progress)
             self.sizes[offset] = size
             self._delete_from(offset + 1, progress)
-        self._writes = self._writes + 1 if offset == self._last_offset else 1
-        self._last_offset = offset
+        self._last_offset, self._writes = offset, writes + 1
+
+    def recover(self) -> None:
+        """Finish any write that was cut short, so that other tools can read the file too."""
+        for offset in self.sizes:
+            self._folder.recover(segment_name(self.name, offset))
 
     def cut(self, size: int) -> None:
         for offset, length in self.spans():
@@ -116,18 +128,13 @@ class SegmentedFile:
         spans: list[tuple[int, int]],
         progress: Callable[[], object] = lambda: None,
     ) -> None:
-        def reported(chunks: Iterable[bytes]) -> Iterator[bytes]:
-            for chunk in chunks:
-                yield chunk
-                progress()
-
-        # By way of a file, because a stream that fails halfway stores what it has got.
-        with tempfile.TemporaryFile() as draft:
+        def chunks() -> Iterator[bytes]:
             for start, length in spans:
-                name = segment_name(self.name, start)
-                draft.writelines(reported(self._folder.chunks(name, length)))
-            draft.seek(0)
-            self.write(offset, size, reported(chunks_of(draft)), progress)
+                for chunk in self._folder.chunks(segment_name(self.name, start), length):
+                    yield chunk
+                    progress()
+
+        self.write(offset, size, chunks(), progress)
         self._writes = 0
 
     def _delete_from(self, start: int, progress: Callable[[], object]) -> None:
@@ -138,9 +145,9 @@ class SegmentedFile:
 
 
 def open_whole(path: Path) -> io.BufferedReader | io.BufferedRandom:
-    """Open a local file for reading, with any segments that were downloaded beside it."""
+    """Open a local file for reading, with any segments and backups that lie beside it."""
     parts = _parts(path)
-    if len(parts) < 2:
+    if parts in ([], [(path, 0)]):
         return path.open("rb")
     whole = tempfile.TemporaryFile()  # noqa: SIM115
     _concatenate(parts, whole)
@@ -148,16 +155,17 @@ def open_whole(path: Path) -> io.BufferedReader | io.BufferedRandom:
     return whole
 
 
-def join(path: Path, segments: Iterable[Path]) -> None:
-    """Make one file of a local one and its `segments`, so that it can be appended to."""
-    if not (parts := _parts(path)):
-        return
-    modified = max(part.stat().st_mtime for part in parts)
-    with replacing(path) as whole:
-        _concatenate(parts, whole)
-    os.utime(path, (modified, modified))
-    for segment in segments:
-        segment.unlink(missing_ok=True)
+def join(path: Path, others: Iterable[Path]) -> None:
+    """Make one file of a local one and its segments and backups, so that it can be appended to."""
+    if parts := _parts(path):
+        modified = max(part.stat().st_mtime for part, _ in parts)
+        with replacing(path) as whole:
+            _concatenate(parts, whole)
+        os.utime(path, (modified, modified))
+    # The file's own backup goes first: while it counts, so do the segments that follow it.
+    path.with_name(backups.backup_name(path.name)).unlink(missing_ok=True)
+    for other in others if parts else ():
+        other.unlink(missing_ok=True)
 
 
 def _chain(size_at: Callable[[int], int]) -> Iterator[tuple[int, int]]:
@@ -167,20 +175,35 @@ def _chain(size_at: Callable[[int], int]) -> Iterator[tuple[int, int]]:
         offset += size
 
 
-def _parts(path: Path) -> list[Path]:
-    def part(offset: int) -> Path:
-        return path.with_name(segment_name(path.name, offset))
+def _parts(path: Path) -> list[tuple[Path, int]]:
+    """Return the local files that make up `path`, and where the content begins in each."""
+    parts: dict[int, tuple[Path, int]] = {}
 
     def size_at(offset: int) -> int:
-        with contextlib.suppress(OSError):
-            if not part(offset).is_symlink():  # It could lead to any file of this machine.
-                return part(offset).stat().st_size
-        return 0
+        name = segment_name(path.name, offset)
+        backup, segment = (path.parent / each for each in (backups.backup_name(name), name))
+        if size := _size(backup):
+            with backup.open("rb") as file:
+                if backups.is_whole(file.read(backups.HEADER_BYTES), size):
+                    parts[offset] = backup, backups.HEADER_BYTES
+                    return size - backups.HEADER_BYTES
+        if size := _size(segment):
+            parts[offset] = segment, 0
+        return size
 
-    return [part(offset) for offset, _ in _chain(size_at)]
+    list(_chain(size_at))
+    return list(parts.values())
 
 
-def _concatenate(parts: list[Path], target: IO[bytes]) -> None:
-    for part in parts:
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        if not path.is_symlink():  # It could lead to any file of this machine.
+            return path.stat().st_size
+    return 0
+
+
+def _concatenate(parts: list[tuple[Path, int]], target: IO[bytes]) -> None:
+    for part, start in parts:
         with part.open("rb") as file:
+            file.seek(start)
             target.writelines(chunks_of(file))

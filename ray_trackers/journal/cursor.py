@@ -10,6 +10,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 
 from ray_trackers.common.files import write_atomically
+from ray_trackers.common.segments import open_whole
 from ray_trackers.events.records import Status
 from ray_trackers.journal.lines import Journal, JournalError, Position
 
@@ -73,7 +74,8 @@ class CursorFile:
     def load(self) -> Cursor:
         """Return the saved cursor. A missing or unreadable one starts from the beginning."""
         try:
-            fields = json.loads(self.path.read_bytes())
+            with open_whole(self.path) as file:
+                fields = json.load(file)
             version = int(fields.pop("version"))
             if version <= VERSION:
                 return Cursor(**fields)

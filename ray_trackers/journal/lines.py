@@ -91,7 +91,7 @@ class Journal:
     def info(self) -> RunInfo | None:
         """Return the run in the header, or None if the journal ends before its header does."""
         try:
-            with self.path.open("rb") as file:
+            with open_whole(self.path) as file:
                 line = file.readline()
         except (FileNotFoundError, NotADirectoryError):
             return None

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from ray_trackers.common import segments
+from ray_trackers.common import backups, segments
 from ray_trackers.journal import attachments
 from ray_trackers.journal.cursor import DIRECTORY as CURSORS
 from ray_trackers.journal.destination import Destination
@@ -79,8 +79,8 @@ def mend_download(root: Path) -> None:
             continue
         found: dict[str, list[Path]] = defaultdict(list)
         for name in names:
-            whole, offset = segments.split_name(name)
-            if offset:
+            whole, _ = segments.split_name(backups.original_name(name) or name)
+            if whole != name:
                 found[whole].append(directory / name)
         for whole, parts in found.items():
             segments.join(directory / whole, parts)

@@ -38,7 +38,7 @@ class Lease:
         return posixpath.dirname(posixpath.dirname(self._name))
 
     def renew(self) -> None:
-        self._folder.write(self._name, [json.dumps({"renewed": time.time()}).encode()])
+        self._folder.replace(self._name, [json.dumps({"renewed": time.time()}).encode()])
 
     def release(self) -> None:
         self._folder.delete(self._name)

@@ -31,7 +31,7 @@ class _File:
     #: The local file's size and time when the two were last alike.
     stamp: _Stamp | None = None
     #: Of each segment that was sent, by its offset. A sink cuts its files back for a replay.
-    checksums: dict[int, int] = field(default_factory=dict)
+    checksums: dict[int, int | None] = field(default_factory=dict)
     #: How it began when it was last sent. A journal's version, which stands there, may rise.
     start: bytes = b""
 
@@ -122,6 +122,8 @@ class StoredRun:
         with self._lock:
             for name, file in self._files.items():
                 is_ours = file.checksums or (downloaded_too and file.stamp)
+                if is_ours or downloaded_too:
+                    file.stored.recover()
                 if is_ours and len(file.stored.sizes) > 1 and file.stamp:
                     with (self.directory / name).open("rb") as source:
                         _write(file, source, 0, file.stamp[0])
@@ -200,7 +202,7 @@ def _stamp(stat: os.stat_result) -> _Stamp:
 
 
 def _is_intact(file: _File, source: IO[bytes], offset: int, size: int) -> bool:
-    if offset not in file.checksums:
+    if file.checksums.get(offset) is None:
         return False
     source.seek(offset)
     checksum = 0
@@ -219,6 +221,7 @@ def _write(file: _File, source: IO[bytes], offset: int, end: int) -> None:
             yield chunk
 
     source.seek(offset)
-    file.checksums.pop(offset, None)  # After an error, storage may hold either version.
+    # After an error, storage may hold either version of all from `offset` on.
+    file.checksums |= {start: None for start in file.checksums if start >= offset}
     file.stored.write(offset, end - offset, chunks())
     file.checksums[offset] = checksum

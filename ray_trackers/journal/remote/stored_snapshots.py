@@ -57,6 +57,9 @@ class StoredSnapshots:
         source = self._run.directory / name
         files = [path for path in source.rglob("*") if path.is_file() and not path.is_symlink()]
         self._stored[name] = False
+        if folder.exists(remote + _NOTE) and not folder.exists(remote + layout.PARTIAL):
+            self._stored[name] = True  # An earlier try stored all of it, and it never changes.
+            return
         folder.write(remote + layout.PARTIAL, [])
         for path in files:
             folder.upload(f"{remote}/{path.relative_to(source).as_posix()}", path)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from ray_trackers.common.backups import backup_name
+from ray_trackers.common.files import chunks_of
 from ray_trackers.common.remote import RemoteFolder, advice_on
 from ray_trackers.common.secrets import explain
 from ray_trackers.common.segments import SegmentedFile, segment_name
@@ -32,6 +34,8 @@ class StoredFolder(Folder):
             self._files = SegmentedFile.all_of(self._remote, self._remote.files(recursive=False))
             #: What the last segment of each file holds, for as long as it may be written again.
             self._tails: dict[str, bytes] = {}
+            for file in self._files.values():
+                file.recover()
             for name in self._sizes:
                 self._go_back_to_cursor(name)
 
@@ -51,20 +55,23 @@ class StoredFolder(Folder):
                 self._run.progress()
 
     def put(self, name: str, content: bytes) -> None:
-        self._check(name)
-        with _sorted_errors(BadValueError):
-            self._remote.write(name, [content])
+        self._store(name, [content])
 
     def copy(self, name: str, source: Path) -> None:
-        self._check(name)
-        with _sorted_errors(BadValueError):
-            self._remote.upload(name, source)
+        with source.open("rb") as file:
+            self._store(name, chunks_of(file))
 
     def close(self, *, ended: bool) -> None:
         # Not at a pause: to merge at each would cost the square of the run's length.
         for name in self._sizes if ended else ():
             with _sorted_errors(FatalError):
                 self._file(name).merge(self._run.progress)
+
+    def _store(self, name: str, chunks: Iterable[bytes]) -> None:
+        self._check(name)
+        with _sorted_errors(BadValueError):
+            store = self._remote.replace if self._remote.exists(name) else self._remote.write
+            store(name, chunks)
 
     def _file(self, name: str) -> SegmentedFile:
         return self._files.setdefault(name, SegmentedFile(self._remote, name))
@@ -85,7 +92,7 @@ class StoredFolder(Folder):
 
     def _check(self, name: str) -> None:
         try:
-            length = len(f"{self._remote.path}/{name}".partition("/")[2].encode())
+            length = len(f"{self._remote.path}/{backup_name(name)}".partition("/")[2].encode())
         except UnicodeEncodeError:
             raise BadValueError("the name of its file is not UTF-8") from None
         if length > _MAX_NAME_BYTES:
@@ -96,11 +103,15 @@ def _claim(directory: RemoteFolder, run: Run) -> RemoteFolder:
     """Storage has no locks. But of several runs that each leave a bid, one at most is alone."""
     wanted, spare = map(directory.at, folder_names(run))
     key = run.info.key.encode()
-    if (owner := wanted.read(CLAIM, len(key) + 1)) is not None:
-        return wanted if owner.strip() == key else spare
+    owner = wanted.read(CLAIM, len(key) + 1)
+    if owner is not None and owner.strip() == key:
+        return wanted
     bid = f"{CLAIM}.{digest(run.info.key)}"
-    wanted.write(bid, [])
-    if list(wanted.files(recursive=False)) != [bid]:
+    if owner is None:
+        wanted.write(bid, [])
+    elif not key.startswith(owner):  # Otherwise it may be this run's claim, cut short.
+        return spare
+    if wanted.files(recursive=False).keys() != ({bid} if owner is None else {bid, CLAIM}):
         return spare
     wanted.write(CLAIM, [key + b"\n"])
     return wanted
