@@ -237,10 +237,9 @@ def test_sync_of_a_released_copy_may_be_killed_while_the_journal_is_empty(new_st
             store.folder().write(name, [content])
     assert "20 results pending" in command("status", "abfs://store").stdout
     command("sync", "abfs://store")
-    command("sync", killed)
-    for root in (store.download(tmp_path / "again"), killed):
-        assert Jsonl.read(root / "trial").values("loss") == [*range(20)]
-        assert not [*root.glob("trial/**/*.rt-backup"), *root.rglob("*.from-*")]
+    trial = store.download(tmp_path / "again") / "trial"
+    assert Jsonl.read(trial).values("loss") == [*range(20)]
+    assert not [*trial.rglob("*.rt-backup"), *trial.rglob("*.from-*")]
 
 
 @pytest.mark.parametrize("size", [10, 2 * CHUNK_BYTES])

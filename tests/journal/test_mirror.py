@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import fs
 
-from ray_trackers.common import limits
+from ray_trackers.common import limits, remote
 from ray_trackers.common.remote import RemoteFolder
 from ray_trackers.common.segments import open_whole
 from ray_trackers.events.records import Output
@@ -77,8 +77,15 @@ def finish(storage, delivered=False):
     storage.finish(interrupted=False, delivered=delivered)
 
 
+@pytest.fixture(params=[1, 2], ids=["like S3", "with backups"])
+def writes_per_file(request, monkeypatch):
+    """A store that does not replace a file in one step is sent a backup first."""
+    monkeypatch.setattr(remote, "_ATOMIC", ("local",) if request.param == 1 else ())
+    return request.param
+
+
 @pytest.mark.parametrize("rounds", [360, pytest.param(3600, marks=pytest.mark.slow)])
-def test_traffic_is_linear_in_the_length_of_a_run(tmp_path, monkeypatch, rounds):
+def test_traffic_is_linear_in_the_length_of_a_run(tmp_path, monkeypatch, rounds, writes_per_file):
     run, traffic = stored_run(tmp_path), count_traffic(monkeypatch)
     journal = new_journal(run.directory)
     for step in range(rounds):
@@ -91,7 +98,7 @@ def test_traffic_is_linear_in_the_length_of_a_run(tmp_path, monkeypatch, rounds)
     cursors = rounds * CursorFile(journal, "x").path.stat().st_size
     stored = sum(map(len, files.values()))
     print(f"sent {sum(traffic):,} bytes to store {stored:,}")
-    assert sum(traffic) < 6 * stored + cursors
+    assert sum(traffic) < writes_per_file * (6 * stored + cursors)
 
 
 @given(st.lists(st.tuples(st.integers(0, 60), st.binary(max_size=4), st.booleans()), max_size=40))
@@ -109,17 +116,19 @@ def test_storage_follows_a_file_that_is_cut_back(tmp_path_factory, changes):
         assert whole(home / "stored/trial/events") == content
 
 
-def test_wherever_copying_fails_no_cursor_is_ahead_of_its_files(tmp_path, monkeypatch):
+def test_wherever_copying_fails_no_cursor_is_ahead_of_its_files(
+    tmp_path, monkeypatch, writes_per_file
+):
     run, write, calls = stored_run(tmp_path), RemoteFolder.write, itertools.count()
     journal, stored = new_journal(run.directory), Journal.of(tmp_path / "stored/trial", "jsonl")
     grow(journal, 0)
     run.upload()
 
     def troubled(folder, name, chunks):
-        turn = next(calls) % 13
+        turn = next(calls) % (13 if writes_per_file == 1 else 29)
         if turn != 3:
             write(folder, name, chunks)
-        if turn in (3, 9):  # Refused; and stored, with the reply lost.
+        if turn in (3, 9 * writes_per_file):  # Refused; and stored, with the reply lost.
             raise OSError("trouble")
 
     monkeypatch.setattr(RemoteFolder, "write", troubled)
