@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
+import sysconfig
 from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from types import ModuleType
@@ -46,6 +48,14 @@ def _postpone(package: str, name: str) -> ModuleType:
 
     vars(module)["__getattr__"] = load_and_get
     return module
+
+
+def search_path() -> str:
+    """Return the PYTHONPATH with which a child process finds what this one does."""
+    # The standard library goes first, as this process may have loaded it before it moved.
+    standard = [sysconfig.get_path("stdlib"), sysconfig.get_config_var("DESTSHARED")]
+    paths = dict.fromkeys(os.path.abspath(entry) for entry in [*filter(None, standard), *sys.path])
+    return os.pathsep.join(paths)
 
 
 def is_a(value: object, module: str, name: str) -> bool:

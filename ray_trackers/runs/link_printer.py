@@ -35,7 +35,7 @@ class LinkPrinter:
             elif links.command:
                 verb = "afterwards, upload" if links.only_afterwards else "watch"
                 say(f"{destination.kind}: {verb} with {links.command}")
-            if links.server_url and not links.sweep_url:
+            if links.is_pending or (links.server_url and not links.sweep_url):
                 self._awaited.append(destination)
 
     def learn_from(self, journal: Journal) -> None:

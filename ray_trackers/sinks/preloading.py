@@ -1,4 +1,4 @@
-"""What some sinks' `warm_up` loads, so that a fork server which has all of it can be shared."""
+"""What sinks load ahead of time, in the user's process and in a fork server."""
 
 from __future__ import annotations
 
@@ -7,6 +7,14 @@ from collections.abc import Sequence
 from ray_trackers.sinks.mlflow.preload import SQL_SCHEMES
 from ray_trackers.sinks.mlflow.sink import MLflowSink
 from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.sinks.wandb.sink import WandbSink
+
+
+def start_lookups(sinks: Sequence[Sink]) -> None:
+    """Start what `prepare` would have to wait for, so that it overlaps Ray's own start."""
+    for sink in sinks:
+        if isinstance(sink, WandbSink):
+            sink.config_lookup().start()
 
 
 def needs_of(sinks: Sequence[Sink]) -> frozenset[str]:

@@ -15,6 +15,7 @@ from ray_trackers.events.selection import Selection
 from ray_trackers.pipeline.client.connection import SupervisorConnection
 from ray_trackers.runs.yaml_config import read_arguments
 from ray_trackers.sinks.destinations import check_sinks, prepare_sinks
+from ray_trackers.sinks.preloading import start_lookups
 from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.tune.best_trial import tune_objective
 from ray_trackers.tune.not_for_train import NotForTrain
@@ -82,6 +83,7 @@ class TrackerCallback(NotForTrain, LoggerCallback):  # type: ignore[misc]
             register_model=register_model,
         )
         SupervisorConnection.expect([sink.kind for sink in self._sinks])
+        start_lookups(self._sinks)
         leave_uncounted(TrackerCallback)
 
     @staticmethod

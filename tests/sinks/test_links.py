@@ -26,7 +26,7 @@ PROJECT = "https://wandb.ai/team/p"
             Links(command=f'{UI} "$MLFLOW_TRACKING_URI"'),
         ),
         (MLflowSink("databricks"), IDS, Links("r1")),
-        (WandbSink("p"), {}, Links("a1", server_url="https://wandb.ai")),
+        (WandbSink("p"), {}, Links("a1", is_pending=True)),
         *(
             (
                 sink,
@@ -36,7 +36,12 @@ PROJECT = "https://wandb.ai/team/p"
                 ),
             )
             for sink, state in [
-                (WandbSink("p", entity="team"), {}),
+                (
+                    WandbSink.from_options(
+                        {"project": "p", "entity": "team", "app_url": "https://wandb.ai"}
+                    ),
+                    {},
+                ),
                 (WandbSink("p"), {"url": f"{PROJECT}/runs/a1?apiKey=hunter2"}),
             ]
         ),

@@ -9,6 +9,7 @@ from ray_trackers.sinks import MLflowSink, WandbSink
 @pytest.fixture
 def found_key(tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_BASE_URL", "http://localhost")
 
     def found_key(**options):
         sink = WandbSink("p", mode="online", **options)
@@ -25,8 +26,8 @@ def from_hook():
 def test_the_order_in_which_a_wandb_key_is_found(found_key, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_SETUP_API_KEY_HOOK", f"{__name__}.from_hook")
     assert found_key() == "hook"
-    (tmp_path / "netrc").write_text("machine 127.0.0.1:9 login user password login")
-    assert found_key() == "login"
+    (tmp_path / "netrc").write_text("machine localhost login user password " + "1" * 40)
+    assert found_key() == "1" * 40
     monkeypatch.setenv("WANDB_API_KEY", "variable")
     assert found_key() == "variable"
     (tmp_path / "key").write_text("file")

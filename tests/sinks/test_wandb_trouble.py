@@ -183,7 +183,7 @@ def test_queries_use_the_sdks_certificates_headers_and_proxy(tmp_path, monkeypat
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("WANDB__EXTRA_HTTP_HEADERS", '{"X-Team": "vision"}')
+    headers = {"x_extra_http_headers": {"X-Team": "vision"}}
     with (
         HTTPServer(("127.0.0.1", 0), Handler) as tls,
         HTTPServer(("127.0.0.1", 0), Handler) as proxy,
@@ -193,11 +193,11 @@ def test_queries_use_the_sdks_certificates_headers_and_proxy(tmp_path, monkeypat
             threading.Thread(target=server.handle_request, daemon=True).start()
         url = f"https://127.0.0.1:{tls.server_port}"
         with pytest.raises(FatalError, match="CERTIFICATE_VERIFY_FAILED"):
-            Server(url, WANDB_KEY, {}).check_key()
+            Server(url, WANDB_KEY, headers, pytest.fail).check_key()
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        Server(url, WANDB_KEY, {}).check_key()
-        settings = {"http_proxy": f"http://127.0.0.1:{proxy.server_port}"}
-        Server("http://127.0.0.1:9", WANDB_KEY, settings).check_key()
+        Server(url, WANDB_KEY, headers, pytest.fail).check_key()
+        monkeypatch.setenv("WANDB_HTTP_PROXY", f"http://127.0.0.1:{proxy.server_port}")
+        Server("http://127.0.0.1:9", WANDB_KEY, headers, pytest.fail).check_key()
     assert seen == [("/graphql", "vision"), ("http://127.0.0.1:9/graphql", "vision")]
 
 

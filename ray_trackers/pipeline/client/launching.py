@@ -9,11 +9,11 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
 
 from ray_trackers.common import limits
+from ray_trackers.common.imports import search_path
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.message_socket import END_SIGNAL, MessageSocket
 
@@ -123,11 +123,7 @@ def working_directory() -> str:
 
 def supervisor_environment() -> dict[str, str]:
     environment = dict(os.environ)
-    # The supervisor must find what this process finds: this package, sinks, hooks.
-    # The standard library goes first, as this process may have loaded it before it moved.
-    standard = [sysconfig.get_path("stdlib"), sysconfig.get_config_var("DESTSHARED")]
-    paths = dict.fromkeys(os.path.abspath(entry) for entry in [*filter(None, standard), *sys.path])
-    environment["PYTHONPATH"] = os.pathsep.join(paths)
+    environment["PYTHONPATH"] = search_path()  # For this package, sinks and hooks.
     # numpy would otherwise start a thread for each core, in a process that forks.
     environment["OPENBLAS_NUM_THREADS"] = environment["OMP_NUM_THREADS"] = "1"
     return environment

@@ -23,6 +23,8 @@ class Links:
     command: str | None = None
     #: To sync an offline run before its end would repeat its rows.
     only_afterwards: bool = False
+    #: The run's pages will be known once the server has the run.
+    is_pending: bool = False
 
 
 def public_url(url: str) -> str:

@@ -14,7 +14,7 @@ from ray_trackers.sinks.shared.contract import Run
 
 
 class Charts:
-    """The core picks at random among the globs that match a key, so such a key is named."""
+    """Defines metrics key by key where globs overlap, since the core would pick one at random."""
 
     def __init__(self, wandb_run: Any, run: Run) -> None:
         self._wandb_run, self._run = wandb_run, run
@@ -37,7 +37,7 @@ class Charts:
             self._placed.clear()
 
     def place(self, keys: Iterable[str], axis: str, *, is_system: bool) -> None:
-        """Call it before a row is logged."""
+        """Define the axis of each new key. Call it before the row is logged."""
         if self._default_axis is None and not is_system:
             self._default_axis = axis
             self._define("*", _on_axis(axis, self._rules.get("*", {})))
@@ -52,7 +52,7 @@ class Charts:
                 self._define(key, options if key == axis else _on_axis(axis, options))
 
     def _options_for(self, key: str, is_system: bool) -> dict[str, Any]:
-        """The closer a rule fits, the more it counts. One for all keys means the user's own."""
+        """Merge the rules that match `key`; the most specific wins. `*` skips system metrics."""
         globs = [n for n in self._rules if n.endswith("*") and key.startswith(n[:-1])]
         names = [name for name in sorted(globs, key=len) if not (is_system and name == "*")]
         rules = (self._rules.get(name, {}) for name in [*names, key])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import wandb
 
+from ray_trackers.common.compatibility import unsupported
 from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
 from ray_trackers.sinks.shared.contract import OUTPUT_FILE, BadValueError, TransientError
@@ -26,6 +27,8 @@ _RESERVED = ("_step", "_timestamp", "_runtime", "_wandb")
 #: A media file is named after its key, its step and a hash.
 _MEDIA_BYTES = 210
 _LINES_PER_CALL = 1000
+#: Internal to the SDK. They send a media value's file, and tell its name.
+_FILE_METHODS = ("bind_to_run", "to_json")
 _REFUSED_ARTIFACT = re.compile(
     r"returned error (400|409|413)|already exists with type|cannot be changed"
 )
@@ -41,7 +44,9 @@ class Client:
         self._table_name = Renamer("W&B", _repair_media_key, room, sink.run.warn, _MEDIA_BYTES)
         self._artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
         self.wandb_run = open_run(sink, resume, settings)
-        self.core = Core()
+        self.core = Core(None if sink.mode == "disabled" else sink.run.warn)
+        if not all(hasattr(wandb.Image, method) for method in _FILE_METHODS):
+            sink.run.warn(unsupported("wandb", "checking that media files reach the server"))
         self.charts = Charts(self.wandb_run, sink.run)
         if not self._run.state.get("hook_called"):
             login.call_hook(login.RUN_HOOK, self._run.warn, self.wandb_run)
@@ -50,7 +55,8 @@ class Client:
     def log(self, result: records.Result, step: int) -> list[str]:
         """Log a result as row `step`, and return the names of its files.
 
-        W&B drops a row whose own step goes back.
+        W&B drops a row whose step goes back, so `step` counts rows, and the result's own step
+        is a value in the row.
         """
         axis, position, values = result.as_reported()
         row: dict[str, Any] = {
@@ -81,7 +87,7 @@ class Client:
 
     def send_media(self, result: records.Result) -> list[str]:
         """Send the files of the row `result.step` again, and return their names."""
-        media = self._media(result, lambda reason: None)  # That was counted with the row.
+        media = self._media(result, lambda reason: None)  # Drops were counted with the row.
         for key, value in media.items():
             for item in _file_values(value):
                 is_chart = item is getattr(value, "table", None)
@@ -138,8 +144,7 @@ class Client:
             kind = BadValueError if _REFUSED_ARTIFACT.search(str(error)) else TransientError
             raise kind(str(error)) from error
         except Exception as error:
-            # These come from reading the artifact back
-            # afterwards, which we have no use for.
+            # After the commit the SDK reads the artifact back. A failure of that costs nothing.
             if type(error).__name__ not in ("WandbApiFailedError", "CommError", "HTTPError"):
                 raise
 
@@ -173,7 +178,7 @@ class Client:
 def _file_values(value: Any) -> list[Any]:
     """Return the parts of a row's value that are files: a gallery's items, or a chart's table."""
     items = value if isinstance(value, list) else [getattr(value, "table", value)]
-    return [item for item in items if hasattr(item, "bind_to_run")]
+    return [item for item in items if all(hasattr(item, method) for method in _FILE_METHODS)]
 
 
 def _repair_key(key: str) -> str:

@@ -10,17 +10,23 @@ from concurrent.futures import Future, wait
 import psutil
 import wandb
 
+from ray_trackers.common.compatibility import unsupported
 from ray_trackers.sinks.shared.contract import TransientError
+
+_NAME = "wandb"
 
 
 class Core:
-    """The one that this process has started."""
+    """The wandb-core that this process has started. The SDK names no pid, so it goes by name."""
 
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str], None] | None) -> None:
+        """Call it after `wandb.init`. `warn` is None where the SDK need not have started one."""
         self._cores = _cores()
+        if warn and not self._cores:
+            warn(unsupported("wandb", "noticing that wandb-core has died"))
 
     def check_alive(self) -> None:
-        """The SDK goes on accepting rows for a dead core, and then waits for it for ever."""
+        """Raise if the core died. The SDK would go on accepting rows, and then wait for ever."""
         with contextlib.suppress(psutil.NoSuchProcess):
             if all(core.status() != psutil.STATUS_ZOMBIE for core in self._cores):
                 return
@@ -29,7 +35,7 @@ class Core:
     def wait_for(
         self, call: Callable[[], object], meanwhile: Callable[[], None] = lambda: None
     ) -> None:
-        """Make a call that has no time limit, and that a dead core would never answer."""
+        """Wait for an SDK call, but raise if the core dies. `meanwhile` runs once a second."""
         self.check_alive()
         outcome: Future[object] = Future()
 
@@ -64,6 +70,6 @@ def _cores() -> list[psutil.Process]:
     cores = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
-            if child.name().startswith("wandb") and child.status() != psutil.STATUS_ZOMBIE:
+            if child.name().startswith(_NAME) and child.status() != psutil.STATUS_ZOMBIE:
                 cores.append(child)
     return cores

@@ -27,7 +27,7 @@ def repair_labels(arguments: Mapping[str, Any], warn: Callable[[str], None]) -> 
 
 
 def check_place(**names: object) -> None:
-    """Raise on a name that says where a run is, since another name would be another place."""
+    """Refuse a bad project, id or directory. To repair one would put the run somewhere else."""
     for role, name in names.items():
         if any("\ud800" <= character <= "\udfff" for character in str(name)):
             raise ValueError(f"W&B refuses the {role} {name!r}: it is not valid UTF-8")

@@ -8,6 +8,7 @@ from typing import Any
 
 from ray_trackers.events.records import RunInfo
 from ray_trackers.sinks.shared.links import Links, public_url, url_part
+from ray_trackers.sinks.wandb.labels import repair_labels
 
 
 def wandb_links(
@@ -21,15 +22,17 @@ def wandb_links(
         return Links(run_id, command=command, only_afterwards=True)
     if mode != "online":
         return Links()
-    # The SDK's own rule, for as long as it has not said where the run is.
-    server = public_url(str(options.get("base_url") or "https://api.wandb.ai"))
-    server = server.replace("://api.wandb.", "://wandb.").replace("://api.", "://app.")
+    # Both addresses are the SDK's: the run's once it is open, and before that the app's.
+    app = public_url(str(options.get("app_url") or "")) or None
     if url := state.get("url"):
-        project = public_url(str(url)).rpartition("/runs/")[0]
-    elif entity := state.get("entity") or options.get("entity"):
-        project = f"{server}/{url_part(entity)}/{url_part(options.get('project'))}"
+        run = public_url(str(url))
+        project = run.rpartition("/runs/")[0]
+        app = project.rsplit("/", 2)[0]
+    elif app and (entity := state.get("entity") or options.get("entity")):
+        project = f"{app}/{url_part(entity)}/{url_part(options.get('project'))}"
+        run = f"{project}/runs/{url_part(run_id)}"
     else:
-        return Links(run_id, server_url=server)
-    group = options.get("group") or info.group
-    page = f"{project}/groups/{url_part(group)}" if group else project
-    return Links(run_id, f"{project}/runs/{url_part(run_id)}", page, server)
+        return Links(run_id, server_url=app, is_pending=True)
+    group = options.get("group") or info.group or options.get("default_group")
+    group = repair_labels({"group": group}, lambda warning: None)["group"]  # As W&B has it.
+    return Links(run_id, run, f"{project}/groups/{url_part(group)}" if group else project, app)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from ray_trackers.common.compatibility import unsupported
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
@@ -17,7 +18,7 @@ _FOLDER_BYTES = 256 << 20
 
 
 class OfflineWriter(Writer):
-    """Counts a folder as held once it is finished. An unfinished one is deleted and redone."""
+    """Rows count as delivered once their folder is finished. An unfinished one is made again."""
 
     def open(self) -> None:
         self._discard_unfinished()
@@ -26,6 +27,9 @@ class OfflineWriter(Writer):
         self._state["finished_folders"] = sorted(folder.name for folder in self._folders())
         self._run.save_state()
         self._start(None, {})
+        is_found = Path(self._client.wandb_run.dir).parent.name in [f.name for f in self._folders()]
+        if self._sink.mode == "offline" and not is_found:
+            self._run.warn(unsupported("wandb", "deleting an unfinished offline folder"))
         self._state["opened"] = int(time.time())
         self._artifact_bytes = 0
         self._between_folders = False

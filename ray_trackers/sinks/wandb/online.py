@@ -1,4 +1,4 @@
-"""Getting each row and file to a W&B server once, though nothing is durable after `log`."""
+"""Getting each row and file to a W&B server once. The SDK's `log` only queues them."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from ray_trackers.sinks.wandb.run_files import RunFiles
 from ray_trackers.sinks.wandb.server import LastRow, Server
 from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
 
-#: To open a run that has ended shows it as running, so a store that is down gets a rest.
+#: Opening an ended run shows it as running, so a failed upload reopens it this seldom.
 _REOPEN_SECONDS = 60.0
-#: The files' lane tries again, and says why. The core would go on in silence for 15 minutes.
+#: We retry uploads ourselves, and report why. The core would retry in silence for 15 minutes.
 _FEW_FILE_RETRIES = {
     "x_file_transfer_retry_max": 2,
     "x_file_transfer_retry_wait_min_seconds": 0.3,
@@ -37,14 +37,16 @@ class OnlineWriter(Writer):
     _upload_failed_at, _upload_error = float("-inf"), ""
 
     def open(self) -> None:
-        """The run itself is opened only once there is something to send."""
+        """Set up, but leave `wandb.init` until there is something to send."""
         sink = self._sink
         self._starting = threading.Lock()
         self._at_open = LastRow()
         self._is_started = self._is_aborted = False
         # A login by identity token has no key to ask with, so the SDK has to be believed.
         self._can_ask = bool(sink.key.value)
-        self._server = server = Server(sink.base_url, sink.key.value or "", sink.settings)
+        self._server = server = Server(
+            sink.base_url, sink.key.value or "", sink.settings, self._run.warn
+        )
         self._rows = Rows(server, self._run, self._address)
         self._files = RunFiles(lambda names: server.files_held(self._address(), names))
 
@@ -111,7 +113,7 @@ class OnlineWriter(Writer):
         return self._client
 
     def _count_log_lines(self) -> None:
-        """Go on from the server's last line. A run that we are joining may have some of its own."""
+        """Note how many of our output's lines the server has. An existing run may have others."""
         state, lines = self._state, self._rows.log_lines
         if lines and not self._run.resumed:
             state["others_lines"] = lines
@@ -156,7 +158,10 @@ class OnlineWriter(Writer):
             client.upload(artifact)
 
     def _see_to_media(self, result: records.Result) -> None:
-        """`step` is the row's, and the keys of `values` are its files' names, if they are known."""
+        """Wait for a row's media files, and send them again if the server lacks them.
+
+        In `result`, `step` is the row's, and the keys of `values` are the files' names, if known.
+        """
         if result.step <= self._rows.sent:  # Files show no sooner than their row.
             self._rows.wait_for(result.step, since=self._state["sent"]["at"])
         if result.values and self._files.are_held(result.values):
@@ -183,7 +188,7 @@ class OnlineWriter(Writer):
             raise
 
     def _look_at_rows(self) -> None:
-        """While the core finishes: shows its progress, an outage, or a key that is refused."""
+        """Ask the server while the core finishes, to notice progress, an outage or a bad key."""
         if self._can_ask and self._server.is_ready:
             self._rows.try_asking()
 

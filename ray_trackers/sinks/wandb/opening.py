@@ -1,18 +1,20 @@
-"""Calling `wandb.init` for a run that another process made."""
+"""Calling `wandb.init` in a logging process, on behalf of a run in the user's process."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import wandb
 
 from ray_trackers.common import limits
+from ray_trackers.common.compatibility import unsupported
 from ray_trackers.sinks.shared.contract import FatalError, TransientError
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import repair_labels
+from ray_trackers.sinks.wandb.sdk_config import LAUNCHERS_VARIABLE, refusal
 
 if TYPE_CHECKING:
     from ray_trackers.sinks.wandb.sink import WandbSink
@@ -35,11 +37,9 @@ _SETTINGS = {
     # In a SageMaker job the SDK would take the job's id, and add its hyperparameters.
     "sagemaker_disable": True,
 }
-#: What the driver's own run, a W&B agent or W&B Launch set. The first would lend us its core,
-#: which keeps a killed process's run "in use". The others would replace the id or the config.
-_LAUNCHERS_VARIABLE = re.compile(
-    r"WANDB_(SERVICE|SWEEP_\w+|LAUNCH\w*|RESUME\w*|FORK_FROM|RUN_ID|CONFIG(_\d+)?|ARTIFACTS)"
-)
+#: The sink has settled these. Left as None, they would be filled in from the environment and
+#: the settings files of whoever delivers the run.
+_UNSET = {"entity": "", "job_type": "", "notes": "", "tags": ()}
 #: The core retries a conflict until `init_timeout`, and reports other refusals as they came.
 _REFUSED_RUN = re.compile(
     r"previously created and deleted|permission|forbidden|not found|not authorized|is required",
@@ -49,24 +49,31 @@ _REFUSED_RUN = re.compile(
 
 def open_run(sink: WandbSink, resume: object, defaults: Mapping[str, Any]) -> Any:
     """Return a `wandb.Run`. The user's own settings win over `defaults`."""
-    info, settings = sink.run.info, {**_SETTINGS, **defaults, **sink.settings}
-    for variable in filter(_LAUNCHERS_VARIABLE.fullmatch, list(os.environ)):
+    info = sink.run.info
+    settings = _supported({**_SETTINGS, **defaults}, sink.run.warn) | sink.settings
+    for variable in filter(LAUNCHERS_VARIABLE.fullmatch, list(os.environ)):
         del os.environ[variable]
     os.environ |= {"WANDB_BASE_URL": sink.base_url, "WANDB_MODE": sink.mode}
+    os.environ.pop("WANDB_APP_URL", None)
+    if sink.app_url:
+        os.environ["WANDB_APP_URL"] = sink.app_url
     # The SDK runs git before it reads our settings.
     os.environ["WANDB_DISABLE_GIT"] = str(sink.settings.get("disable_git", True)).lower()
     if sink.key.value:
         os.environ[login.KEY_VARIABLE] = sink.key.value  # Older SDKs save any other to .netrc.
     arguments = {
+        **_UNSET,
         "id": info.id,
         "name": info.name,
-        "group": sink.group or info.group,
+        "group": sink.group or info.group or sink.default_group or "",
         "project": sink.project,
         "allow_val_change": True,
         "dir": str(sink.run.directory),
         **sink.init,
         "resume": resume,
     }
+    if entity := sink.run.state.get("entity"):  # Another key may have another default entity.
+        arguments["entity"] = entity
     arguments = repair_labels(arguments, sink.run.warn)
     extra_config = arguments.get("config")
     if isinstance(extra_config, dict | None):
@@ -75,7 +82,7 @@ def open_run(sink: WandbSink, resume: object, defaults: Mapping[str, Any]) -> An
     try:
         run = wandb.init(**arguments, settings=wandb.Settings(**settings))
     except (ValueError, TypeError, wandb.errors.UsageError) as error:
-        raise FatalError(f"wandb.init refuses its arguments: {error}") from error
+        raise FatalError(f"wandb.init refuses its arguments: {refusal(error)}") from None
     except wandb.errors.CommError as error:
         # An outage can give an AuthenticationError too, so only the server's own words count.
         if _REFUSED_RUN.search(str(error)) and "HTTP 5" not in str(error):
@@ -84,3 +91,11 @@ def open_run(sink: WandbSink, resume: object, defaults: Mapping[str, Any]) -> An
     if not isinstance(extra_config, dict | None):
         run.config.update(info.config, allow_val_change=True)
     return run
+
+
+def _supported(settings: Mapping[str, Any], warn: Callable[[str], None]) -> dict[str, Any]:
+    """Leave out the settings that this SDK lacks. Those that start with `x_` are internal to it."""
+    defaults = wandb.Settings()
+    if gone := [name for name in settings if not hasattr(defaults, name)]:
+        warn(unsupported("wandb", f"setting {', '.join(gone)}"))
+    return {name: value for name, value in settings.items() if name not in gone}

@@ -22,7 +22,11 @@ _IN_FLIGHT_SECONDS = 2.0
 
 
 class Rows:
-    """What must outlive the process is in `state["sent"]`: the last row's `step` and time `at`."""
+    """Compares the rows that were sent with those that the server shows.
+
+    For the next process, `state["sent"]` keeps the last row's `step`, the time `at` which it was
+    sent, and the `lag` with which the server has shown rows.
+    """
 
     def __init__(self, server: Server, run: Run, address: Callable[[], Mapping[str, Any]]) -> None:
         self._server, self._run, self._address = server, run, address
@@ -66,7 +70,7 @@ class Rows:
                 self._run.progress()
 
     def look_for_run(self) -> None:
-        """Once a new run has shown, its absence means that it was deleted, not a stale answer."""
+        """Ask for a new run. Once it has been seen, its absence means that it was deleted."""
         if not self._was_seen:
             self.try_asking()
 

@@ -9,21 +9,26 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import requests
+import wandb
 
+from ray_trackers.common.compatibility import unsupported
 from ray_trackers.common.secrets import explain
 from ray_trackers.sinks.shared.contract import FatalError, TransientError
 from ray_trackers.sinks.shared.throttling import seconds_to_wait
+from ray_trackers.sinks.wandb.sdk_config import refusal
 
 _TIMEOUT_SECONDS = 10.0
 #: The SDK polls no faster.
 _PAUSE_SECONDS = 1.0
+_CONNECTION_VARIABLE = re.compile(r"WANDB_\w*(PROXY|PROXIES|HEADERS|SSL)")
 _VIEWER = "query Viewer { viewer { id } }"
 _LAST_ROW = """
 query RunResumeStatus($project: String, $entity: String, $name: String!) {
@@ -45,7 +50,7 @@ query RunFiles($project: String!, $entity: String!, $name: String!, $fileNames: 
 
 
 class UnknownQueryError(TransientError):
-    """The server does not understand the question."""
+    """The server does not understand the query."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +66,15 @@ class Server:
     _next_at = 0.0
     _turn = threading.Lock()
 
-    def __init__(self, url: str, key: str, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, url: str, key: str, settings: Mapping[str, Any], warn: Callable[[str], None]
+    ) -> None:
         self._url, self._key = url, key
-        self._options = _connection_options(settings)
+        self._options = _connection_options(settings, warn)
 
     @property
     def is_ready(self) -> bool:
-        """Tell whether a question would be sent at once."""
+        """Tell whether a query would be sent without a pause."""
         return time.monotonic() >= Server._next_at and not Server._turn.locked()
 
     def check_key(self) -> None:
@@ -128,32 +135,31 @@ def _errors(answer: Any) -> str:
     return "; ".join(str(error.get("message")) for error in answer.get("errors") or [])
 
 
-def _connection_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the certificates, headers and proxies that wandb-core would use."""
-
-    def setting(name: str) -> Any:
-        suffix = name.upper()
-        spellings = (f"WANDB_{suffix}", f"WANDB_{suffix.removeprefix('X')}")
-        found = (given.get(name), *map(os.environ.get, spellings))
-        return next(filter(None, found), None)
-
-    def table(name: str) -> dict[str, str]:
-        value = setting(name) or {}
-        return dict(json.loads(value) if isinstance(value, str) else value)
-
-    proxies = table("x_proxies")
-    proxies |= {s: proxy for s in ("http", "https") if (proxy := setting(f"{s}_proxy"))}
+def _connection_options(given: Mapping[str, Any], warn: Callable[[str], None]) -> dict[str, Any]:
+    """Return the certificates, headers and proxies that wandb-core would use, for `requests`."""
     certificates = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
-    is_insecure = str(setting("insecure_disable_ssl")).lower() in ("1", "true")
-    return {
-        "headers": table("x_extra_http_headers"),
-        "proxies": proxies,
-        "verify": False if is_insecure else certificates or _system_certificates(),
-    }
+    verify = certificates or _system_certificates()
+    settings: Any = wandb.Settings()
+    try:
+        settings.update_from_env_vars(
+            {name: v for name, v in os.environ.items() if _CONNECTION_VARIABLE.fullmatch(name)}
+        )
+        settings.update_from_dict(given)
+        proxies = {"http": settings.http_proxy, "https": settings.https_proxy}
+        return {
+            "headers": settings.x_extra_http_headers,
+            "proxies": (settings.x_proxies or {}) | {s: url for s, url in proxies.items() if url},
+            "verify": False if getattr(settings, "insecure_disable_ssl", False) else verify,
+        }
+    except AttributeError:
+        warn(unsupported("wandb", "using its proxy and header settings to check on a run"))
+        return {"verify": verify}
+    except (ValueError, TypeError, wandb.errors.UsageError) as error:
+        raise FatalError(f"wandb refuses its settings: {refusal(error)}") from None
 
 
 def _system_certificates() -> str | bool:
-    """The core trusts the system's, where a company adds its own. `requests` would not."""
+    """Like the core, trust the system's certificates, to which a company adds its own."""
     if "REQUESTS_CA_BUNDLE" in os.environ:
         return True
     paths = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")

@@ -1,10 +1,10 @@
-"""The W&B sink's options. Its writers do the logging, and alone need the SDK."""
+"""The W&B sink's options. The logging is done by its writers, and only they import the SDK."""
 
 from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,21 @@ from ray_trackers.common.spelling import unknown
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import ChartRule, Output, Record, Status
 from ray_trackers.sinks.shared.contract import Sink, Upload
+from ray_trackers.sinks.shared.links import public_url
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.labels import check_place
 from ray_trackers.sinks.wandb.preload import warm_up
+from ray_trackers.sinks.wandb.sdk_config import HOSTED_URL, MODES, ConfigLookup, SdkConfig
 
 # Other arguments of `wandb.init` can name files to upload or programs to run, so a journal,
 # which may come from anyone, carries only these.
 _JOURNALLED = ("entity", "id", "name", "notes", "tags", "job_type", "mode", "dir")
 _WELL_KNOWN = (*_JOURNALLED, "config", "settings", "resume", "reinit", "allow_val_change")
-_MODES = {"online": "online", "run": "online", "shared": "online", "dryrun": "offline"}
-_MODES |= {"offline": "offline", "disabled": "disabled"}
+#: What `prepare` finds out. It is journalled too, where it applies.
+_FOUND = ("is_default_server", "app_url", "default_group")
+#: Arguments of `wandb.init`, and their names in `wandb.Settings`.
+_SETTING_NAMES = {"entity": "entity", "job_type": "run_job_type"}
+_SETTING_NAMES |= {"notes": "run_notes", "tags": "run_tags"}
 _NOT_IN_PROJECTS = "/\\#?%:"
 
 
@@ -43,6 +48,15 @@ class WandbSink(Sink):
 
     kind = "wandb"
     newer_records = (ChartRule, Output)
+
+    #: The user named no server, so `base_url` is the SDK's default.
+    is_default_server = False
+    #: The address of the server's web pages, if the SDK was asked for it.
+    app_url: str | None = None
+    #: The SDK's group, for a run that has no other.
+    default_group: str | None = None
+    #: A journal has said where the runs belong, so this process's environment has no say.
+    _is_from_journal = False
 
     def __init__(
         self,
@@ -79,13 +93,17 @@ class WandbSink(Sink):
         options = {name: self.init[name] for name in _JOURNALLED if name in self.init}
         if "tags" in options:
             options["tags"] = [as_text(tag) for tag in options["tags"]]
+        options |= {name: value for name in _FOUND if (value := getattr(self, name))}
         return {"project": self.project, "group": self.group, "base_url": self.base_url, **options}
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Sink:
         init = {name: options[name] for name in _JOURNALLED if name in options}
         settings = {"base_url": options.get("base_url")}
-        return cls(options.get("project"), options.get("group"), settings=settings, **init)
+        sink = cls(options.get("project"), options.get("group"), settings=settings, **init)
+        vars(sink).update({name: options[name] for name in _FOUND if name in options})
+        sink._is_from_journal = True
+        return sink
 
     @classmethod
     def from_target(cls, target: str) -> Sink:
@@ -97,30 +115,37 @@ class WandbSink(Sink):
         if self.mode != "online":
             place = f" in {self.init['dir']}" if "dir" in self.init else ""
             return f"wandb {name} ({self.mode}{place})"
-        hosted = self.base_url in ("", login.HOSTED_URL)
-        return f"wandb {name}" + ("" if hosted else f" at {self.base_url}")
+        return f"wandb {name}" + ("" if self._is_hosted else f" at {self.base_url}")
+
+    @property
+    def _is_hosted(self) -> bool:
+        """The hosted service is one destination, whichever address an SDK has for it."""
+        return self.is_default_server or self.base_url in ("", HOSTED_URL)
+
+    def config_lookup(self) -> ConfigLookup:
+        return ConfigLookup(
+            mode=self.init.get("mode") or self.settings.get("mode"),
+            base_url=self.base_url or None,
+            has_key=bool(self.key.value or self.key_file or login.key_from_variable()),
+            is_hosted=self._is_from_journal and bool(self.base_url) and self._is_hosted,
+        )
 
     def prepare(self, directory: Path | None) -> None:
-        warn = Warnings()
+        warn, lookup = Warnings(), self.config_lookup()
+        config = lookup.result(warn)
         self.init, self.settings = dict(self.init), dict(self.settings)
-        for name in ("mode", "entity"):
-            if value := self.settings.pop(name, None) or login.configured(name):
-                self.init.setdefault(name, value)
-        if root := self.settings.pop("root_dir", None) or os.environ.get("WANDB_DIR"):
-            self.init.setdefault("dir", os.path.abspath(root))
-        if self.mode not in _MODES:
-            raise ValueError(unknown("W&B mode", self.mode, ["online", "offline", "disabled"]))
-        self.init["mode"] = _MODES[self.mode]
-        self.base_url = (self.base_url or login.configured("base_url") or login.HOSTED_URL).rstrip(
-            "/"
-        )
+        self.settings.pop("mode", None)
+        if config.mode not in MODES:
+            raise ValueError(unknown("W&B mode", config.mode, ["online", "offline", "disabled"]))
+        self.init["mode"] = MODES[config.mode]
+        if not self.base_url:
+            self.base_url = config.base_url or HOSTED_URL
+            self.is_default_server = config.is_default_server
+        self.base_url = self.base_url.rstrip("/")
         if self.mode == "online" and not self.key.value:
-            self.key = Secret(login.find_key(self.key_file, self.base_url, warn))
-        if not self.project and not os.environ.get("WANDB_PROJECT_NAME"):
-            login.call_hook(login.LOCATION_HOOK, warn)
-        self.project = self.project or os.environ.get("WANDB_PROJECT_NAME")
-        self.project = self.project or self.settings.get("project") or login.configured("project")
-        self.group = self.group or os.environ.get("WANDB_GROUP_NAME")
+            self.key = Secret(login.find_key(self.key_file, config, warn))
+        if not self._is_from_journal:
+            self._fill_in(config, warn)
         if not self.project:
             raise ValueError("W&B needs a project: pass project=..., or set WANDB_PROJECT_NAME")
         if len(self.project) > 128 or set(self.project) & set(_NOT_IN_PROJECTS):
@@ -131,6 +156,29 @@ class WandbSink(Sink):
         folder = self.init.get("dir", directory or "")
         check_directory(folder)
         check_place(project=self.project, id=self.init.get("id"), directory=str(folder))
+
+    def _fill_in(self, config: SdkConfig, warn: Callable[[str], None]) -> None:
+        """Settle all that says where a run belongs, so that the journal has it for `sync`."""
+        given = self.settings
+        for argument, setting in _SETTING_NAMES.items():
+            if value := given.pop(setting, None) or getattr(config, argument):
+                is_one_tag = argument == "tags" and isinstance(value, str)
+                self.init.setdefault(argument, [value] if is_one_tag else value)
+        if root := given.pop("root_dir", None) or os.environ.get("WANDB_DIR"):
+            self.init.setdefault("dir", os.path.abspath(root))
+        if app_url := given.pop("app_url_override", None) or config.app_url:
+            self.app_url = public_url(app_url)
+        self.default_group = given.pop("run_group", None) or config.group
+        if not self.project and not os.environ.get("WANDB_PROJECT_NAME"):
+            login.call_hook(login.LOCATION_HOOK, warn)
+        self.group = self.group or os.environ.get("WANDB_GROUP_NAME")
+        self.project = (
+            self.project
+            or os.environ.get("WANDB_PROJECT_NAME")
+            or given.get("project")
+            or os.environ.get("WANDB_PROJECT")  # The hook may have set it.
+            or config.project
+        )
 
     def is_exclusive(self) -> bool:
         return True
@@ -163,7 +211,7 @@ class WandbSink(Sink):
 
 def check_init_arguments(arguments: Mapping[str, Any], also_known: Sequence[str] = ()) -> None:
     if unusual := [name for name in arguments if name not in _WELL_KNOWN]:
-        import wandb  # Worth a second only when there is something to look up.
+        import wandb  # It takes a second, so the usual arguments do without it.
 
         ours = [name for name in inspect.signature(WandbSink).parameters if name != "kwargs"]
         known = {*inspect.signature(wandb.init).parameters, *ours, *also_known}
