@@ -2,7 +2,7 @@ PYTHON ?= python3
 TOX = .venv-tox/bin/tox
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint test-environment test-slow test-all benchmark postgresql chromium
+.PHONY: demo test lint test-environment test-slow test-oldest test-all benchmark programs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ray-trackers demo
@@ -17,28 +17,27 @@ lint: $(TOX)
 test-environment: $(TOX)
 	$(TOX) run -e default --notest
 
-test-slow: $(TOX) postgresql chromium
-	$(TOX) run -e slow
+test-slow: $(TOX) programs
+	$(TOX) run -e default -- slow
 
-test-all: $(TOX) postgresql chromium
-	$(TOX) run -e lint,default,slow,oldest
+test-oldest: $(TOX)
+	$(TOX) run -e oldest
+
+test-all: test test-slow test-oldest
 
 # For example: make benchmark ARGS=--quick
 benchmark: .venv-demo/installed
 	.venv-demo/bin/python -m tests.support.loopback .venv-demo/bin/python -m benchmarks $(ARGS)
 
-# The slow tests start a server of their own, from these programs.
-postgresql:
-ifeq ($(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initdb),)
-	$(AS_ROOT) apt-get update --quiet
-	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes postgresql
-endif
+# The slow tests start a PostgreSQL server of their own, and open the report in a browser.
+MISSING = \
+	$(if $(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initdb),,postgresql) \
+	$(if $(shell command -v chromium || command -v chromium-browser),,chromium)
 
-# They open the report in a browser.
-chromium:
-ifeq ($(shell command -v chromium || command -v chromium-browser),)
+programs:
+ifneq ($(strip $(MISSING)),)
 	$(AS_ROOT) apt-get update --quiet
-	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes chromium
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes $(MISSING)
 endif
 
 # Not .venv: tox writes a file of that name.
@@ -49,4 +48,4 @@ endif
 
 $(TOX):
 	$(PYTHON) -m venv .venv-tox
-	.venv-tox/bin/pip install --quiet 'tox>=4.21'
+	.venv-tox/bin/pip install --quiet 'tox>=4.71'

@@ -19,6 +19,7 @@ from ray_trackers.common.isolation import isolated_environment
 from ray_trackers.events.media.recognition import capture
 from ray_trackers.sinks import Media, MLflowSink
 from tests.support import trackers
+from tests.support.cluster import CPUS, running_ray
 from tests.support.kept_supervisors import KeptSupervisors
 from tests.support.mlflow_server import mlflow_server, once_up, starting_mlflow_server
 from tests.support.postgres import postgres_server
@@ -27,18 +28,25 @@ from tests.support.s3 import s3_server
 from tests.support.troubled_proxy import TroubledProxy
 from tests.support.wandb_standin import WandbStandIn
 
-_SHARED_SERVER = pytest.StashKey[str]()
+_SHARED = pytest.StashKey[dict]()
+_FOLDERS_WITH_RAY = {"cluster", "tune", "ray_train", "faults", "whole"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    text = "run tests that are marked shares_cluster side by side, on one Ray cluster"
+    parser.addoption("--shared-cluster", action="store_true", help=text)
+
+
 def pytest_configure(config):
     """Isolate before any test module imports Ray or a tracker, which read settings on import."""
-    config.addinivalue_line("markers", "own_supervisor: shares no supervisor with other tests")
     home = Path(tempfile.mkdtemp(prefix="home-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     isolated = isolated_environment(home) | {"PYTHONPATH": str(ROOT)}
+    # Hundreds of processes import the same SDKs, which takes three times as long from source.
+    isolated.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.clear()
     os.environ.update(isolated)
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
@@ -47,34 +55,56 @@ def pytest_configure(config):
 
 
 def pytest_configure_node(node):
-    """Workers that run tests side by side share one `mlflow server`."""
+    """Workers that run tests side by side share one `mlflow server`, and maybe a cluster."""
     config = node.config
-    if _SHARED_SERVER not in config.stash:
+    if _SHARED not in config.stash:
         stack, home = contextlib.ExitStack(), Path.home()
         config.add_cleanup(stack.close)
         server = starting_mlflow_server(f"sqlite:///{home}/mlflow.db", home / "artifacts")
-        config.stash[_SHARED_SERVER] = stack.enter_context(server)
-    node.workerinput["mlflow_url"] = config.stash[_SHARED_SERVER]
+        config.stash[_SHARED] = {"mlflow_url": stack.enter_context(server), "home": str(home)}
+        if config.getoption("shared_cluster"):
+            cpus = CPUS * config.getoption("numprocesses")
+            config.stash[_SHARED]["cluster"] = stack.enter_context(running_ray(cpus=cpus))
+    node.workerinput |= config.stash[_SHARED]
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Tests run side by side, but only one Ray cluster runs at a time."""
+def pytest_collection_modifyitems(config, items):
     # A test with a supervisor of its own ends the kept ones, so it goes first in its folder.
     folders = list(dict.fromkeys(item.path.parent for item in items))
-    items.sort(
-        key=lambda i: (folders.index(i.path.parent), not i.get_closest_marker("own_supervisor"))
-    )
+    items.sort(key=lambda item: (folders.index(item.path.parent), not _has_own_supervisor(item)))
     for item in items:
-        if item.path.parent.name in ("tune", "ray_train", "faults", "whole"):
-            item.add_marker(pytest.mark.xdist_group("ray"))
-        # What the tests of each of these groups load or start is then paid for once.
-        elif item.get_closest_marker("own_supervisor"):
-            item.add_marker(pytest.mark.xdist_group("own_supervisor"))
-        elif "shared_s3" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("s3"))
-        elif item.get_closest_marker("torch"):
-            item.add_marker(pytest.mark.xdist_group("torch"))
+        if _folder_of(item) in ("faults", "ray_train") and "cluster" in item.fixturenames:
+            item.add_marker("shares_cluster")
+        if group := _group_of(item, config.getoption("shared_cluster")):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _group_of(item, is_cluster_shared):
+    """Tests run side by side, but those of one group run one after another."""
+    folder = _folder_of(item)
+    if is_cluster_shared:
+        # Train's tests look at notes that the whole cluster holds.
+        return folder if folder == "ray_train" else None
+    if folder in _FOLDERS_WITH_RAY or "cluster" in item.fixturenames:
+        return "ray"  # Only one cluster runs at a time.
+    # What the tests of each of these groups load or start is then paid for once.
+    if item.get_closest_marker("own_supervisor"):
+        return "own_supervisor"
+    if "shared_s3" in item.fixturenames:
+        return "s3"
+    return "torch" if item.get_closest_marker("torch") else None
+
+
+def _folder_of(item):
+    return item.path.relative_to(ROOT / "tests").parts[0]
+
+
+def _has_own_supervisor(item):
+    """So has a slow test, unless it is only a further case of a quick one."""
+    of_case = item.callspec.marks if hasattr(item, "callspec") else []
+    is_slow = any(mark not in of_case for mark in item.iter_markers("slow"))
+    return is_slow or bool(item.get_closest_marker("own_supervisor"))
 
 
 @pytest.fixture(autouse=True)
@@ -106,7 +136,7 @@ def kept_supervisors(sqlite_file):
 
 @pytest.fixture(autouse=True)
 def supervisor_of_its_own(request, kept_supervisors):
-    is_alone = any(map(request.node.get_closest_marker, ("own_supervisor", "slow")))
+    is_alone = _has_own_supervisor(request.node)
     with kept_supervisors.set_aside() if is_alone else contextlib.nullcontext():
         yield
 
@@ -136,6 +166,17 @@ def mlflow_url(request, tmp_path_factory):
     shutil.copy(request.getfixturevalue("mlflow_store").removeprefix("sqlite:///"), root)
     with mlflow_server(f"sqlite:///{root}/mlflow.db", root / "artifacts") as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(request):
+    """Its address under `--shared-cluster`, and else None."""
+    return getattr(request.config, "workerinput", {}).get("cluster")
+
+
+@pytest.fixture(scope="session")
+def clusters_home(request, shared_cluster):
+    return Path(request.config.workerinput["home"]) if shared_cluster else Path.home()
 
 
 @pytest.fixture(scope="session")

@@ -8,15 +8,15 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.cluster import running_ray
+from tests.support.cluster import cluster_address
 from tests.support.gate import Gate
 from tests.support.processes import environment, processes_with, run_command, wait_until
 from tests.support.trackers import WANDB_KEY
 
 
 @pytest.fixture(scope="package")
-def cluster():
-    with running_ray() as address:
+def cluster(shared_cluster):
+    with cluster_address(shared_cluster) as address:
         yield address
 
 

@@ -9,6 +9,7 @@ import ray
 from ray import tune
 
 from ray_trackers import MLflowLoggerCallback, WandbLoggerCallback
+from ray_trackers.common.imports import import_lean
 from tests.support.cluster import report, restored_step, trial_session
 from tests.support.remote import remote_filesystem
 
@@ -49,6 +50,7 @@ def new_tuner(filesystem):
 
 
 if __name__ == "__main__":
+    import_lean("tensorboardX", without=["torch"])  # Tune's own logger would load it for nothing.
     ray.init(PLAN["cluster"])
     filesystem = remote_filesystem(Path(PLAN["remote"])) if PLAN["remote"] else None
     if PLAN["restore"]:

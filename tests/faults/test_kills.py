@@ -9,6 +9,7 @@ from tests.support.processes import logging_processes, supervisors, wait_until
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.timed
 def test_ctrl_c_returns_soon_and_all_lands(scene):
     scene.run_until_reported()
     os.killpg(scene.driver.pid, signal.SIGINT)
@@ -17,6 +18,7 @@ def test_ctrl_c_returns_soon_and_all_lands(scene):
     scene.assert_landed_once("interrupted")
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("presses", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_ctrl_c_does_not_wait_for_a_silent_server(scene, presses):
     scene.run_until_reported()

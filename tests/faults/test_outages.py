@@ -10,6 +10,7 @@ from tests.support.processes import wait_until
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.timed
 def test_twenty_seconds_down_slows_no_trial_and_loses_nothing(scene):
     scene.run_until_reported()
     scene.wait_until_delivering()

@@ -41,7 +41,7 @@ def test_a_restore_from_another_filesystem_on_another_machine(scene):
 
 
 @pytest.mark.slow
-def test_secrets_are_never_stored_and_a_restore_asks_for_them(scene):
+def test_secrets_are_never_stored_and_a_restore_asks_for_them(scene, clusters_home):
     del scene.variables["WANDB_API_KEY"]
     uri = scene.plan["mlflow"]["tracking_uri"].replace("://", "://me:pa55w0rd@")
     scene.plan["mlflow"] |= {"tracking_uri": uri, "tracking_token": "t0ken"}
@@ -65,7 +65,8 @@ def test_secrets_are_never_stored_and_a_restore_asks_for_them(scene):
     scene.run_until_reported()
     assert_second_attempts(scene)
 
-    stored = files_in(scene.home) | files_in(os.environ["HOME"]) | {"ps": commands.encode()}
+    stored = files_in(clusters_home) | files_in(os.environ["HOME"]) | files_in(scene.home)
+    stored["ps"] = commands.encode()
     assert "storage/sweep/tuner.pkl" in stored
     secrets = (WANDB_KEY.encode(), b"pa55w0rd", b"t0ken")
     assert [(name, s) for name, data in stored.items() for s in secrets if s in data] == []

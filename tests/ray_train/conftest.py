@@ -4,8 +4,8 @@ from tests.support.cluster import running_ray
 
 
 @pytest.fixture(scope="package")
-def cluster():
-    with running_ray() as address:
+def cluster(shared_cluster):
+    with running_ray(shared_cluster) as address:
         yield address
 
 

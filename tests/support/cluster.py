@@ -6,10 +6,12 @@ from pathlib import Path
 
 #: For a sweep whose trials need not overlap: starting an actor is most of what it costs.
 ON_ONE_ACTOR = {"max_concurrent_trials": 1}
+CPUS = 4
 
 
 @contextlib.contextmanager
-def running_ray():
+def running_ray(address=None, cpus=CPUS):
+    """Join the cluster at `address`, or start one. Yield its address."""
     import pytest  # Not above: trials import this module.
     import ray
 
@@ -17,11 +19,17 @@ def running_ray():
         # Ray lowers its workers' priority, and beside other tests they would hardly get to start.
         patch.setenv("RAY_worker_niceness", "0")
         patch.chdir(Path.home())  # Actors stay there, and MLflow puts their artifacts there.
-        context = ray.init(num_cpus=4, include_dashboard=False, logging_level=logging.ERROR)
+        new = {} if address else {"num_cpus": cpus, "include_dashboard": False}
+        context = ray.init(address, logging_level=logging.ERROR, **new)
     try:
         yield context.address_info["gcs_address"]
     finally:
         ray.shutdown()
+
+
+def cluster_address(shared):
+    """For tests whose drivers are other processes: yield `shared`, or a new cluster's address."""
+    return contextlib.nullcontext(shared) if shared else running_ray()
 
 
 def report(metrics, checkpoint=None):

@@ -42,7 +42,7 @@ def _programs():
     """Debian keeps the server's programs off the PATH."""
     path = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
     initdb = shutil.which("initdb", path=path)
-    assert initdb, "PostgreSQL is not installed: run `make postgresql`"
+    assert initdb, "PostgreSQL is not installed: run `make programs`"
     return os.path.dirname(os.path.realpath(initdb))
 
 

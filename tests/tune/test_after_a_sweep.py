@@ -56,6 +56,8 @@ def test_the_watcher_is_not_imported_until_it_is_needed():
 
 
 def talk(config):
+    # Ray ends the actor by raising SystemExit, which is printed if it lands in a finalizer.
+    sys.unraisablehook = lambda each: each.exc_type is SystemExit or sys.__unraisablehook__(each)
     name = config["name"]
     print(f"{name} first")
     ctypes.CDLL(None).puts(f"{name} native".encode())

@@ -70,8 +70,9 @@ def call_mlflow(config):
 def call_wandb(config):
     import wandb
 
+    # Logging processes stage files in the usual place meanwhile.
+    os.environ["WANDB_DATA_DIR"] = str(Path.home() / f"data-of-{os.getpid()}")
     n, staging = config["n"], Path(wandb.env.get_data_dir(), "artifacts", "staging")
-    left_by_other_tests = set(staging.glob("*"))
     run = setup_wandb(config, project="p", api_key="unused")
     axis = run.define_metric("epoch")
     wandb.define_metric("val/*", step_metric=axis, summary="min")
@@ -101,7 +102,7 @@ def call_wandb(config):
         "id": run.id,
         "read": [run.config.n, wandb.config["heads"], run.summary["w"], "heads" in run.config],
         "error": error_of(run.use_artifact, "net:latest"),
-        "staged": [str(path) for path in set(staging.glob("*")) - left_by_other_tests],
+        "staged": [str(path) for path in staging.glob("*")],
     }
 
 

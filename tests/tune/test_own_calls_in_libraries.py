@@ -16,7 +16,7 @@ from tests.support import trackers
 from tests.support.cluster import report
 from tests.support.gate import Gate
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.shares_cluster]
 
 
 def test_autolog_and_log_model_during_an_outage(sweep, mlflow_http, monkeypatch):

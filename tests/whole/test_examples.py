@@ -1,5 +1,6 @@
-"""Each starts a Ray cluster of its own."""
+"""The examples, run as scripts."""
 
+import functools
 import sqlite3
 from pathlib import Path
 
@@ -7,16 +8,30 @@ import pytest
 import ray.tune
 
 from tests.support import trackers
+from tests.support.cluster import cluster_address
 from tests.support.processes import ROOT, run_command, run_file
+
+pytestmark = pytest.mark.shares_cluster
 
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.fixture(scope="module")
+def cluster(shared_cluster):
+    with cluster_address(shared_cluster) as address:
+        yield address
+
+
+@pytest.fixture
+def run_sweep(cluster, tmp_path):
+    return functools.partial(run_file, cwd=tmp_path, RAY_ADDRESS=cluster)
+
+
 @pytest.mark.system
-def test_the_sweep_in_the_readme(tmp_path, mlflow_db):
+def test_the_sweep_in_the_readme(run_sweep, tmp_path, mlflow_db):
     source = (ROOT / "README.md").read_text().split("```")[1].removeprefix("python")
     (script := tmp_path / "sweep.py").write_text(source)
-    run_file(script, cwd=tmp_path)
+    run_sweep(script)
     mlflow_db.experiment = "parabola"
     assert [run.summary["loss"] for run in mlflow_db.runs()] == [1.1, 0.1]
     offline = map(trackers.WandbOffline, sorted(tmp_path.glob("sweeps/*/objective_*")))
@@ -24,8 +39,8 @@ def test_the_sweep_in_the_readme(tmp_path, mlflow_db):
 
 
 @pytest.mark.system
-def test_switch_from_ray_and_compare_its_trials(tmp_path, mlflow_db):
-    assert "Best config: {'x': 2}" in run_file(EXAMPLES / "switch_from_ray.py", cwd=tmp_path).stdout
+def test_switch_from_ray_and_compare_its_trials(run_sweep, tmp_path, mlflow_db):
+    assert "Best config: {'x': 2}" in run_sweep(EXAMPLES / "switch_from_ray.py").stdout
     mlflow_db.experiment = "parabola"
     assert [run.summary["loss"] for run in mlflow_db.runs()] == [1.1, 0.1]
     worse, better = sorted(tmp_path.glob("sweeps/*/objective_*"))
@@ -35,8 +50,8 @@ def test_switch_from_ray_and_compare_its_trials(tmp_path, mlflow_db):
 
 
 @pytest.mark.system
-def test_inside_a_trial(tmp_path, mlflow_db):
-    run_file(EXAMPLES / "inside_a_trial.py", cwd=tmp_path)
+def test_inside_a_trial(run_sweep, tmp_path, mlflow_db):
+    run_sweep(EXAMPLES / "inside_a_trial.py")
     mlflow_db.experiment = "gradients"
     parent, *runs = sorted(mlflow_db.runs(), key=lambda run: "trial_name" in run.tags)
     assert parent.tags["best_config/lr"] == "0.1"
@@ -51,21 +66,21 @@ def test_inside_a_trial(tmp_path, mlflow_db):
 
 
 @pytest.mark.system
-def test_rays_own_mlflow_example_needs_only_its_import_switched(tmp_path, mlflow_http):
+def test_rays_own_mlflow_example_needs_only_its_import_switched(run_sweep, tmp_path, mlflow_http):
     source = (Path(ray.tune.__file__).parent / "examples" / "mlflow_example.py").read_text()
     # Its first sweep, and the query that follows it.
     source = source.partition("    tune_with_setup(mlflow_tracking_uri, finish_fast=args")[0]
     switch = "from ray_trackers import MLflowLoggerCallback\n\n\ndef evaluation_fn"
     (script := tmp_path / "example.py").write_text(source.replace("def evaluation_fn", switch))
-    said = run_file(script, "--tracking-uri", mlflow_http.uri, cwd=tmp_path, timeout=170).stdout
+    said = run_sweep(script, "--tracking-uri", mlflow_http.uri, timeout=170).stdout
     assert "[5 rows x" in said
 
 
 @pytest.mark.slow
-def test_mlflow_calls(tmp_path, mlflow_db):
+def test_mlflow_calls(run_sweep, mlflow_db):
     import mlflow
 
-    run_file(EXAMPLES / "mlflow_calls.py", cwd=tmp_path, timeout=170)
+    run_sweep(EXAMPLES / "mlflow_calls.py", timeout=170)
     mlflow_db.experiment = "iris"
     assert [run.config["C"] for run in mlflow_db.runs()] == ["0.01", "1.0"]
     for run in mlflow_db.runs():
@@ -76,8 +91,8 @@ def test_mlflow_calls(tmp_path, mlflow_db):
 
 
 @pytest.mark.slow
-def test_wandb_calls(tmp_path):
-    run_file(EXAMPLES / "wandb_calls.py", cwd=tmp_path)
+def test_wandb_calls(run_sweep, tmp_path):
+    run_sweep(EXAMPLES / "wandb_calls.py")
     runs = [trackers.WandbOffline(trial).only_run() for trial in tmp_path.glob("sweeps/*/train_*")]
     assert [(len(run.series["batch_loss"]), len(run.series["loss"])) for run in runs] == [
         (30, 3)
