@@ -49,22 +49,30 @@ def pytest_configure(config):
     isolated.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.clear()
     os.environ.update(isolated)
+    if (theirs := _clusters_home(config) / ".ray").exists():
+        shutil.copytree(theirs, home / ".ray")  # It holds the token that a driver joins with.
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     import_lean("tensorboardX", without=["torch"])  # As a logging process has it.
+
+
+def _clusters_home(config):
+    return Path(getattr(config, "workerinput", {}).get("clusters_home", Path.home()))
 
 
 def pytest_configure_node(node):
     """Workers that run tests side by side share one `mlflow server`, and maybe a cluster."""
     config = node.config
     if _SHARED not in config.stash:
-        stack, home = contextlib.ExitStack(), Path.home()
+        stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
-        server = starting_mlflow_server(f"sqlite:///{home}/mlflow.db", home / "artifacts")
-        config.stash[_SHARED] = {"mlflow_url": stack.enter_context(server), "home": str(home)}
+        root = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        server = starting_mlflow_server(f"sqlite:///{root}/mlflow.db", Path(root, "artifacts"))
+        shared = config.stash[_SHARED] = {"mlflow_url": stack.enter_context(server)}
         if config.getoption("shared_cluster"):
             cpus = CPUS * config.getoption("numprocesses")
-            config.stash[_SHARED]["cluster"] = stack.enter_context(running_ray(cpus=cpus))
+            shared["cluster"] = stack.enter_context(running_ray(cpus=cpus))
+            shared["clusters_home"] = str(Path.home())
     node.workerinput |= config.stash[_SHARED]
 
 
@@ -175,8 +183,8 @@ def shared_cluster(request):
 
 
 @pytest.fixture(scope="session")
-def clusters_home(request, shared_cluster):
-    return Path(request.config.workerinput["home"]) if shared_cluster else Path.home()
+def clusters_home(request):
+    return _clusters_home(request.config)
 
 
 @pytest.fixture(scope="session")

@@ -28,15 +28,8 @@ LOSSES = [4, 3, 1, 2]
 
 
 def files_with(secret, *roots):
-    found = (path for root in roots for path in Path(root).rglob("*") if path.is_file())
-    return [path for path in found if secret.encode() in content_of(path)]
-
-
-def content_of(path):
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:  # Another driver on the cluster has removed it.
-        return b""
+    found = (file for root in roots for file in files_in(root).items())
+    return [name for name, content in found if secret.encode() in content]
 
 
 def in_memory(reversed_secret):

@@ -1,6 +1,8 @@
 """Each real tracker behind one face: a sink that logs to it, and the runs that it holds."""
 
+import contextlib
 import json
+import os
 import tempfile
 import uuid
 from collections import defaultdict
@@ -205,8 +207,12 @@ class Jsonl(_Tracker):
 
 
 def files_in(root):
-    files = (path for path in Path(root).rglob("*") if path.is_file())
-    return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+    files = {}
+    for folder, _, names in os.walk(root):
+        for path in filter(Path.is_file, (Path(folder, name) for name in names)):
+            with contextlib.suppress(FileNotFoundError):  # A process at work there removed it.
+                files[path.relative_to(root).as_posix()] = path.read_bytes()
+    return files
 
 
 def _refuse(constant):
