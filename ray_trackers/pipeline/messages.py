@@ -116,6 +116,13 @@ class Done:
 
 
 @dataclass(frozen=True)
+class OutOfResources:
+    """The sender ends for lack of descriptors, processes or memory. That is no crash."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
 class Left:
     """The logging process has made way, with work left."""
 

@@ -1,5 +1,6 @@
 """A session's ledger and a supervisor's scheduler, joined by queues whose order is left to dice."""
 
+import errno
 import random
 from collections import Counter, defaultdict, deque
 
@@ -9,7 +10,7 @@ from ray_trackers.common import limits
 from ray_trackers.journal.destination import Destination
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.client.ledger import Ledger
-from ray_trackers.pipeline.supervisor.scheduler import Scheduler
+from ray_trackers.pipeline.supervisor.scheduler import Pool, Scheduler
 
 DESTINATION = Destination("kind", "description", {})
 
@@ -61,7 +62,8 @@ class World:
     def new_supervisor(self):
         self.down, self.up, self.processes = deque(), deque(), {}
         setup = messages.Configure([(DESTINATION, b"")], self.cap, {}, "/", 0.0)
-        self.scheduler = Scheduler(setup, self.launch, self.up.append, lambda: self.now)
+        self.pool = Pool(lambda: self.now)
+        self.scheduler = Scheduler(setup, self.launch, self.up.append, self.pool)
         self.ledger.repeat_all()
 
     def launch(self, ready, setup):
@@ -96,7 +98,7 @@ class World:
             self.dice.choice(list(self.processes.values())).step()
         elif action == 3:
             self.now += 0.1
-            self.scheduler.tick()
+            self.pool.tick()
 
     def run_until(self, condition):
         for _ in range(20_000):
@@ -155,7 +157,7 @@ def test_one_that_makes_way_is_killed_only_if_nothing_is_accepted(makes_progress
         world.scheduler.on_message(messages.Ready(directory, 1, live=True))
     for _ in range(int(limits.STALL_SECONDS) + 5):
         world.now += 1
-        world.scheduler.tick()
+        world.pool.tick()
         if makes_progress:
             world.processes["a"].report(messages.Progress())
     assert list(world.processes) == ["a" if makes_progress else "b"]
@@ -203,10 +205,85 @@ def test_every_running_trial_gets_a_process_but_a_backlog_only_a_few():
         world.scheduler.on_message(messages.Ready(f"running {number}", 1, live=True))
     for _ in range(200):  # The tracker is down, so a process leaves only when it is told to.
         world.now += 0.25
-        world.scheduler.tick()
+        world.pool.tick()
         kinds = Counter(directory.split()[0] for directory in world.processes)
         assert (kinds["running"], kinds["ended"] <= 16) == (64, True)
         for process in list(world.processes.values()):
             if messages.MakeWay() in process.inbox:
                 process.report(messages.Left(failing=True))
     assert len(set(world.launches)) > 64 + 100
+
+
+SHORTAGES = [
+    *(OSError(code, "") for code in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)),
+    RuntimeError("can't start new thread"),
+]
+
+
+class CrowdedWorld(World):
+    """Its machine has `room` for so many processes, which the sessions of `neighbours` share."""
+
+    def __init__(self, seed, neighbours):
+        super().__init__(seed, cap=80)
+        self.room, self.neighbours = 0, neighbours
+        neighbours.append(self)
+
+    def launch(self, ready, setup):
+        running = sum(len(world.processes) for world in self.neighbours)
+        if running >= self.room:
+            raise self.dice.choice(SHORTAGES + [EOFError()] * bool(running))
+        return super().launch(ready, setup)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_sessions_of_a_crowded_machine_take_turns_and_nothing_counts_as_a_crash(seed):
+    worlds, dice = [], random.Random(seed)
+    first = CrowdedWorld(seed, worlds)
+    for number in range(5):
+        world = CrowdedWorld(100 * seed + number, worlds)
+        world.pool, setup = first.pool, messages.Configure([(DESTINATION, b"")], 80, {}, "/", 0.0)
+        world.scheduler = Scheduler(setup, world.launch, world.up.append, world.pool)
+    for world in worlds:
+        for directory in "ab":
+            world.announce(directory, live=True)  # So no process leaves unless it is told to.
+
+    def step():
+        (world := dice.choice(worlds)).step()
+        if world.processes and dice.random() < 0.01:
+            (process := dice.choice(list(world.processes.values()))).kill()
+            world.scheduler.on_report(process.ready.directory, messages.OutOfResources("threads"))
+
+    while first.now < 30:
+        step()
+    for world in worlds:
+        world.room = 1 + seed % 4
+    while not all(world.ledger.is_delivered(name) for world in worlds for name in "ab"):
+        assert first.now < 120
+        step()
+    for world in worlds:
+        assert world.delivered == world.journalled
+        assert ["no logging process can run" in text for text in world.warnings] == [True]
+
+
+def test_every_run_gets_a_process_again_once_a_shortage_has_passed():
+    world = CrowdedWorld(0, [])
+    world.room = 1
+    for directory in "abc":
+        world.announce(directory, live=True)
+    world.run_until(lambda: len(world.launches) == 3)
+    world.room = 3
+    world.run_until(lambda: world.now > 15)
+    for directory in "abc":
+        world.ledger.repeat(directory)
+    world.run_until(lambda: world.now > 17)
+    assert (len(world.processes), world.warnings) == (3, [])
+
+
+def test_a_fork_server_that_never_forks_is_a_crash():
+    class Broken(World):
+        def launch(self, ready, setup):
+            raise EOFError
+
+    (world := Broken()).announce("a", live=False, ended=True)
+    world.run_until(lambda: world.ledger.is_done)
+    assert "not started again" in world.warnings[-1]

@@ -67,7 +67,7 @@ class Bench:
 
     def start(self, live=False):
         ready = messages.Ready(str(self.journal.directory), 1, live)
-        self.orders = Orders(ready, time.time(), self.reports.append, lambda: None)
+        self.orders = Orders(ready, time.time(), self.reports.append, lambda: None, lambda _: None)
         self.lane = Lane(self.orders, self.info, self.destination, pickle_with_secrets(self.sink))
         self.lane.start()
 

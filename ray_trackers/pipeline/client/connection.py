@@ -13,8 +13,10 @@ from typing import Protocol
 from ray_trackers.common import limits
 from ray_trackers.common.crashes import Crashes
 from ray_trackers.common.secrets import explain
+from ray_trackers.common.shortages import is_shortage
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.client.launching import DEBUG_VARIABLE, Launch, supervisor_environment
+from ray_trackers.pipeline.message_socket import MessageSocket
 
 #: By the pid that started them: the connections that have a session.
 _open: defaultdict[int, list[SupervisorConnection]] = defaultdict(list)
@@ -31,16 +33,20 @@ class Member(Protocol):
 
     def on_message(self, message: object) -> None: ...
 
-    def on_new_supervisor(self, notice: str) -> None: ...
+    def on_new_supervisor(self, notice: str | None) -> None: ...
 
     def on_no_supervisor(self, notice: str) -> None: ...
 
 
 class SupervisorConnection:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, environment: dict[str, str]) -> None:
         #: The one lock of the connection and its sessions.
         self.changed = threading.Condition()
-        self._launch = launch
+        self._environment = environment
+        #: None while the machine has no room for a supervisor.
+        self._launch: Launch | None = None
+        #: What the last supervisor ran out of, if that is why it ended.
+        self._shortage: str | None = None
         self._members: dict[int, Member] = {}
         self._numbers = itertools.count(1)
         self._crashes = Crashes()
@@ -67,15 +73,27 @@ class SupervisorConnection:
                 if connection._suits(member.needs, member.setup.environment):
                     return connection, connection._add(member)
         kinds = [destination.kind for destination, _ in member.setup.sinks]
-        connection = cls(Launch.now(member.setup.environment, kinds))
-        number = connection._add(member)
-        _open[os.getpid()].append(connection)
-        connection._thread.start()
+        connection = cls(member.setup.environment)
+        try:
+            connection._launch = Launch.now(member.setup.environment, kinds)
+        except OSError as error:
+            if not is_shortage(error):
+                raise
+        with connection.changed:
+            number = connection._add(member)
+            try:
+                connection._thread.start()
+            except RuntimeError:
+                if connection._launch:
+                    connection._launch.reap()
+                raise
+            _open[os.getpid()].append(connection)
         return connection, number
 
     def send(self, number: int, message: object) -> None:
         self._is_loading &= not isinstance(message, messages.Ready)
-        self._launch.channel.send((number, message))
+        if self._launch:  # Otherwise the next supervisor is told all that it needs.
+            self._launch.channel.send((number, message))
 
     def leave(self, number: int, farewell: messages.Stop | messages.Detach) -> None:
         """End a session. The supervisor ends with the last, once it has delivered for any other."""
@@ -88,6 +106,8 @@ class SupervisorConnection:
             if self._members:
                 return
             _open[os.getpid()].remove(self)
+            if self._launch is None:
+                return
             if self._has_detached:
                 self._launch.channel.finish_sending(timeout=0.5)
                 return
@@ -96,7 +116,10 @@ class SupervisorConnection:
 
     def _suits(self, needs: frozenset[str], environment: dict[str, str]) -> bool:
         can_serve = self._is_loading or needs <= self._loaded
-        return bool(self._members) and can_serve and self._launch.suits(environment)
+        is_alike = (
+            self._launch.suits(environment) if self._launch else environment == self._environment
+        )
+        return bool(self._members) and can_serve and is_alike
 
     def _add(self, member: Member) -> int:
         self._members[number := next(self._numbers)] = member
@@ -105,13 +128,29 @@ class SupervisorConnection:
         return number
 
     def _listen(self) -> None:
-        next_batch = time.monotonic()
         while True:
-            channel = self._launch.channel
+            if self._launch:
+                self._exchange(self._launch.channel)
+            if not self._launch or self._shortage:
+                time.sleep(limits.FIRST_RETRY_SECONDS)
+            with self.changed:
+                if not self._restart():
+                    if self._members:
+                        _open[os.getpid()].remove(self)
+                    self._members.clear()
+                    self.changed.notify_all()
+                    return
+
+    def _exchange(self, channel: MessageSocket) -> None:
+        """Pass messages both ways until the supervisor is gone."""
+        next_batch = time.monotonic()
+        while not channel.peer_gone:
             pause = 0.02 if channel.has_unsent else next_batch - time.monotonic()
             wait([channel], max(0.0, pause))  # type: ignore[list-item]
             with self.changed:
                 for number, message in channel.receive():
+                    if isinstance(message, messages.OutOfResources):
+                        self._shortage = message.cause
                     for key, member in self._members.items():
                         if number in (key, messages.EVERY_SESSION):
                             member.on_message(message)
@@ -120,35 +159,39 @@ class SupervisorConnection:
                     for member in self._members.values():
                         member.send_touched()
                 channel.push()
-                if channel.peer_gone and not self._restart():
-                    if self._members:
-                        _open[os.getpid()].remove(self)
-                    self._members.clear()
-                    self.changed.notify_all()
-                    return
 
     def _restart(self) -> bool:
-        code = self._launch.reap()
+        """Start another supervisor if there is room for one. Return False to give up."""
+        code = self._launch.reap() if self._launch else None
+        has_crashed = code is not None and not self._shortage
         if not self._members:
             return False
+        self._launch = None
         try:
-            if self._crashes.is_one_too_many(time.monotonic()):
+            if has_crashed and self._crashes.is_one_too_many(time.monotonic()):
                 raise ChildProcessError(f"it crashed {limits.MAX_CRASHES} times in a row")
-            self._launch = Launch(self._launch.environment)
+            self._launch = Launch(self._environment)
         except OSError as error:
+            if not is_shortage(error):
+                for member in self._members.values():
+                    member.on_no_supervisor(
+                        f"the supervisor is not started again: {explain(error)}. Results stay in "
+                        f"the journal. Set {DEBUG_VARIABLE}=1 to see its output."
+                    )
+                return False
+            self._shortage = explain(error)
+        if self._shortage:
+            text = f"the supervisor cannot run ({self._shortage}). Results wait in the journal."
             for member in self._members.values():
-                member.on_no_supervisor(
-                    f"the supervisor is not started again: {explain(error)}. Results stay in the "
-                    f"journal. Set {DEBUG_VARIABLE}=1 to see its output."
-                )
-            return False
-        # Every session first, because the first run settles what the fork server imports.
-        self._loaded, self._is_loading = set(), True
-        for number, member in self._members.items():
-            self._loaded |= member.needs
-            self.send(number, member.setup)
-        for member in self._members.values():
-            member.on_new_supervisor(
-                f"the supervisor died (exit code {code}), and is started again"
-            )
+                member.on_message(messages.Warn(text))
+        self._shortage = None
+        if self._launch:
+            # Every session first, because the first run settles what the fork server imports.
+            self._loaded, self._is_loading = set(), True
+            for number, member in self._members.items():
+                self._loaded |= member.needs
+                self.send(number, member.setup)
+            notice = f"the supervisor died (exit code {code}), and is started again"
+            for member in self._members.values():
+                member.on_new_supervisor(notice if has_crashed else None)
         return True

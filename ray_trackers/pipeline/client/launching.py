@@ -37,7 +37,8 @@ class Launch:
         self.channel = MessageSocket(ours)
         output = None if os.environ.get(DEBUG_VARIABLE) else subprocess.DEVNULL
         arguments = [str(theirs.fileno()), str(os.getpid()), self._directory, *kinds]
-        with theirs, _sigterm_blocked():
+        with theirs, _sigterm_blocked(), contextlib.ExitStack() as on_error:
+            on_error.enter_context(ours)
             # Its own session keeps it clear of Ctrl-C, and of Ray's clean-up of a dead actor.
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "ray_trackers.pipeline.supervisor", *arguments],
@@ -49,6 +50,7 @@ class Launch:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+            on_error.pop_all()
 
     @classmethod
     def early(cls, kinds: list[str]) -> None:
@@ -58,10 +60,13 @@ class Launch:
             launch = cls.now(environment, kinds)
             launch._expiry = threading.Timer(limits.HEAD_START_SECONDS, _discard)
             launch._expiry.name, launch._expiry.daemon = "ray_trackers", True
-            if _early.setdefault(os.getpid(), launch) is launch:
+            if _early.setdefault(os.getpid(), launch) is not launch:
+                launch.reap()  # Another thread was faster.
+                return
+            try:
                 launch._expiry.start()
-            else:  # Another thread was faster.
-                launch.reap()
+            except RuntimeError:  # There is no thread to spare.
+                _discard()
 
     @classmethod
     def now(cls, environment: dict[str, str], kinds: Iterable[str] = ()) -> Launch:

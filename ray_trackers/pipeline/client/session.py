@@ -138,9 +138,10 @@ class Session:
                     self.active_until = time.monotonic()
                 self._changed.notify_all()
 
-    def on_new_supervisor(self, notice: str) -> None:
-        self.warn(notice)
-        self.active_until = time.monotonic()
+    def on_new_supervisor(self, notice: str | None) -> None:
+        if notice:  # Tries that a shortage foils are no progress.
+            self.warn(notice)
+            self.active_until = time.monotonic()
         self._ledger.repeat_all()
 
     def on_no_supervisor(self, notice: str) -> None:

@@ -13,9 +13,11 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 
 from ray_trackers.common import limits
 from ray_trackers.common.rank import started_by_ray
+from ray_trackers.common.shortages import is_shortage
 from ray_trackers.pipeline.message_socket import END_SIGNAL, MessageSocket
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
 
@@ -25,12 +27,28 @@ _OPEN_FILES = 10_240
 
 
 def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> None:
-    _set_signals()
+    channel = MessageSocket(socket.socket(fileno=descriptor))
+    try:
+        _run(channel, parent_pid, directory, kinds)
+    except Exception as error:
+        from ray_trackers.common.secrets import explain
+        from ray_trackers.pipeline.messages import EVERY_SESSION, OutOfResources, Warn
+
+        text = f"the supervisor failed: {type(error).__name__}: {explain(error)}"
+        message = OutOfResources(explain(error)) if is_shortage(error) else Warn(text)
+        channel.send((EVERY_SESSION, message))
+        traceback.print_exc()
+    finally:
+        signal.raise_signal(END_SIGNAL)
+
+
+def _run(channel: MessageSocket, parent_pid: int, directory: str, kinds: list[str]) -> None:
+    descriptor = channel.fileno()
     _allow_many_files()
+    _set_signals()
     os.set_inheritable(descriptor, False)
     if started_by_ray():
         parent_pid = _step_behind_a_stand_in(descriptor, parent_pid)
-    channel = MessageSocket(socket.socket(fileno=descriptor))
     scratch = tempfile.tempdir = _scratch_directory()
 
     def end(*_: object) -> None:
@@ -44,8 +62,6 @@ def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> 
         fork_server.warm_up(kind, {})
 
     # Imported only now, so that the fork server's slow imports start first.
-    from ray_trackers.common.secrets import explain
-    from ray_trackers.pipeline.messages import EVERY_SESSION, Warn
     from ray_trackers.pipeline.supervisor.serving import Supervisor
 
     supervisor = Supervisor(channel, fork_server, parent_pid)
@@ -62,13 +78,7 @@ def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> 
         os.killpg(0, END_SIGNAL)
 
     threading.Thread(target=end_when_overdue, daemon=True).start()
-    try:
-        supervisor.serve()
-    except Exception as error:
-        text = f"the supervisor failed: {type(error).__name__}: {explain(error)}"
-        channel.send((EVERY_SESSION, Warn(text)))
-    finally:
-        end()
+    supervisor.serve()
 
 
 def _set_signals() -> None:

@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
+import os
+import signal
 from typing import Any
 
 import psutil
 
+from ray_trackers.common.shortages import check_spare
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.entry import run_logging_process
+
+#: To start one takes 12 descriptors for a moment, and the supervisor needs a few for itself.
+_SPARE_DESCRIPTORS = 20
+#: A logging process with its threads, and its queue's thread here.
+_SPARE_THREADS = 8
+
+
+def check_room() -> None:
+    """Raise the system's error if another logging process would take the last of something."""
+    multiprocessing.active_children()  # This closes the descriptors of those that have ended.
+    check_spare(_SPARE_DESCRIPTORS, _SPARE_THREADS)
 
 
 class Child:
@@ -19,21 +33,30 @@ class Child:
         # A killed reader keeps its queue's lock, so each process gets a new queue.
         self._inbox: multiprocessing.Queue[Any] = context.Queue()
         self._inbox.cancel_join_thread()
-        self.reports, theirs = context.Pipe(duplex=False)
-        self._process = context.Process(
-            target=run_logging_process, args=(ready, setup, self._inbox, theirs)
-        )
-        with theirs:
-            self._process.start()
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(self._inbox.close)
+            self.tell(ready)  # The first message starts the queue's thread, which may fail.
+            self.reports, theirs = context.Pipe(duplex=False)
+            on_error.callback(self.reports.close)
+            self._process = context.Process(
+                target=run_logging_process, args=(ready, setup, self._inbox, theirs)
+            )
+            with theirs:
+                self._process.start()
+            on_error.pop_all()
 
     def tell(self, message: object) -> None:
         self._inbox.put(message)
 
     def kill(self) -> None:
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(self._process.pid)
-            for member in [*process.children(recursive=True), process]:
-                member.kill()
+        assert self._process.pid is not None
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            try:
+                process = psutil.Process(self._process.pid)
+                for each in [*process.children(recursive=True), process]:
+                    each.kill()
+            except OSError:  # There is no descriptor left to look for its children with.
+                os.kill(self._process.pid, signal.SIGKILL)
         self.close()
 
     def close(self) -> None:

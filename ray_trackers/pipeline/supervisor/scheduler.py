@@ -1,9 +1,10 @@
-"""Decides which of a session's runs has a logging process. It does no I/O of its own."""
+"""Decides which runs have a logging process. It does no I/O of its own."""
 
 from __future__ import annotations
 
 import enum
 import itertools
+import math
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Protocol
 
 from ray_trackers.common import limits
 from ray_trackers.common.crashes import Crashes
+from ray_trackers.common.shortages import is_shortage
 from ray_trackers.pipeline import messages
 
 #: Processes that start together fight over the CPU, and over a SQLite store's lock.
@@ -19,6 +21,8 @@ _STARTING_AT_ONCE = max(2, (os.cpu_count() or 2) // 2)
 _STARTING_SECONDS = 0.5
 #: The most processes for runs that have ended or paused. A tracker that is down makes many such.
 _BACKLOG_PROCESSES = 16
+#: After a shortage, the number of processes is held down for this long. Then more are tried.
+_SHORTAGE_SECONDS = 10.0
 
 
 class Process(Protocol):
@@ -51,20 +55,64 @@ class _Run:
     crashes: Crashes = field(default_factory=Crashes)
 
 
+class Pool:
+    """The schedulers of one supervisor. When the machine runs short, all their runs take turns."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.clock = clock
+        self.schedulers: list[Scheduler] = []
+        self._limit, self._limited_until = 0, -math.inf
+
+    @property
+    def processes(self) -> int:
+        return sum(each.count(State.WORKING, State.LEAVING) for each in self.schedulers)
+
+    def on_shortage(self) -> None:
+        """Take the processes that run now for all that the machine has room for."""
+        self._limit = max(1, self.processes)
+        if (now := self.clock()) >= self._limited_until:
+            self._limited_until = now + _SHORTAGE_SECONDS
+
+    def tick(self) -> None:
+        """Start the runs that have waited longest, and make room for those that still wait."""
+        due = [(run, each) for each in self.schedulers for run in each.startable()]
+        waiting = 0
+        for run, scheduler in sorted(due, key=lambda pair: pair[0].since):
+            if self._room() > 0:
+                scheduler.launch(run)
+            else:
+                waiting += 1
+        for scheduler in self.schedulers:
+            scheduler.make_room()
+        if waiting:
+            leaving = sum(each.count(State.LEAVING) for each in self.schedulers)
+            working = [(run, each) for each in self.schedulers for run in each.working]
+            working.sort(key=lambda pair: pair[0].since)
+            for run, scheduler in working[: max(0, waiting - leaving)]:
+                scheduler.release(run)
+
+    def _room(self) -> float:
+        return self._limit - self.processes if self.clock() < self._limited_until else math.inf
+
+
 class Scheduler:
+    """One session's runs. Its `Pool` starts them."""
+
     def __init__(
         self,
         setup: messages.Configure,
         start: Callable[[messages.Ready, messages.Configure], Process],
         send: Callable[[object], None],
-        clock: Callable[[], float] = time.monotonic,
+        pool: Pool,
     ) -> None:
-        self._setup, self._start, self._send, self._clock = setup, start, send, clock
+        self._setup, self._start, self._send = setup, start, send
+        self._pool, self._clock = pool, pool.clock
         self._runs: dict[str, _Run] = {}
         #: The runs in each state, in the order in which they came into it.
         self._in: dict[State, dict[str, _Run]] = {state: {} for state in State}
         self._topics: set[str] = set()
-        self.progress_at = clock()
+        self.progress_at = self._clock()
+        pool.schedulers.append(self)
 
     @property
     def directories(self) -> list[str]:
@@ -73,6 +121,13 @@ class Scheduler:
     @property
     def has_work(self) -> bool:
         return len(self._in[State.IDLE]) < len(self._runs)
+
+    @property
+    def working(self) -> list[_Run]:
+        return list(self._in[State.WORKING].values())
+
+    def count(self, *states: State) -> int:
+        return sum(len(self._in[state]) for state in states)
 
     def on_message(self, message: messages.Ready | messages.Forget) -> None:
         """Take a message from the user's process."""
@@ -99,7 +154,7 @@ class Scheduler:
             self.on_message(ready)
 
     def on_report(self, directory: str, report: object) -> None:
-        """Take a message from a run's logging process. `Done` or `Left` is its last."""
+        """Take a message from a run's logging process. It ends after the last three."""
         run = self._runs[directory]
         match report:
             case messages.Warn():
@@ -121,6 +176,9 @@ class Scheduler:
             case messages.Left():
                 run.not_before = self._clock() + limits.LONGEST_RETRY_SECONDS * report.failing
                 self._move(run, _queue_for(run))
+            case messages.OutOfResources():
+                self._move(run, _queue_for(run))
+                self._on_shortage(run, report.cause)
 
     def on_crash(self, directory: str, cause: str) -> None:
         run, now = self._runs[directory], self._clock()
@@ -136,8 +194,8 @@ class Scheduler:
         run.not_before = now + 0.1 * len(run.crashes)
         self._move(run, _queue_for(run))
 
-    def tick(self) -> None:
-        """Start the runs that have waited longest, and make room for those that still wait."""
+    def startable(self) -> list[_Run]:
+        """Return the runs that the session's own limits allow to start now."""
         now, cap = self._clock(), self._setup.max_processes
         for run in list(self._in[State.LEAVING].values()):
             if now > run.since + limits.STALL_SECONDS and run.process:
@@ -151,27 +209,27 @@ class Scheduler:
         room = min(_BACKLOG_PROCESSES - len(draining), _STARTING_AT_ONCE - starting)
         due = self._due(State.WAITING, cap, now) + self._due(State.BACKLOG, room, now)
         due.sort(key=lambda run: run.since)
-        for run in due[: max(0, cap - len(working) - len(leaving))]:
-            self._launch(run)
+        return due[: max(0, cap - len(working) - len(leaving))]
 
+    def make_room(self) -> None:
+        """Release processes for the runs that the session's own limits hold back."""
+        now, cap, working = self._clock(), self._setup.max_processes, self._in[State.WORKING]
         draining = [run for run in working.values() if not run.ready.live]
         backlog = len(self._due(State.BACKLOG, _BACKLOG_PROCESSES, now))
-        self._make_way(draining, len(draining) + backlog - _BACKLOG_PROCESSES, now)
+        for run in draining[: max(0, len(draining) + backlog - _BACKLOG_PROCESSES)]:
+            self.release(run)
         wanted = len(self._due(State.WAITING, cap, now))
         wanted += max(0, min(backlog, _BACKLOG_PROCESSES - len(draining)))
-        self._make_way(list(working.values()), len(working) + wanted - cap, now)
+        for run in self.working[: max(0, len(working) + wanted - cap)]:
+            self.release(run)
 
-    def _due(self, state: State, most: int, now: float) -> list[_Run]:
-        due = (run for run in self._in[state].values() if run.not_before <= now)
-        return list(itertools.islice(due, max(0, most)))
+    def release(self, run: _Run) -> None:
+        """Have a run's process make way, if it has had its turn."""
+        if self._clock() - run.since > limits.TURN_SECONDS and run.process:
+            run.process.tell(messages.MakeWay())
+            self._move(run, State.LEAVING, run.process)
 
-    def _make_way(self, runs: list[_Run], how_many: int, now: float) -> None:
-        for run in runs[: max(0, how_many)]:
-            if now - run.since > limits.TURN_SECONDS and run.process:
-                run.process.tell(messages.MakeWay())
-                self._move(run, State.LEAVING, run.process)
-
-    def _launch(self, run: _Run) -> None:
+    def launch(self, run: _Run) -> None:
         ready = run.ready
         wanted = {*(ready.only or (sink[0].id for sink in self._setup.sinks))} - run.stopped
         sinks = [sink for sink in self._setup.sinks if sink[0].id in wanted]
@@ -181,8 +239,26 @@ class Scheduler:
         run.ready = replace(ready, fresh=False)
         try:
             self._move(run, State.WORKING, self._start(ready, replace(self._setup, sinks=sinks)))
-        except (OSError, EOFError) as error:
-            self.on_crash(ready.directory, repr(error))
+        except (OSError, EOFError, RuntimeError) as error:
+            # A fork server that cannot fork dies, and all that shows of it is a closed pipe.
+            is_lost = isinstance(error, EOFError | ConnectionError) and self._pool.processes > 0
+            if is_shortage(error) or is_lost:
+                self._on_shortage(run, str(error))  # It keeps its place in the queue.
+            else:
+                self.on_crash(ready.directory, repr(error))
+
+    def _on_shortage(self, run: _Run, cause: str) -> None:
+        self._pool.on_shortage()
+        run.not_before = self._clock() + limits.FIRST_RETRY_SECONDS
+        if not self._pool.processes:  # None of ours can make way.
+            text = (
+                f"no logging process can run ({cause}). Results wait in the journal until one can."
+            )
+            self._warn(messages.Warn(text, topic="shortage"))
+
+    def _due(self, state: State, most: int, now: float) -> list[_Run]:
+        due = (run for run in self._in[state].values() if run.not_before <= now)
+        return list(itertools.islice(due, max(0, most)))
 
     def _move(self, run: _Run, state: State, process: Process | None = None) -> None:
         self._in[run.state].pop(run.ready.directory, None)

@@ -13,18 +13,21 @@ from ray_trackers.journal.lines import Journal, JournalError
 from ray_trackers.journal.ownership import end_if_abandoned
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.message_socket import MessageSocket
-from ray_trackers.pipeline.supervisor.children import Child
+from ray_trackers.pipeline.supervisor.children import Child, check_room
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
-from ray_trackers.pipeline.supervisor.scheduler import Scheduler
+from ray_trackers.pipeline.supervisor.scheduler import Pool, Scheduler
 
 _TICK_SECONDS = 0.25
 
 
 class _Session:
-    """Sessions share nothing but the fork server, so none waits for another's tracker."""
+    """Sessions share only the fork server and the machine, so none waits for another's tracker."""
 
-    def __init__(self, number: int, setup: messages.Configure, channel: MessageSocket) -> None:
-        self.scheduler = Scheduler(setup, self._start, lambda up: channel.send((number, up)))
+    def __init__(
+        self, number: int, setup: messages.Configure, channel: MessageSocket, pool: Pool
+    ) -> None:
+        self.scheduler = Scheduler(setup, self._start, lambda up: channel.send((number, up)), pool)
+        self._pool = pool
         self.is_detached = False
         self._children: list[Child] = []
 
@@ -53,12 +56,16 @@ class _Session:
                 report = child.reports.recv()
                 if isinstance(report, messages.Done | messages.Left):
                     child.close()
+                elif isinstance(report, messages.OutOfResources):
+                    child.kill()
                 self.scheduler.on_report(child.directory, report)
         except (EOFError, OSError):
             child.kill()
             self.scheduler.on_crash(child.directory, f"exit code {child.exit_code()}")
 
     def _start(self, ready: messages.Ready, setup: messages.Configure) -> Child:
+        if self._pool.processes:  # The first is tried however little is left.
+            check_room()
         self._children.append(Child(ready, setup))
         return self._children[-1]
 
@@ -67,6 +74,7 @@ class Supervisor:
     def __init__(self, channel: MessageSocket, fork_server: ForkServer, parent_pid: int) -> None:
         self._channel, self._fork_server, self._parent_pid = channel, fork_server, parent_pid
         self._sessions: dict[int, _Session] = {}
+        self._pool = Pool()
         self._hurry = False
 
     @property
@@ -95,8 +103,7 @@ class Supervisor:
                 session.scheduler.look_again(directory, ended=False)
             if session.is_over:
                 self._end(number)
-            else:
-                session.scheduler.tick()
+        self._pool.tick()
         pipes: dict[Any, tuple[_Session, Child]] = {
             c.reports: (s, c) for s in self._sessions.values() for c in s.children
         }
@@ -117,7 +124,7 @@ class Supervisor:
                 case messages.Configure():
                     for destination, _ in message.sinks:
                         self._fork_server.warm_up(destination.kind, destination.options)
-                    self._sessions[number] = _Session(number, message, self._channel)
+                    self._sessions[number] = _Session(number, message, self._channel, self._pool)
                 case messages.Stop():
                     self._end(number)
                 case messages.Detach():
@@ -127,5 +134,7 @@ class Supervisor:
                     self._sessions[number].scheduler.on_message(message)
 
     def _end(self, number: int) -> None:
-        for child in self._sessions.pop(number).children:
+        session = self._sessions.pop(number)
+        self._pool.schedulers.remove(session.scheduler)
+        for child in session.children:
             child.kill()

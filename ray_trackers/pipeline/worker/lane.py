@@ -35,8 +35,10 @@ class Orders:
         since: float,
         report: Callable[[object], None],
         on_written: Callable[[], None],
+        exit_if_shortage: Callable[[BaseException], None],
     ) -> None:
         self.ready, self.since, self.report, self.on_written = ready, since, report, on_written
+        self.exit_if_shortage = exit_if_shortage
         self.making_way = False
         self.count = 0
         self.changed = threading.Condition()
@@ -87,6 +89,7 @@ class Lane(threading.Thread):
                 orders.notify()
                 orders.wait_for(lambda: orders.making_way or orders.ready.ticket > (self.done or 0))
         except (JournalError, OSError) as error:
+            orders.exit_if_shortage(error)
             self._give_up(error)
         except BaseException:
             traceback.print_exc()
@@ -118,6 +121,7 @@ class Lane(threading.Thread):
             except Exception as error:
                 # An error of unknown kind may pass, and to skip the batch could lose data.
                 delivery.recover(error)
+                orders.exit_if_shortage(error)
                 if delivery.failures == 2:  # One failure that a retry mends is not worth a word.
                     self._reporter.failing(_describe(error))
                 orders.wait_for(lambda: orders.making_way, retry_delay(delivery.failures, error))
@@ -167,6 +171,7 @@ class Lane(threading.Thread):
         try:
             sink: Sink = pickle.loads(self._pickled_sink)
         except Exception as error:
+            self._orders.exit_if_shortage(error)
             raise FatalError(f"the logging process cannot load the sink: {error!r}") from error
         return sink
 

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ray_trackers.common.secrets import explain
+from ray_trackers.common.shortages import is_shortage
 from ray_trackers.journal.lines import Journal, JournalError
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.worker.lane import Lane, Orders
@@ -33,7 +34,10 @@ def run(
     worker = _Worker(first, setup, reports)
     try:
         worker.run(inbox)
-    except (JournalError, OSError) as error:
+    except Exception as error:
+        worker.exit_if_shortage(error)
+        if not isinstance(error, JournalError | OSError):
+            raise
         worker.report(messages.Warn(f"cannot deliver {first.directory}: {explain(error)}"))
         worker.report(messages.Done(first.directory, first.ticket))
     os._exit(0)  # An SDK's stray thread must not keep the process, and its slot.
@@ -41,7 +45,9 @@ def run(
 
 class _Worker:
     def __init__(self, first: messages.Ready, setup: messages.Configure, reports: Connection):
-        self._orders = Orders(first, setup.started, self.report, self._report_written)
+        self._orders = Orders(
+            first, setup.started, self.report, self._report_written, self.exit_if_shortage
+        )
         self._sinks, self._reports = setup.sinks, reports
         self._report_lock = threading.Lock()
         self._progress_at = 0.0
@@ -73,6 +79,12 @@ class _Worker:
                     return
                 self._progress_at = time.monotonic()
             self._reports.send(message)
+
+    def exit_if_shortage(self, error: BaseException) -> None:
+        """Give up this turn, so that the supervisor has others make way before the next."""
+        if is_shortage(error):
+            self.report(messages.OutOfResources(explain(error)))
+            os._exit(0)
 
     def _report_written(self) -> None:
         ready = self._orders.ready
