@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ray_trackers.common.ray_folders import check_outlives_job
 from ray_trackers.common.uris import as_identity
 from ray_trackers.journal.destination import Destination
 from ray_trackers.sinks.registry import sink_class
 from ray_trackers.sinks.shared.contract import Sink
+
+#: The names of options that hold a path, and of those that hold a file to read or mere text.
+_PATH = re.compile(r"(dir|directory|folder|root|path|file|filename)$")
+_NO_OUTPUT = re.compile(r"key|token|cert|credential|secret|config|template|notes|(?<!file)_name$")
+_RELATIVE_SQLITE = re.compile(r"sqlite[\w+]*:///([^/:].*)")
 
 
 def destination_of(sink: Sink) -> Destination:
@@ -39,9 +46,13 @@ def check_sinks(sinks: Iterable[Sink]) -> list[Sink]:
 
 def prepare_sinks(sinks: Iterable[Sink], directory: Path | None = None) -> list[Sink]:
     """Return prepared copies, so that the user's sinks can serve another sweep later."""
+    if directory is not None:
+        check_outlives_job(directory, "the Tracker's directory")
     prepared = [copy.copy(sink) for sink in sinks]
     for sink in prepared:
         sink.prepare(directory)
+        for name, location in _locations(sink):
+            check_outlives_job(location, f"{type(sink).__name__}'s {name}")
     for sink in prepared:
         others = [other for other in prepared if other is not sink and other.kind == sink.kind]
         if any(other.describe() == sink.describe() for other in others):
@@ -52,3 +63,19 @@ def prepare_sinks(sinks: Iterable[Sink], directory: Path | None = None) -> list[
                 f"login for them. Give each a callback of its own."
             )
     return prepared
+
+
+def _locations(sink: Sink) -> Iterator[tuple[str, str]]:
+    """Yield the options that say where a sink writes, as far as their names and values tell."""
+    options = sink.options()
+    if sink.kind == "wandb" and getattr(sink, "mode", None) != "offline":
+        return  # Its directory holds only what is on the way to the server.
+    for name, value in options.items():
+        if not isinstance(value, str) or _NO_OUTPUT.search(name):
+            continue
+        if relative_database := _RELATIVE_SQLITE.fullmatch(value):
+            yield name, relative_database[1]
+        elif value.startswith(("/", "./", "file:/", "sqlite:", "sqlite+")) or (
+            value and _PATH.search(name)
+        ):
+            yield name, value

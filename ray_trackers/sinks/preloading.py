@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ray_trackers.sinks.mlflow.preload import SQL_SCHEMES
+from ray_trackers.sinks.mlflow.address import SQL_SCHEMES
 from ray_trackers.sinks.mlflow.sink import MLflowSink
 from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.sinks.wandb.sink import WandbSink

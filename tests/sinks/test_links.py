@@ -7,6 +7,8 @@ from ray_trackers.sinks.links import Links, links_to
 INFO = RunInfo(key="k", id="a1", name="trial", started=0, group="my sweep")
 IDS = {"run_id": "r1", "experiment_id": "7"}
 PAGE = "https://host/ml/#/experiments/7"
+RUN_PAGE = f"{PAGE}/runs/r1?workspace=default"
+RUNS_PAGE = f"{PAGE}?workspace=default&workflowType=machine_learning"
 UI = "mlflow ui --backend-store-uri"
 PROJECT = "https://wandb.ai/team/p"
 
@@ -15,7 +17,7 @@ PROJECT = "https://wandb.ai/team/p"
     ("sink", "state", "expected"),
     [
         *(
-            (MLflowSink(uri), IDS, Links("r1", f"{PAGE}/runs/r1", PAGE, "https://host/ml"))
+            (MLflowSink(uri), IDS, Links("r1", RUN_PAGE, RUNS_PAGE, "https://host/ml"))
             for uri in ("https://me:hunter2@host/ml/", "https://t0ken@host/ml?sig=hunter2")
         ),
         (MLflowSink("http://host"), {"run_id": "r1"}, Links("r1", server_url="http://host")),

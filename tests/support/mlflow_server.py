@@ -17,18 +17,18 @@ def free_port():
 
 
 @contextlib.contextmanager
-def mlflow_server(store, artifacts):
+def mlflow_server(store, artifacts, *options):
     """Serve the store at the URI `store`, and yield the server's URL."""
-    with starting_mlflow_server(store, artifacts) as url:
+    with starting_mlflow_server(store, artifacts, *options) as url:
         yield once_up(url)
 
 
 @contextlib.contextmanager
-def starting_mlflow_server(store, artifacts):
+def starting_mlflow_server(store, artifacts, *options):
     port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store]
     command += ["--artifacts-destination", str(artifacts), "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--workers", "1"]
+    command += ["--port", str(port), "--workers", "1", *options]
     environment = os.environ | {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Its job runners take a gigabyte.
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),

@@ -100,7 +100,7 @@ def test_two_callbacks_on_one_reused_actor(sweep, mlflow_http, wandb_online, tmp
     said, best = capsys.readouterr().err, mlflow_http.runs()[1]
     experiment, run_id = best.raw.info.experiment_id, best.raw.info.run_id
     urls = {
-        f"{mlflow_http.uri}/#/experiments/{experiment}/runs/{run_id}",
+        f"{mlflow_http.uri}/#/experiments/{experiment}/runs/{run_id}?workspace=default",
         f"{wandb_online.server.url}/stand-in/tests/runs/{analysis.trials[1].trial_id}",
     }
     assert said.index(f"mlflow: watch at {mlflow_http.uri}\n") < said.index("delivered")

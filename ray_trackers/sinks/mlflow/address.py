@@ -1,4 +1,4 @@
-"""MLflow URIs, whose passwords must outlive neither the process nor a pickle."""
+"""Tracking and registry URIs: made absolute, and with passwords that are never stored."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from ray_trackers.common.secrets import HIDDEN, Secret, redact_uri
 #: SageMaker's plugin signs requests for the process's tracking URI, not for the client's.
 #: MLflow's own code for Databricks looks there too, for the workspace of a run's artifacts.
 READ_GLOBALLY = ("arn:", "databricks")
+SQL_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 
 _SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
 _VARIABLE = "MLFLOW_TRACKING_URI"
-#: What `share_with_driver` set, which is no choice of the user's for a later sink to follow.
+#: The value that `share_with_driver` set. A later sink must not take it for the user's choice.
 _shared: dict[str, bytes | None] = {}
 
 
 class Address:
+    """A URI whose password lives in memory alone: a pickle or a journal has `***` for it."""
+
     def __init__(self, uri: str | os.PathLike[str]) -> None:
         whole = _absolute(os.fspath(uri))
         #: Safe to store and to show.

@@ -1,4 +1,4 @@
-"""Sorting MLflow's errors into those that may pass, refused values, and those for a person.
+"""Sorting MLflow's errors: retry it, drop the refused value, or stop until a person steps in.
 
 Codes alone do not tell: MLflow's SQL store calls every error of SQLAlchemy's BAD_REQUEST or
 TEMPORARILY_UNAVAILABLE, and its file store calls every error INTERNAL_ERROR.
@@ -10,7 +10,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from mlflow.exceptions import MlflowException
+from mlflow.exceptions import MlflowException, RestException
 from requests import Response
 
 from ray_trackers.common.secrets import explain
@@ -28,12 +28,18 @@ _REFUSED_VALUE = (
     "INVALID_PARAMETER_VALUE",
     "BAD_REQUEST",
     "MALFORMED_REQUEST",
-    "QUOTA_EXCEEDED",
-    "RESOURCE_LIMIT_EXCEEDED",
     "MAX_BLOCK_SIZE_EXCEEDED",
 )
+_OVER_QUOTA = ("QUOTA_EXCEEDED", "RESOURCE_LIMIT_EXCEEDED")
 _SWITCHED_OFF = ("NOT_IMPLEMENTED", "FEATURE_DISABLED")
+#: HTTP statuses that the same request would get again: the server or a proxy is set up so.
+_MISCONFIGURED = (406, 410, 411, 415, 431, 451, 505)
 
+#: Databricks' registries refuse these in the client, as INTERNAL_ERROR.
+_UNSUPPORTED = re.compile(
+    r"is unsupported for models in|Unable to load model metadata|signature metadata"
+    r"|signature that includes only inputs"
+)
 #: EEXIST, ENOTDIR, EISDIR, and ENAMETOOLONG on Linux and on macOS.
 _NO_SUCH_PATH = re.compile(r"\[Errno (17|20|21|36|63)\]")
 _REFUSED_BY_STORE = re.compile(
@@ -47,7 +53,11 @@ _DATABASE_TROUBLE = re.compile(
 _FOR_A_PERSON = re.compile(
     r"CERTIFICATE_VERIFY_FAILED|out-of-date database schema|password authentication failed"
     r"|Access denied for user|Could not find a registered|Unable to locate credentials"
-    r"|\((AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|NoSuchBucket)\)|\[Errno 13\]"
+    r"|\((AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|NoSuchBucket)\)|\[Errno (13|30)\]"
+    r"|disabled due to the mlflow server running with|Cannot disable workspaces"
+    r"|Reading Databricks credential configuration failed|[Ii]nvalid (url|URL)"
+    r"|Exceeded \d+ redirects"
+    r"|readonly database|file is not a database|Unknown database|database \S+ does not exist"
 )
 #: What to install for a module that MLflow imports only once a store needs it.
 _PACKAGES = {
@@ -61,6 +71,18 @@ _PACKAGES = {
 
 class PathRefusedError(BadValueError):
     """The file store cannot keep a key as a path. It has kept what came before in the batch."""
+
+
+class QuotaError(BadValueError):
+    """A limit of the service is reached."""
+
+
+class UnsupportedError(FatalError):
+    """The service says that it lacks this feature."""
+
+
+class NotFoundError(TransientError):
+    """A bare 404: from a server without this endpoint, or from a gateway whose server is down."""
 
 
 @contextlib.contextmanager
@@ -100,8 +122,17 @@ def _classify(error: Exception, reply: Response | None) -> Exception:
         return FatalError(f"the server refuses the credentials: {text}")
     if code == "RESOURCE_DOES_NOT_EXIST" or "must be in the 'active' state" in cause.lower():
         return FatalError(f"a run or its experiment was deleted, or never existed: {text}")
-    if code in _SWITCHED_OFF or status == 405 or _FOR_A_PERSON.search(cause):
+    if code in _SWITCHED_OFF or status in (405, 501) or _UNSUPPORTED.search(cause):
+        return UnsupportedError(text)
+    # MLflow gives any 404 this code, but only the service itself names it in a JSON reply.
+    if code == "ENDPOINT_NOT_FOUND" and isinstance(error, RestException):
+        return UnsupportedError(text)
+    if status in _MISCONFIGURED or _FOR_A_PERSON.search(cause):
         return FatalError(text)
+    if status == 404:
+        return NotFoundError(text)
+    if code in _OVER_QUOTA:
+        return QuotaError(text)
     if _NO_SUCH_PATH.search(cause):  # Without the path, which differs from run to run.
         return PathRefusedError("the store cannot keep this name as a path")
     if _REFUSED_BY_STORE.search(cause) or status in (413, 414, 422):

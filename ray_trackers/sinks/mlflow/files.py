@@ -13,7 +13,9 @@ from mlflow.entities import RunTag
 from mlflow.tracking import MlflowClient
 
 from ray_trackers.common import limits
+from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.events import records
+from ray_trackers.sinks.mlflow.defaults import REGISTRY, check_routing
 from ray_trackers.sinks.mlflow.errors import classified_errors
 from ray_trackers.sinks.mlflow.file_names import fit_for
 from ray_trackers.sinks.mlflow.models import register
@@ -33,7 +35,7 @@ class RunUploads:
     ) -> None:
         assert sink.address is not None
         self._client, self._uri, self._run, self._name = client, sink.address.whole, sink.run, name
-        self._registry = sink.registry
+        self._registry, self._routing = sink.registry, sink.routing
         self._output_sent = 0
         self._id, self._artifact_uri = found.info.run_id, found.info.artifact_uri
         self._tags = dict(found.data.tags)
@@ -85,17 +87,19 @@ class RunUploads:
         def add_to_registry() -> None:
             if self._registry is not None:
                 try:
-                    self._registry.restored("MLFLOW_REGISTRY_URI")
+                    self._registry.restored(REGISTRY)
                 except ValueError as error:
                     raise FatalError(str(error)) from None
-            register(self._client, self._id, safe_path(model.folder), model)
+                check_routing(self._registry.public, self._routing)
+            is_apart = self._registry is not None and self._registry.whole != self._uri
+            register(self._client, self._id, safe_path(model.folder), model, is_apart=is_apart)
 
         for name, send in self._artifact(replace(model, aliases=[])):
             yield name, functools.partial(insist, name, send)
         yield f"models:/{model.name}", add_to_registry
 
     def _send_output(self) -> None:
-        """All of it, as a store cannot append. So the records that waited behind need nothing."""
+        """Send the whole output, as a store cannot append. Later records then find it sent."""
         if len(text := self._run.output()) > self._output_sent:
             for _, send in self._text(OUTPUT_FILE, text, ""):
                 send()
@@ -112,6 +116,12 @@ class RunUploads:
             yield place.as_posix(), functools.partial(self._send, file, place.parent.parts, key)
 
     def _send(self, file: Path, folder: tuple[str, ...], key: str | None) -> None:
+        check_routing(self._artifact_uri, self._routing)
+        if is_deleted_by_ray(self._artifact_uri):
+            raise FatalError(
+                f"the experiment keeps files in {self._artifact_uri}, a folder that Ray deletes. "
+                f"Pass another experiment_name, or send the run elsewhere with `sync --to`."
+            )
         # The reply comes only once buffers have drained, and the server has stored the file.
         size = file.stat().st_size
         extra_seconds = min(
@@ -126,7 +136,7 @@ class RunUploads:
             raise
 
     def _tagging(self, tags: dict[str, str]) -> Iterator[Upload]:
-        """Tags that point at files follow them."""
+        """Set tags that point at files, after those files."""
 
         def send() -> None:
             with classified_errors():

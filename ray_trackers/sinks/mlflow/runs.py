@@ -12,6 +12,8 @@ from filelock import FileLock
 from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
+from ray_trackers.common.compatibility import unsupported
+from ray_trackers.sinks.mlflow.store import open_sql_store
 from ray_trackers.sinks.shared.contract import FatalError
 from ray_trackers.sinks.shared.names import within
 
@@ -70,7 +72,7 @@ def _experiment_id(client: MlflowClient, sink: MLflowSink) -> str:
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             try:
-                return str(client.create_experiment(name, sink.artifact_location))
+                return _create_experiment(client, sink, name)
             except MlflowException:
                 experiment = client.get_experiment_by_name(name)  # Another trial may have won.
                 if experiment is None:
@@ -80,6 +82,14 @@ def _experiment_id(client: MlflowClient, sink: MLflowSink) -> str:
             f"the experiment {experiment.name!r} was deleted. Restore it, or choose another name."
         )
     return str(experiment.experiment_id)
+
+
+def _create_experiment(client: MlflowClient, sink: MLflowSink, name: str) -> str:
+    if sink.address and sink.artifact_root and not sink.artifact_location:
+        if (store := open_sql_store(sink.address.whole, sink.artifact_root)) is not None:
+            return str(store.create_experiment(name))
+        sink.run.warn(unsupported("mlflow", f"Keeping artifacts in {sink.artifact_root}"))
+    return str(client.create_experiment(name, sink.artifact_location))
 
 
 def _sweep_run(

@@ -1,7 +1,7 @@
-"""Opening a SQLite store, and logging one run to a stand-in for it, before processes are forked.
+"""Filling SQLAlchemy's cache of compiled statements in the fork server, for a SQLite store.
 
-SQLAlchemy compiles each statement once for each engine. Left to the logging processes, that would
-be half of what each of them costs.
+Compiling them would be half of what each logging process costs. So the fork server logs one dummy
+run, to a database in memory that has the store's schema, and the processes inherit the cache.
 """
 
 from __future__ import annotations
@@ -19,23 +19,24 @@ from sqlalchemy.engine import Connection, Engine
 
 from ray_trackers.sinks.mlflow.store import connect, ensure_sqlite
 
-_STAND_IN = "file:preload?mode=memory&cache=shared"
+_IN_MEMORY = "file:preload?mode=memory&cache=shared"
 #: Other trackers' processes come from the same fork server, so a locked store is passed over.
 _PATIENCE_SECONDS = 0.5
 
 
-def fill_statement_cache(uri: str, path: Path) -> None:
-    ensure_sqlite(path, lock_seconds=_PATIENCE_SECONDS)
+def fill_statement_cache(uri: str, path: Path, artifact_root: str | None) -> None:
+    """Log a run through the store's engine, while its connections lead to an empty copy."""
+    ensure_sqlite(path, artifact_root, lock_seconds=_PATIENCE_SECONDS)
     with contextlib.closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as store:
         schema = store.execute("SELECT sql FROM sqlite_master WHERE sql NOT NULL").fetchall()
     with _connections_closed():
         client = connect(uri)
         client.get_experiment_by_name("Default")
-    with contextlib.closing(_to_stand_in()) as stand_in, _without_telemetry():
+    with contextlib.closing(_connect_in_memory()) as dummy, _without_telemetry():
         for (statement,) in schema:
             with contextlib.suppress(sqlite3.OperationalError):  # SQLite's own tables.
-                stand_in.execute(statement)
-        with _connections_closed(), _listening("do_connect", _to_stand_in):
+                dummy.execute(statement)
+        with _connections_closed(), _listening("do_connect", _connect_in_memory):
             _log_a_run(client)
 
 
@@ -51,13 +52,13 @@ def _log_a_run(client: Any) -> None:
     client.search_runs([experiment], "tags.`a` = ''", max_results=1)
 
 
-def _to_stand_in(*_: object) -> sqlite3.Connection:
-    return sqlite3.connect(_STAND_IN, uri=True)
+def _connect_in_memory(*_: object) -> sqlite3.Connection:
+    return sqlite3.connect(_IN_MEMORY, uri=True)
 
 
 @contextlib.contextmanager
 def _connections_closed() -> Iterator[None]:
-    """A SQLite connection must not cross a fork, nor one to the stand-in stay in a pool."""
+    """Empty the pools afterwards: no connection may cross a fork, or lead to the dummy later."""
     engines = set()
 
     def note(connection: Connection) -> None:

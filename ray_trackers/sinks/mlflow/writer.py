@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mlflow.entities import Metric, Param, RunTag
 
+from ray_trackers.common.compatibility import unsupported
 from ray_trackers.events import records
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import Record, Scalar, Status
@@ -17,9 +18,12 @@ from ray_trackers.sinks.mlflow.clock import Clock
 from ray_trackers.sinks.mlflow.errors import refusal_is_fatal
 from ray_trackers.sinks.mlflow.files import RunUploads
 from ray_trackers.sinks.mlflow.held import mark
+from ray_trackers.sinks.mlflow.own_store import relocate_artifacts
+from ray_trackers.sinks.mlflow.preload import features_off
+from ray_trackers.sinks.mlflow.replies import sees_replies
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
-from ray_trackers.sinks.mlflow.store import connect
-from ray_trackers.sinks.shared.contract import FatalError
+from ray_trackers.sinks.mlflow.store import connect, use_workspace
+from ray_trackers.sinks.shared.contract import FatalError, Upload
 from ray_trackers.sinks.shared.names import Renamer, repair_path
 
 if TYPE_CHECKING:
@@ -41,21 +45,32 @@ class RunWriter:
         self._crowded: set[int] = set()
         tags = {self._name(key): self._cut(key, text, _MAX_TAG) for key, text in sink.tags.items()}
         uri = sink.address.whole
+        registry = sink.registry.whole if sink.registry else None
+        # A run cannot change its workspace, whichever one a later process has.
+        self._workspace = sink.run.state.get("workspace", sink.workspace)
         with refusal_is_fatal():
-            self._client = connect(uri, sink.registry.whole if sink.registry else None)
+            use_workspace(self._workspace)
+            self._client = connect(uri, registry, sink.artifact_root)
+            if sink.artifact_location:
+                relocate_artifacts(sink.run.directory, sink.run.warn)
             found = find_or_create_run(self._client, sink, tags)
+        for feature in features_off:
+            sink.run.warn(unsupported("mlflow", feature))
+        if uri.startswith("http") and not sees_replies():
+            sink.run.warn(unsupported("mlflow", "Reading the HTTP status behind an error"))
         if found.info.lifecycle_stage != "active":
             raise FatalError(f"the run {sink.run.info.name!r} was deleted")
         self._id = found.info.run_id
         ids = {"run_id": self._id, "experiment_id": str(found.info.experiment_id)}
-        if any(sink.run.state.get(key) != value for key, value in ids.items()):
+        ids["workspace"] = self._workspace
+        if not ids.items() <= sink.run.state.items():
             sink.run.state |= ids
             sink.run.save_state()
         self._shown = found.info.status, found.info.end_time
         self._params = {*found.data.params, *sink.run.state.get("refused_params", ())}
         self._tags = dict(found.data.tags)
         self._sender = BatchSender(self._client, found, sink.run)
-        self.files = RunUploads(self._client, sink, found, self._name)
+        self._files = RunUploads(self._client, sink, found, self._name)
         if not sink.log_params_on_trial_end:
             self._add_params(flatten_config(sink.run.info.config))
 
@@ -73,6 +88,10 @@ class RunWriter:
             state["time"] = timely[-1].time
             if isinstance(timely[-1], records.End):  # Not left to `close`, which waits for uploads.
                 self.end(timely[-1].status)
+
+    def uploads(self, record: Record) -> Iterator[Upload]:
+        use_workspace(self._workspace)  # This runs in the uploader's thread.
+        return self._files.uploads(record)
 
     def end(self, status: Status) -> None:
         if self._sink.log_params_on_trial_end:
@@ -167,6 +186,6 @@ class RunWriter:
 
 
 def _may_follow_end(record: Record) -> bool:
-    """These do not make a run last longer."""
+    """Tell whether a record may come after the run's end, and so must not move its end time."""
     is_model = isinstance(record, records.Artifact) and record.source == records.REGISTERED_MODEL
     return is_model or isinstance(record, records.Output)
