@@ -105,6 +105,7 @@ def test_a_store_that_accepts_nothing_ends_the_wait(tmp_path, mlflow_behind, cap
     assert "failing: 500" in run_command("status", tmp_path).stdout
 
 
+@pytest.mark.timed
 def test_closing_takes_time_in_step_with_the_artifacts(tmp_path):
     (tmp_path / "file").write_text("small")
 
