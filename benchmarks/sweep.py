@@ -91,19 +91,19 @@ def build_callbacks(who: str, workload: Workload, directory: Path, uri: str) -> 
 
 def count_our_cpu_time(figures: dict[str, float]) -> None:
     """Read it just before the supervisor is ended, when it holds that of all which have ended."""
-    from ray_trackers.pipeline.client.launching import Launch
+    from ray_trackers.pipeline.client.launching import SupervisorProcess
 
-    terminate = Launch.terminate
+    terminate = SupervisorProcess.terminate
 
-    def read_and_terminate(launch: Launch) -> None:
-        Launch.terminate = terminate
-        supervisor, figures["our_cpu_seconds"] = psutil.Process(launch.pid), 0.0
+    def read_and_terminate(started: SupervisorProcess) -> None:
+        SupervisorProcess.terminate = terminate
+        supervisor, figures["our_cpu_seconds"] = psutil.Process(started.pid), 0.0
         for process in [supervisor, *supervisor.children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 figures["our_cpu_seconds"] += sum(process.cpu_times()[:4])
-        terminate(launch)
+        terminate(started)
 
-    Launch.terminate = read_and_terminate
+    SupervisorProcess.terminate = read_and_terminate
 
 
 def main(who: str, workload: Workload, directory: Path, uri: str) -> None:

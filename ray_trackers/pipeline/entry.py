@@ -1,4 +1,4 @@
-"""The way into a logging process, by name: the supervisor loads neither sinks nor delivery."""
+"""A logging process's entry point. It imports late, so that the supervisor loads no sinks."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ EVERY_SESSION = 0
 
 
 @dataclass(frozen=True)
-class Expect:
+class Preload:
     """A session with this kind of sink may follow, so its SDK should be loaded now."""
 
     kind: str
@@ -86,7 +86,7 @@ class Warn:
 
 
 @dataclass(frozen=True)
-class Progress:
+class MadeProgress:
     """A destination has accepted something, or is taking an upload."""
 
 
@@ -123,7 +123,7 @@ class OutOfResources:
 
 
 @dataclass(frozen=True)
-class Left:
-    """The logging process has made way, with work left."""
+class Yielded:
+    """The logging process has stopped after `MakeWay`, with work left."""
 
     failing: bool

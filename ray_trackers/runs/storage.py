@@ -94,7 +94,7 @@ class SpooledStorage(Storage):
 
     def close(self) -> None:
         self._mirror.stop()
-        self._mirror.wait(_HURRIED_SECONDS, in_a_hurry=True)  # The process may be about to exit.
+        self._mirror.wait(_HURRIED_SECONDS, records_only=True)  # The process may be about to exit.
 
     def finish(self, *, interrupted: bool, delivered: bool) -> None:
         if not interrupted:

@@ -1,4 +1,4 @@
-"""A session's ledger and a supervisor's scheduler, joined by queues whose order is left to dice."""
+"""A session's acknowledgements and a scheduler, joined by queues that are read at random."""
 
 import errno
 import random
@@ -9,7 +9,7 @@ import pytest
 from ray_trackers.common import limits
 from ray_trackers.journal.destination import Destination
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.client.ledger import Ledger
+from ray_trackers.pipeline.client.acknowledgements import Acknowledgements
 from ray_trackers.pipeline.supervisor.scheduler import Pool, Scheduler
 
 DESTINATION = Destination("kind", "description", {})
@@ -22,7 +22,7 @@ class Process:
         self.world, self.ready, self.inbox = world, ready, deque()
         self.written, self.making_way = 0, False
 
-    def tell(self, message):
+    def send(self, message):
         self.inbox.append(message)
 
     def kill(self):
@@ -36,9 +36,9 @@ class Process:
             self.ready = message if isinstance(message, messages.Ready) else self.ready
         elif world.delivered[directory] < world.journalled[directory]:
             world.delivered[directory] += 1
-            self.report(messages.Progress())
+            self.report(messages.MadeProgress())
             if self.making_way:
-                self.report(messages.Left(failing=False))
+                self.report(messages.Yielded(failing=False))
         elif self.written < self.ready.ticket:
             self.written = self.ready.ticket
             self.report(messages.Written(directory, self.written, whole=True))
@@ -46,7 +46,7 @@ class Process:
             self.report(messages.Done(directory, self.written))
 
     def report(self, message):
-        if isinstance(message, messages.Done | messages.Left):
+        if isinstance(message, messages.Done | messages.Yielded):
             self.kill()
         self.world.scheduler.on_report(self.ready.directory, message)
 
@@ -56,7 +56,7 @@ class World:
         self.dice, self.cap, self.now = random.Random(seed), cap, 0.0
         self.journalled, self.delivered = defaultdict(int), defaultdict(int)
         self.launches, self.warnings = [], []
-        self.ledger = Ledger(lambda message: self.down.append(message))
+        self.acks = Acknowledgements(lambda message: self.down.append(message))
         self.new_supervisor()
 
     def new_supervisor(self):
@@ -64,7 +64,7 @@ class World:
         setup = messages.Configure([(DESTINATION, b"")], self.cap, {}, "/", 0.0)
         self.pool = Pool(lambda: self.now)
         self.scheduler = Scheduler(setup, self.launch, self.up.append, self.pool)
-        self.ledger.repeat_all()
+        self.acks.repeat_all()
 
     def launch(self, ready, setup):
         assert ready.directory not in self.processes
@@ -77,7 +77,7 @@ class World:
     def announce(self, directory, *, live, ended=False):
         is_new = not self.journalled[directory]
         self.journalled[directory] += 1
-        self.ledger.announce(messages.Ready(directory, 0, live, is_new), ended=ended)
+        self.acks.announce(messages.Ready(directory, 0, live, is_new), ended=ended)
 
     def crash(self, directory):
         self.processes[directory].kill()
@@ -91,7 +91,7 @@ class World:
             while self.up and self.dice.random() < 0.8:
                 match message := self.up.popleft():
                     case messages.Written() | messages.Done():
-                        self.ledger.on_answer(message)
+                        self.acks.on_ack(message)
                     case messages.Warn():
                         self.warnings.append(message.text)
         elif action == 2 and self.processes:
@@ -122,7 +122,7 @@ def test_in_any_order_of_messages_and_deaths_all_is_delivered_and_no_flush_lies(
             live.remove(directory)
         elif roll < 0.9:
             world.journalled[directory] += 1
-            ticket = world.ledger.repeat(directory)
+            ticket = world.acks.repeat(directory)
             flushes.append((directory, ticket, world.journalled[directory]))
         elif roll < 0.92:
             world.new_supervisor()
@@ -131,15 +131,15 @@ def test_in_any_order_of_messages_and_deaths_all_is_delivered_and_no_flush_lies(
         for _ in range(dice.randrange(30)):
             world.step()
             for name, ticket, count in flushes[-10:]:
-                assert not world.ledger.answer_to(name, ticket) or world.delivered[name] >= count
-            assert not world.ledger.is_done or world.delivered == world.journalled
+                assert not world.acks.ack_for(name, ticket) or world.delivered[name] >= count
+            assert not world.acks.is_done or world.delivered == world.journalled
 
     for directory in "abcde":
         world.announce(directory, live=False, ended=True)
-    world.run_until(lambda: world.ledger.is_done and not world.down)
+    world.run_until(lambda: world.acks.is_done and not world.down)
     assert world.delivered == world.journalled
     assert (world.scheduler.directories, world.processes) == ([], {})
-    assert all(world.ledger.answer_to(name, ticket) for name, ticket, _ in flushes)
+    assert all(world.acks.ack_for(name, ticket) for name, ticket, _ in flushes)
 
 
 def test_live_runs_take_turns_in_order():
@@ -159,7 +159,7 @@ def test_one_that_makes_way_is_killed_only_if_nothing_is_accepted(makes_progress
         world.now += 1
         world.pool.tick()
         if makes_progress:
-            world.processes["a"].report(messages.Progress())
+            world.processes["a"].report(messages.MadeProgress())
     assert list(world.processes) == ["a" if makes_progress else "b"]
 
 
@@ -169,8 +169,8 @@ def test_a_crash_loop_ends_the_run_and_fails_its_flush():
     for _ in range(limits.MAX_CRASHES):
         world.run_until(lambda: world.processes)
         world.crash("a")
-    world.run_until(lambda: world.ledger.is_done)
-    assert (len(world.launches), world.ledger.answer_to("a", 1)) == (limits.MAX_CRASHES, False)
+    world.run_until(lambda: world.acks.is_done)
+    assert (len(world.launches), world.acks.ack_for("a", 1)) == (limits.MAX_CRASHES, False)
     assert ["not started again" in text for text in world.warnings] == [False, True]
 
 
@@ -180,9 +180,9 @@ def test_a_sink_that_stopped_fails_the_flushes_of_later_processes_too():
     world.run_until(lambda: world.processes)
     world.processes["a"].report(messages.Stopped("another sink"))
     world.crash("a")
-    ticket = world.ledger.repeat("a")
-    world.run_until(lambda: world.ledger.answer_to("a", ticket) is not None)
-    assert world.ledger.answer_to("a", ticket) is False
+    ticket = world.acks.repeat("a")
+    world.run_until(lambda: world.acks.ack_for("a", ticket) is not None)
+    assert world.acks.ack_for("a", ticket) is False
 
 
 def test_runs_whose_writer_died_are_ended_without_word_from_it():
@@ -192,7 +192,7 @@ def test_runs_whose_writer_died_are_ended_without_word_from_it():
     world.run_until(lambda: not world.down)
     world.journalled["a"] += 5
     for directory in world.scheduler.directories:
-        world.scheduler.look_again(directory, ended=True)
+        world.scheduler.recheck(directory, ended=True)
     world.run_until(lambda: not world.scheduler.has_work)
     assert world.delivered == world.journalled
 
@@ -210,7 +210,7 @@ def test_every_running_trial_gets_a_process_but_a_backlog_only_a_few():
         assert (kinds["running"], kinds["ended"] <= 16) == (64, True)
         for process in list(world.processes.values()):
             if messages.MakeWay() in process.inbox:
-                process.report(messages.Left(failing=True))
+                process.report(messages.Yielded(failing=True))
     assert len(set(world.launches)) > 64 + 100
 
 
@@ -257,7 +257,7 @@ def test_the_sessions_of_a_crowded_machine_take_turns_and_nothing_counts_as_a_cr
         step()
     for world in worlds:
         world.room = 1 + seed % 4
-    while not all(world.ledger.is_delivered(name) for world in worlds for name in "ab"):
+    while not all(world.acks.is_delivered(name) for world in worlds for name in "ab"):
         assert first.now < 120
         step()
     for world in worlds:
@@ -274,7 +274,7 @@ def test_every_run_gets_a_process_again_once_a_shortage_has_passed():
     world.room = 3
     world.run_until(lambda: world.now > 15)
     for directory in "abc":
-        world.ledger.repeat(directory)
+        world.acks.repeat(directory)
     world.run_until(lambda: world.now > 17)
     assert (len(world.processes), world.warnings) == (3, [])
 
@@ -285,5 +285,5 @@ def test_a_fork_server_that_never_forks_is_a_crash():
             raise EOFError
 
     (world := Broken()).announce("a", live=False, ended=True)
-    world.run_until(lambda: world.ledger.is_done)
+    world.run_until(lambda: world.acks.is_done)
     assert "not started again" in world.warnings[-1]

@@ -9,7 +9,7 @@ from ray_trackers.journal.cleanup import expect_delivery
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.status import delivery_status
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.worker.lane import Lane, Orders
+from ray_trackers.pipeline.worker.lane import Lane, LaneControl
 from ray_trackers.sinks.destinations import destination_of, prepare_sinks
 from tests.support.processes import run_command, wait_until
 
@@ -67,21 +67,23 @@ class Bench:
 
     def start(self, live=False):
         ready = messages.Ready(str(self.journal.directory), 1, live)
-        self.orders = Orders(ready, time.time(), self.reports.append, lambda: None, lambda _: None)
-        self.lane = Lane(self.orders, self.info, self.destination, pickle_with_secrets(self.sink))
+        self.control = LaneControl(
+            ready, time.time(), self.reports.append, lambda: None, lambda _: None
+        )
+        self.lane = Lane(self.control, self.info, self.destination, pickle_with_secrets(self.sink))
         self.lane.start()
 
     def tell(self, live):
-        ready = self.orders.ready
-        self.orders.take(messages.Ready(ready.directory, ready.ticket + 1, live))
+        ready = self.control.ready
+        self.control.receive(messages.Ready(ready.directory, ready.ticket + 1, live))
 
     def make_way(self):
-        self.orders.take(messages.MakeWay())
+        self.control.receive(messages.MakeWay())
         self.lane.join(60)
         assert not self.lane.is_alive()
 
     def finish(self):
-        wait_until(lambda: (self.lane.done or 0) >= self.orders.ready.ticket, interval=0.02)
+        wait_until(lambda: (self.lane.done or 0) >= self.control.ready.ticket, interval=0.02)
         self.make_way()
         return self.standing()
 

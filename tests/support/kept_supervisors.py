@@ -57,7 +57,7 @@ class KeptSupervisors:
         session.needs = frozenset(destination.kind for destination, _ in session.setup.sinks)
         connection, number = _join(session)
         if connection not in self._numbers:
-            is_usual = connection._launch.suits(self._usual_environment)
+            is_usual = connection._supervisor.is_compatible(self._usual_environment)
             sinks = self._every_sink if is_usual and session.needs & {"mlflow", "wandb"} else []
             with connection.changed:
                 self._numbers[connection] = connection._add(_IdleSession(session, sinks))

@@ -52,7 +52,7 @@ def for_reading(uri: str) -> Iterator[Checkout]:
         held = [lease.directory for lease in _leases(folder, listing) if lease.renewed()]
         runs = _by_run(listing)
         mirror = Mirror(folder, root, "status", Warnings())
-        for journal in _take_up(mirror, root, runs):
+        for journal in _register_runs(mirror, root, runs):
             mirror.download_records(journal)
         yield Checkout(root, uri, {root / run for run in runs if _is_under(run, held)})
 
@@ -72,20 +72,20 @@ def for_delivery(
     wanted = [name for name in listing if _is_log(name, logs) and not _is_under(name, held)]
     scratch = Path(tempfile.mkdtemp(prefix="ray_trackers-"))
     root = _root_in(scratch, folder)
-    mirror = Mirror(folder, root, "sync", Warnings(), alone=True)
+    mirror = Mirror(folder, root, "sync", Warnings(), exclusive=True)
     is_started = False
     try:
         if runs or wanted:
             mirror.lease.renew()  # What could not be written back is not delivered.
             mirror.start()
             is_started = True
-        for journal in _take_up(mirror, root, runs):
+        for journal in _register_runs(mirror, root, runs):
             mirror.download_records(journal)
             if needs_files(journal):
                 mirror.download_files(journal)
                 mirror.watch(journal, live=True)
         for name in wanted:
-            mirror.borrow(name, listing[name].mtime_ns)
+            mirror.download_read_only(name, listing[name].mtime_ns)
         busy = (found.keys() - runs.keys()) or held
         yield Checkout(root, uri, {root / run for run in busy})
     finally:
@@ -107,7 +107,7 @@ def _list_when_settled(folder: RemoteFolder) -> tuple[_Listing, list[str]]:
     if not (leases := [lease for lease in _leases(folder, listing) if lease.renewed()]):
         return listing, []
     say(f"waiting up to {limits.LEASE_SECONDS:.0f} s to see if its last writer is still alive")
-    held = [lease.directory for lease in leases if lease.is_kept_up()]
+    held = [lease.directory for lease in leases if lease.is_being_renewed()]
     return _list(folder), held
 
 
@@ -163,8 +163,8 @@ def _by_run(listing: _Listing) -> dict[str, _Listing]:
     return runs
 
 
-def _take_up(mirror: Mirror, root: Path, runs: dict[str, _Listing]) -> list[Journal]:
+def _register_runs(mirror: Mirror, root: Path, runs: dict[str, _Listing]) -> list[Journal]:
     for run, listing in runs.items():
-        mirror.run_in(root / run).take_listing(listing)
+        mirror.run_in(root / run).set_listing(listing)
     names = (found for files in runs.values() for found in map(_journal_name, files) if found)
     return [Journal.of(root / run, name) for run, name in sorted(names)]

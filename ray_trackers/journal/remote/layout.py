@@ -1,4 +1,4 @@
-"""What the files of a run's directory are, told from their names relative to that directory."""
+"""Classifies the files of a run's directory by their relative names."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def is_record(name: str, journal: str) -> bool:
     return name == f"{HOME}/{journal}/{FILE}" or name.startswith(f"{HOME}/{journal}/{CURSORS}/")
 
 
-def is_passing(name: str) -> bool:
+def is_temporary(name: str) -> bool:
     is_the_users = name.startswith("artifacts/")
     return name.endswith((".lock", ".tmp", attachments.PENDING)) and not is_the_users
 

@@ -1,4 +1,4 @@
-"""Remote storage has no locks, so whoever works on a directory there keeps saying so."""
+"""Remote storage has no locks, so the process that works on a directory renews a lease file."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Lease:
             return None
         return renewed if abs(time.time() - renewed) < limits.LEASE_SECONDS else None
 
-    def is_kept_up(self) -> bool:
+    def is_being_renewed(self) -> bool:
         """Wait until it is renewed or has run out. A holder that just died looks alive."""
         first = latest = self.renewed()
         while latest is not None and latest == first:

@@ -32,7 +32,7 @@ class _Watch:
 
 
 @dataclass
-class _Run:
+class _MirroredRun:
     files: StoredRun
     snapshots: StoredSnapshots
     #: Replaced and never reset, so that a round which is under way cannot undo a resume.
@@ -40,7 +40,7 @@ class _Run:
 
 
 class Mirror:
-    """`holder` names its lease. With `alone`, nobody else writes to these runs in storage."""
+    """`holder` names its lease. With `exclusive`, nobody else writes to these runs in storage."""
 
     def __init__(
         self,
@@ -49,12 +49,12 @@ class Mirror:
         holder: str,
         warn: Callable[[str], None],
         *,
-        alone: bool = False,
+        exclusive: bool = False,
     ) -> None:
-        self._folder, self._root, self._warn, self._alone = folder, root, warn, alone
+        self._folder, self._root, self._warn, self._exclusive = folder, root, warn, exclusive
         self.lease = Lease.of(folder, holder)
-        self._runs: dict[Path, _Run] = {}
-        self._borrowed: set[Path] = set()
+        self._runs: dict[Path, _MirroredRun] = {}
+        self._read_only: set[Path] = set()
         self._stopping, self._has_records = threading.Event(), threading.Event()
         self._has_all, self._is_over = threading.Event(), threading.Event()
         self._is_failing = False
@@ -68,7 +68,7 @@ class Mirror:
         """The journal comes last, because a copy that has it counts as whole."""
         run, name = self.run_in(journal.run_directory), journal.directory.name
         records = [each for each in run.names() if layout.is_record(each, name)]
-        run.download(sorted(each for each in records if not layout.is_passing(each)), into)
+        run.download(sorted(each for each in records if not layout.is_temporary(each)), into)
 
     def download_files(self, journal: Journal) -> None:
         run = self._run(journal.run_directory)
@@ -76,9 +76,9 @@ class Mirror:
         run.files.download(names)
         run.snapshots.note_downloaded(names)
 
-    def borrow(self, name: str, modified_ns: int | None) -> None:
+    def download_read_only(self, name: str, modified_ns: int | None) -> None:
         """Download a file that is somebody else's, and must never be written back."""
-        self._borrowed.add(path := self._root / name)
+        self._read_only.add(path := self._root / name)
         self._folder.download(name, path)
         if modified_ns:
             os.utime(path, ns=(modified_ns, modified_ns))
@@ -88,7 +88,7 @@ class Mirror:
 
     def start(self) -> None:
         # A large snapshot must hold up no journal, and neither of them the lease.
-        self._lease_thread = _spawn(self._keep_lease)
+        self._lease_thread = _spawn(self._renew_lease)
         self._snapshot_thread = _spawn(self._copy_snapshots)
         _spawn(self._copy_runs)
 
@@ -96,24 +96,24 @@ class Mirror:
         """Begin the last copy."""
         self._stopping.set()
 
-    def wait(self, patience: float, *, in_a_hurry: bool = False) -> None:
-        """Wait for the last copy for as long as storage accepts something within `patience`."""
-        awaited, start = self._has_records if in_a_hurry else self._is_over, time.monotonic()
+    def wait(self, idle_timeout: float, *, records_only: bool = False) -> None:
+        """Wait for the last copy, until storage has accepted nothing for `idle_timeout` seconds."""
+        awaited, start = self._has_records if records_only else self._is_over, time.monotonic()
         while not awaited.wait(0.05):
-            if time.monotonic() - max(start, self._folder.active_at) > patience:
+            if time.monotonic() - max(start, self._folder.active_at) > idle_timeout:
                 return
-        self._is_over.wait(patience)
+        self._is_over.wait(idle_timeout)
 
-    def _run(self, directory: Path) -> _Run:
+    def _run(self, directory: Path) -> _MirroredRun:
         prefix = directory.relative_to(self._root).as_posix()
-        files = StoredRun(self._folder, self._root, prefix, self._borrowed)
-        return self._runs.setdefault(directory, _Run(files, StoredSnapshots(files)))
+        files = StoredRun(self._folder, self._root, prefix, self._read_only)
+        return self._runs.setdefault(directory, _MirroredRun(files, StoredSnapshots(files)))
 
-    def _watched(self) -> list[_Run]:
+    def _watched(self) -> list[_MirroredRun]:
         runs = list(self._runs.values())
         return [run for run in runs if run.watch and run.watch.quiet_rounds < _QUIET_ROUNDS]
 
-    def _keep_lease(self) -> None:
+    def _renew_lease(self) -> None:
         self._attempt(self.lease.renew)
         while not self._has_all.wait(limits.MIRROR_SECONDS):
             self._attempt(self.lease.renew)
@@ -141,10 +141,14 @@ class Mirror:
         self._snapshot_thread.join()
         has_snapshots = self._each(runs, lambda run: run.snapshots.update(0.0), _LAST_TRIES)
         if has_records:  # Should this fail, storage still holds everything.
-            self._each(runs, lambda run: run.files.merge(downloaded_too=self._alone), _LAST_TRIES)
+            self._each(
+                runs, lambda run: run.files.merge(downloaded_too=self._exclusive), _LAST_TRIES
+            )
         self.is_complete = has_records and has_snapshots
 
-    def _each(self, runs: Iterable[_Run], task: Callable[[_Run], object], tries: int = 1) -> bool:
+    def _each(
+        self, runs: Iterable[_MirroredRun], task: Callable[[_MirroredRun], object], tries: int = 1
+    ) -> bool:
         """Tell whether it worked for all. What fails for one run holds up no other."""
         left = list(runs)
         for _ in range(tries):
@@ -162,7 +166,7 @@ class Mirror:
         return True
 
 
-def _copy_run(run: _Run) -> None:
+def _copy_run(run: _MirroredRun) -> None:
     watch = run.watch
     assert watch is not None
     if run.files.upload() or watch.is_live or not run.snapshots.is_idle:

@@ -26,9 +26,9 @@ _START_BYTES = 64
 
 
 @dataclass
-class _File:
+class _MirroredFile:
     stored: SegmentedFile
-    #: The local file's size and time when the two were last alike.
+    #: The local file's size and time when it was last sent or downloaded.
     stamp: _Stamp | None = None
     #: Of each segment that was sent, by its offset. A sink cuts its files back for a replay.
     checksums: dict[int, int | None] = field(default_factory=dict)
@@ -39,22 +39,22 @@ class _File:
 class StoredRun:
     """Names are relative to the run's directory, which is `prefix` under both roots.
 
-    The `borrowed` files are somebody else's, and are never sent.
+    The `read_only` files are somebody else's, and are never sent.
     """
 
     def __init__(
-        self, folder: RemoteFolder, root: Path, prefix: str, borrowed: Container[Path] = ()
+        self, folder: RemoteFolder, root: Path, prefix: str, read_only: Container[Path] = ()
     ) -> None:
-        self.folder, self.directory, self._borrowed = folder, root / prefix, borrowed
+        self.folder, self.directory, self._read_only = folder, root / prefix, read_only
         self._prefix = "" if prefix in ("", ".") else f"{prefix}/"
-        self._files: dict[str, _File] = {}
+        self._files: dict[str, _MirroredFile] = {}
         self._is_listed = False
         self._lock = threading.RLock()
 
     def remote_name(self, name: str) -> str:
         return self._prefix + name
 
-    def take_listing(self, listing: Mapping[str, Any]) -> None:
+    def set_listing(self, listing: Mapping[str, Any]) -> None:
         """Note what storage holds, from a part of `folder.files()`."""
         plain = {n: i for n, i in listing.items() if layout.snapshot_of(n[len(self._prefix) :])}
         files = SegmentedFile.all_of(self.folder, {n: listing[n] for n in listing.keys() - plain})
@@ -62,7 +62,7 @@ class StoredRun:
             files[name] = SegmentedFile(self.folder, name)
             files[name].sizes[0] = info.size
         self._files = {
-            name.removeprefix(self._prefix): _File(file)
+            name.removeprefix(self._prefix): _MirroredFile(file)
             for name, file in files.items()
             if 0 in file.sizes
         }
@@ -71,14 +71,14 @@ class StoredRun:
     def names(self) -> list[str]:
         with self._lock:
             if not self._is_listed:
-                self.take_listing(self._listing())
+                self.set_listing(self._listing())
             return list(self._files)
 
     def size_of(self, name: str) -> int:
         return self._files[name].stored.size
 
     def download(self, names: Iterable[str], into: Path | None = None) -> None:
-        """With `into`, only take a look: the working copy stays as it is."""
+        """Download into the working copy, or else into the directory `into`."""
         for name in names:
             file, path = self._files[name], (into or self.directory) / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,9 +92,9 @@ class StoredRun:
     def upload(self) -> bool:
         """Send what has changed, apart from snapshots, and tell whether anything had.
 
-        A cursor speaks of its outbox, an outbox of the journal, and all of them of other files.
-        So they are measured in that order and sent in the other: wherever this is cut short,
-        storage holds all that its records speak of.
+        A cursor refers to its outbox, an outbox to the journal, and all of them to other files.
+        So they are measured in that order and sent in reverse: wherever this is cut short,
+        storage holds all that its records refer to.
         """
         with self._lock, contextlib.ExitStack() as stack:
             self.names()
@@ -159,26 +159,26 @@ class StoredRun:
             is_media = prefix.startswith(f"{HOME}/")  # Many, and they never change.
             for name in (prefix + each for each in names):
                 is_sent = is_media and name in self._files and self._files[name].stamp
-                if not is_sent and not layout.is_passing(name):
+                if not is_sent and not layout.is_temporary(name):
                     yield name
 
     def _open_if_changed(
         self, name: str, stack: contextlib.ExitStack
-    ) -> tuple[_File, IO[bytes], _Stamp] | None:
+    ) -> tuple[_MirroredFile, IO[bytes], _Stamp] | None:
         path, known = self.directory / name, self._files.get(name)
         try:
             is_unchanged = known and known.stamp == _stamp(path.stat())
-            if is_unchanged or path in self._borrowed or path.is_symlink():
+            if is_unchanged or path in self._read_only or path.is_symlink():
                 return None
             source = stack.enter_context(path.open("rb"))
         except FileNotFoundError:  # A logging process has deleted it since it was listed.
             return None
         # A store takes UTF-8 alone, and one odd name must not hold up the journal.
         remote = self.remote_name(name).encode(errors="backslashreplace").decode()
-        file = self._files.setdefault(name, _File(SegmentedFile(self.folder, remote)))
+        file = self._files.setdefault(name, _MirroredFile(SegmentedFile(self.folder, remote)))
         return file, source, _stamp(os.fstat(source.fileno()))
 
-    def _send(self, file: _File, source: IO[bytes], stamp: _Stamp) -> None:
+    def _send(self, file: _MirroredFile, source: IO[bytes], stamp: _Stamp) -> None:
         size, spans = stamp[0], file.stored.spans()
         whole = sum(length for _, length in spans)
         start = os.pread(source.fileno(), _START_BYTES, 0)
@@ -201,7 +201,7 @@ def _stamp(stat: os.stat_result) -> _Stamp:
     return stat.st_size, stat.st_mtime_ns
 
 
-def _is_intact(file: _File, source: IO[bytes], offset: int, size: int) -> bool:
+def _is_intact(file: _MirroredFile, source: IO[bytes], offset: int, size: int) -> bool:
     if file.checksums.get(offset) is None:
         return False
     source.seek(offset)
@@ -211,7 +211,7 @@ def _is_intact(file: _File, source: IO[bytes], offset: int, size: int) -> bool:
     return checksum == file.checksums[offset]
 
 
-def _write(file: _File, source: IO[bytes], offset: int, end: int) -> None:
+def _write(file: _MirroredFile, source: IO[bytes], offset: int, end: int) -> None:
     checksum = 0
 
     def chunks() -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Copies in storage of the snapshots that wait for upload, which a lost machine would take."""
+"""Copies snapshots that wait for upload to storage, so that they outlive this machine."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class StoredSnapshots:
             if not (home / name).exists() and (home / name).parent.with_name(FILE).exists()
         ]
         if gone:
-            self._run.upload()  # First the cursors that say why.
+            self._run.upload()  # First the cursors, which show that they were delivered.
         for name in gone:
             self._delete(name)
 

@@ -23,11 +23,11 @@ DEBUG_VARIABLE = "RAY_TRACKERS_DEBUG"
 #: Logging processes take the environment as the sweep finds it, but that is too late for these.
 _READ_ON_IMPORT = ("WANDB_", "MLFLOW_", "DO_NOT_TRACK", "PYTHONPATH", DEBUG_VARIABLE)
 
-#: By the pid that started it. `dict.pop` decides who gets it.
-_early: dict[int, Launch] = {}
+#: The supervisor that was started early, by its parent's pid. One thread wins the `pop`.
+_early: dict[int, SupervisorProcess] = {}
 
 
-class Launch:
+class SupervisorProcess:
     """A supervisor that imports the SDKs for `kinds`, and then waits for sessions."""
 
     def __init__(self, environment: dict[str, str], kinds: Iterable[str] = ()) -> None:
@@ -53,38 +53,41 @@ class Launch:
             on_error.pop_all()
 
     @classmethod
-    def early(cls, kinds: list[str]) -> None:
-        """Have a supervisor load SDKs, for `now` to find. If nobody asks soon, it is ended."""
+    def start_early(cls, kinds: list[str]) -> None:
+        """Start a supervisor for `start` to reuse. It is ended if that does not happen soon."""
         environment = supervisor_environment()
-        with contextlib.suppress(OSError):  # `now` meets the same error, and raises it.
-            launch = cls.now(environment, kinds)
-            launch._expiry = threading.Timer(limits.HEAD_START_SECONDS, _discard)
-            launch._expiry.name, launch._expiry.daemon = "ray_trackers", True
-            if _early.setdefault(os.getpid(), launch) is not launch:
-                launch.reap()  # Another thread was faster.
+        with contextlib.suppress(OSError):  # `start` meets the same error, and raises it.
+            supervisor = cls.start(environment, kinds)
+            supervisor._expiry = threading.Timer(limits.HEAD_START_SECONDS, _discard)
+            supervisor._expiry.name, supervisor._expiry.daemon = "ray_trackers", True
+            if _early.setdefault(os.getpid(), supervisor) is not supervisor:
+                supervisor.reap()  # Another thread was faster.
                 return
             try:
-                launch._expiry.start()
+                supervisor._expiry.start()
             except RuntimeError:  # There is no thread to spare.
                 _discard()
 
     @classmethod
-    def now(cls, environment: dict[str, str], kinds: Iterable[str] = ()) -> Launch:
-        if launch := _early.pop(os.getpid(), None):
-            assert launch._expiry is not None
-            launch._expiry.cancel()
-            if launch.suits(environment) and launch._directory == working_directory():
+    def start(cls, environment: dict[str, str], kinds: Iterable[str] = ()) -> SupervisorProcess:
+        if supervisor := _early.pop(os.getpid(), None):
+            assert supervisor._expiry is not None
+            supervisor._expiry.cancel()
+            if (
+                supervisor.is_compatible(environment)
+                and supervisor._directory == working_directory()
+            ):
                 for kind in kinds:
-                    launch.channel.send((messages.EVERY_SESSION, messages.Expect(kind)))
-                return launch
-            launch.reap()
+                    supervisor.channel.send((messages.EVERY_SESSION, messages.Preload(kind)))
+                return supervisor
+            supervisor.reap()
         return cls(environment, kinds)
 
     @property
     def pid(self) -> int:
         return self._process.pid
 
-    def suits(self, environment: dict[str, str]) -> bool:
+    def is_compatible(self, environment: dict[str, str]) -> bool:
         changed = {name for name, _ in self.environment.items() ^ environment.items()}
         changed.discard("MLFLOW_TRACKING_URI")  # Each sink has its own.
         stale = any(name.startswith(_READ_ON_IMPORT) for name in changed)
@@ -105,8 +108,8 @@ class Launch:
 
 @atexit.register
 def _discard() -> None:
-    if launch := _early.pop(os.getpid(), None):
-        launch.reap()
+    if supervisor := _early.pop(os.getpid(), None):
+        supervisor.reap()
 
 
 @contextlib.contextmanager

@@ -14,9 +14,9 @@ from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.destination import Destination
 from ray_trackers.journal.lines import Journal
 from ray_trackers.pipeline import messages
+from ray_trackers.pipeline.client.acknowledgements import Acknowledgements
 from ray_trackers.pipeline.client.connection import SupervisorConnection
 from ray_trackers.pipeline.client.launching import supervisor_environment, working_directory
-from ray_trackers.pipeline.client.ledger import Ledger
 from ray_trackers.sinks.destinations import destination_of
 from ray_trackers.sinks.preloading import needs_of
 from ray_trackers.sinks.shared.contract import Sink
@@ -49,7 +49,7 @@ class Session:
             time.time(),
         )
         self.needs = needs_of(sinks)
-        self._ledger = Ledger(self._send)
+        self._acks = Acknowledgements(self._send)
         #: The journals that have grown since the supervisor last heard of them.
         self._touched: set[Journal] = set()
         self.over = False
@@ -62,7 +62,7 @@ class Session:
     @property
     def runs_left(self) -> int:
         with self._changed:
-            return self._ledger.runs_left
+            return self._acks.runs_left
 
     def destinations_of(self, info: RunInfo) -> list[Destination]:
         return self._sweep_destinations if info.kind == "sweep" else self.destinations
@@ -89,7 +89,7 @@ class Session:
         with self._changed:
             self._touched.discard(journal)
             ready = messages.Ready(directory, 0, live, fresh, until, only)
-            self._ledger.announce(ready, ended=ended)
+            self._acks.announce(ready, ended=ended)
 
     def flush(self, journal: Journal, timeout: float | None) -> bool:
         """Wait until every sink was given what the journal holds now, and tell if so."""
@@ -97,18 +97,18 @@ class Session:
         with self._changed:
             self._touched.discard(journal)
             if self.over:
-                return self._ledger.is_delivered(directory)
-            ticket = self._ledger.repeat(directory)
+                return self._acks.is_delivered(directory)
+            ticket = self._acks.repeat(directory)
             self._changed.wait_for(
-                lambda: self._ledger.answer_to(directory, ticket) is not None or self.over, timeout
+                lambda: self._acks.ack_for(directory, ticket) is not None or self.over, timeout
             )
-            return bool(self._ledger.answer_to(directory, ticket))
+            return bool(self._acks.ack_for(directory, ticket))
 
     def wait(self, timeout: float) -> bool:
         """Wait until no run has anything left, or nothing more can be done."""
         with self._changed:
             self.send_touched()
-            return self._changed.wait_for(lambda: self._ledger.is_done or self.over, timeout)
+            return self._changed.wait_for(lambda: self._acks.is_done or self.over, timeout)
 
     def stop(self) -> None:
         """End the session's logging processes now."""
@@ -124,16 +124,16 @@ class Session:
 
     def send_touched(self) -> None:
         while self._touched:
-            self._ledger.repeat(str(self._touched.pop().directory))
+            self._acks.repeat(str(self._touched.pop().directory))
 
     def on_message(self, message: object) -> None:
         match message:
             case messages.Warn():
                 self.warn(message.text)
-            case messages.Progress():
+            case messages.MadeProgress():
                 self.active_until = time.monotonic()
             case messages.Written() | messages.Done():
-                self._ledger.on_answer(message)
+                self._acks.on_ack(message)
                 if isinstance(message, messages.Done):
                     self.active_until = time.monotonic()
                 self._changed.notify_all()
@@ -142,7 +142,7 @@ class Session:
         if notice:  # Tries that a shortage foils are no progress.
             self.warn(notice)
             self.active_until = time.monotonic()
-        self._ledger.repeat_all()
+        self._acks.repeat_all()
 
     def on_no_supervisor(self, notice: str) -> None:
         self.warn(notice)

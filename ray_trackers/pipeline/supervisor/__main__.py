@@ -48,7 +48,7 @@ def _run(channel: MessageSocket, parent_pid: int, directory: str, kinds: list[st
     _set_signals()
     os.set_inheritable(descriptor, False)
     if started_by_ray():
-        parent_pid = _step_behind_a_stand_in(descriptor, parent_pid)
+        parent_pid = _become_grandchild(descriptor, parent_pid)
     scratch = tempfile.tempdir = _scratch_directory()
 
     def end(*_: object) -> None:
@@ -65,7 +65,7 @@ def _run(channel: MessageSocket, parent_pid: int, directory: str, kinds: list[st
     from ray_trackers.pipeline.supervisor.serving import Supervisor
 
     supervisor = Supervisor(channel, fork_server, parent_pid)
-    signal.signal(signal.SIGTERM, supervisor.hurry)
+    signal.signal(signal.SIGTERM, supervisor.flush_all)
 
     def end_when_overdue() -> None:
         """The main thread may be stuck, waiting for a fork server that hangs in an SDK."""
@@ -93,15 +93,15 @@ def _set_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
-def _step_behind_a_stand_in(descriptor: int, parent_pid: int) -> int:
-    """Fork, and return the parent's pid: `ray.kill` also kills an actor's direct children."""
-    stand_in = os.getpid()
+def _become_grandchild(descriptor: int, parent_pid: int) -> int:
+    """Fork, as `ray.kill` kills an actor's direct children. Return the new parent's pid."""
+    intermediate = os.getpid()
     if child := os.fork():
         os.close(descriptor)
         while os.getppid() == parent_pid and os.waitpid(child, os.WNOHANG) == (0, 0):
             time.sleep(0.5)
         os._exit(1)
-    return stand_in
+    return intermediate
 
 
 def _scratch_directory() -> str:

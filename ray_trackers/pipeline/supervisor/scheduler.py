@@ -25,13 +25,13 @@ _BACKLOG_PROCESSES = 16
 _SHORTAGE_SECONDS = 10.0
 
 
-class Process(Protocol):
-    def tell(self, message: messages.Ready | messages.MakeWay) -> None: ...
+class ProcessHandle(Protocol):
+    def send(self, message: messages.Ready | messages.MakeWay) -> None: ...
 
     def kill(self) -> None: ...
 
 
-class State(enum.Enum):
+class _RunState(enum.Enum):
     #: Nothing to deliver, and no process.
     IDLE = enum.auto()
     #: A live run with something to deliver, and no process.
@@ -40,15 +40,15 @@ class State(enum.Enum):
     BACKLOG = enum.auto()
     WORKING = enum.auto()
     #: Its process was told to make way.
-    LEAVING = enum.auto()
+    MAKING_WAY = enum.auto()
 
 
 @dataclass
-class _Run:
+class _ScheduledRun:
     ready: messages.Ready
-    state: State = State.IDLE
-    process: Process | None = None
-    #: When it came into its state, or for a leaving process, when that last made progress.
+    state: _RunState = _RunState.IDLE
+    process: ProcessHandle | None = None
+    #: When it came into its state, or while it makes way, when it last made progress.
     since: float = 0.0
     not_before: float = 0.0
     stopped: set[str] = field(default_factory=set)
@@ -65,10 +65,10 @@ class Pool:
 
     @property
     def processes(self) -> int:
-        return sum(each.count(State.WORKING, State.LEAVING) for each in self.schedulers)
+        return sum(each.count(_RunState.WORKING, _RunState.MAKING_WAY) for each in self.schedulers)
 
     def on_shortage(self) -> None:
-        """Take the processes that run now for all that the machine has room for."""
+        """For a while, allow no more processes than are running now."""
         self._limit = max(1, self.processes)
         if (now := self.clock()) >= self._limited_until:
             self._limited_until = now + _SHORTAGE_SECONDS
@@ -79,17 +79,17 @@ class Pool:
         waiting = 0
         for run, scheduler in sorted(due, key=lambda pair: pair[0].since):
             if self._room() > 0:
-                scheduler.launch(run)
+                scheduler.start(run)
             else:
                 waiting += 1
         for scheduler in self.schedulers:
             scheduler.make_room()
         if waiting:
-            leaving = sum(each.count(State.LEAVING) for each in self.schedulers)
+            making_way = sum(each.count(_RunState.MAKING_WAY) for each in self.schedulers)
             working = [(run, each) for each in self.schedulers for run in each.working]
             working.sort(key=lambda pair: pair[0].since)
-            for run, scheduler in working[: max(0, waiting - leaving)]:
-                scheduler.release(run)
+            for run, scheduler in working[: max(0, waiting - making_way)]:
+                scheduler.make_way(run)
 
     def _room(self) -> float:
         return self._limit - self.processes if self.clock() < self._limited_until else math.inf
@@ -101,15 +101,15 @@ class Scheduler:
     def __init__(
         self,
         setup: messages.Configure,
-        start: Callable[[messages.Ready, messages.Configure], Process],
+        start: Callable[[messages.Ready, messages.Configure], ProcessHandle],
         send: Callable[[object], None],
         pool: Pool,
     ) -> None:
-        self._setup, self._start, self._send = setup, start, send
+        self._setup, self._start_process, self._send = setup, start, send
         self._pool, self._clock = pool, pool.clock
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, _ScheduledRun] = {}
         #: The runs in each state, in the order in which they came into it.
-        self._in: dict[State, dict[str, _Run]] = {state: {} for state in State}
+        self._in: dict[_RunState, dict[str, _ScheduledRun]] = {state: {} for state in _RunState}
         self._topics: set[str] = set()
         self.progress_at = self._clock()
         pool.schedulers.append(self)
@@ -120,33 +120,33 @@ class Scheduler:
 
     @property
     def has_work(self) -> bool:
-        return len(self._in[State.IDLE]) < len(self._runs)
+        return len(self._in[_RunState.IDLE]) < len(self._runs)
 
     @property
-    def working(self) -> list[_Run]:
-        return list(self._in[State.WORKING].values())
+    def working(self) -> list[_ScheduledRun]:
+        return list(self._in[_RunState.WORKING].values())
 
-    def count(self, *states: State) -> int:
+    def count(self, *states: _RunState) -> int:
         return sum(len(self._in[state]) for state in states)
 
     def on_message(self, message: messages.Ready | messages.Forget) -> None:
         """Take a message from the user's process."""
         directory = message.directory
         if isinstance(message, messages.Forget):
-            if self._in[State.IDLE].pop(directory, None):
+            if self._in[_RunState.IDLE].pop(directory, None):
                 del self._runs[directory]
             return
-        run = self._runs.setdefault(directory, _Run(message))
+        run = self._runs.setdefault(directory, _ScheduledRun(message))
         if run.ready.live and not message.live:
             run.not_before = 0.0
         run.ready = replace(message, fresh=run.ready.fresh)
         if run.process:
-            run.process.tell(run.ready)
+            run.process.send(run.ready)
         elif run.state is not _queue_for(run):
             self._move(run, _queue_for(run))
 
-    def look_again(self, directory: str, *, ended: bool) -> None:
-        """Have a journal read now, without word from its writer."""
+    def recheck(self, directory: str, *, ended: bool) -> None:
+        """Have a journal read now, although no `Ready` has come for it."""
         ready = self._runs[directory].ready
         if ended:
             self.on_message(replace(ready, ticket=ready.ticket + 1, live=False))
@@ -154,16 +154,19 @@ class Scheduler:
             self.on_message(ready)
 
     def on_report(self, directory: str, report: object) -> None:
-        """Take a message from a run's logging process. It ends after the last three."""
+        """Take a message from a run's logging process.
+
+        `Done`, `Yielded` or `OutOfResources` is its last.
+        """
         run = self._runs[directory]
         match report:
             case messages.Warn():
                 self._warn(report)
             case messages.Stopped():
                 run.stopped.add(report.destination_id)
-            case messages.Progress():
+            case messages.MadeProgress():
                 self.progress_at = self._clock()
-                if run.state is State.LEAVING:
+                if run.state is _RunState.MAKING_WAY:
                     run.since = self.progress_at
                 self._send(report)
             case messages.Written():
@@ -171,9 +174,9 @@ class Scheduler:
             case messages.Done():
                 self._send(report)
                 self._move(
-                    run, State.IDLE if report.ticket >= run.ready.ticket else _queue_for(run)
+                    run, _RunState.IDLE if report.ticket >= run.ready.ticket else _queue_for(run)
                 )
-            case messages.Left():
+            case messages.Yielded():
                 run.not_before = self._clock() + limits.LONGEST_RETRY_SECONDS * report.failing
                 self._move(run, _queue_for(run))
             case messages.OutOfResources():
@@ -194,42 +197,43 @@ class Scheduler:
         run.not_before = now + 0.1 * len(run.crashes)
         self._move(run, _queue_for(run))
 
-    def startable(self) -> list[_Run]:
+    def startable(self) -> list[_ScheduledRun]:
         """Return the runs that the session's own limits allow to start now."""
         now, cap = self._clock(), self._setup.max_processes
-        for run in list(self._in[State.LEAVING].values()):
+        for run in list(self._in[_RunState.MAKING_WAY].values()):
             if now > run.since + limits.STALL_SECONDS and run.process:
                 run.process.kill()
-                self.on_report(run.ready.directory, messages.Left(failing=True))
-        working, leaving = self._in[State.WORKING], self._in[State.LEAVING]
-        draining = [run for run in [*working.values(), *leaving.values()] if not run.ready.live]
+                self.on_report(run.ready.directory, messages.Yielded(failing=True))
+        working, making_way = self._in[_RunState.WORKING], self._in[_RunState.MAKING_WAY]
+        draining = [run for run in [*working.values(), *making_way.values()] if not run.ready.live]
         starting = sum(
-            run.state is State.WORKING and now - run.since < _STARTING_SECONDS for run in draining
+            run.state is _RunState.WORKING and now - run.since < _STARTING_SECONDS
+            for run in draining
         )
         room = min(_BACKLOG_PROCESSES - len(draining), _STARTING_AT_ONCE - starting)
-        due = self._due(State.WAITING, cap, now) + self._due(State.BACKLOG, room, now)
+        due = self._due(_RunState.WAITING, cap, now) + self._due(_RunState.BACKLOG, room, now)
         due.sort(key=lambda run: run.since)
-        return due[: max(0, cap - len(working) - len(leaving))]
+        return due[: max(0, cap - len(working) - len(making_way))]
 
     def make_room(self) -> None:
-        """Release processes for the runs that the session's own limits hold back."""
-        now, cap, working = self._clock(), self._setup.max_processes, self._in[State.WORKING]
+        """Have processes make way for the runs that the session's own limits hold back."""
+        now, cap, working = self._clock(), self._setup.max_processes, self._in[_RunState.WORKING]
         draining = [run for run in working.values() if not run.ready.live]
-        backlog = len(self._due(State.BACKLOG, _BACKLOG_PROCESSES, now))
+        backlog = len(self._due(_RunState.BACKLOG, _BACKLOG_PROCESSES, now))
         for run in draining[: max(0, len(draining) + backlog - _BACKLOG_PROCESSES)]:
-            self.release(run)
-        wanted = len(self._due(State.WAITING, cap, now))
+            self.make_way(run)
+        wanted = len(self._due(_RunState.WAITING, cap, now))
         wanted += max(0, min(backlog, _BACKLOG_PROCESSES - len(draining)))
         for run in self.working[: max(0, len(working) + wanted - cap)]:
-            self.release(run)
+            self.make_way(run)
 
-    def release(self, run: _Run) -> None:
+    def make_way(self, run: _ScheduledRun) -> None:
         """Have a run's process make way, if it has had its turn."""
         if self._clock() - run.since > limits.TURN_SECONDS and run.process:
-            run.process.tell(messages.MakeWay())
-            self._move(run, State.LEAVING, run.process)
+            run.process.send(messages.MakeWay())
+            self._move(run, _RunState.MAKING_WAY, run.process)
 
-    def launch(self, run: _Run) -> None:
+    def start(self, run: _ScheduledRun) -> None:
         ready = run.ready
         wanted = {*(ready.only or (sink[0].id for sink in self._setup.sinks))} - run.stopped
         sinks = [sink for sink in self._setup.sinks if sink[0].id in wanted]
@@ -238,7 +242,11 @@ class Scheduler:
             return
         run.ready = replace(ready, fresh=False)
         try:
-            self._move(run, State.WORKING, self._start(ready, replace(self._setup, sinks=sinks)))
+            self._move(
+                run,
+                _RunState.WORKING,
+                self._start_process(ready, replace(self._setup, sinks=sinks)),
+            )
         except (OSError, EOFError, RuntimeError) as error:
             # A fork server that cannot fork dies, and all that shows of it is a closed pipe.
             is_lost = isinstance(error, EOFError | ConnectionError) and self._pool.processes > 0
@@ -247,7 +255,7 @@ class Scheduler:
             else:
                 self.on_crash(ready.directory, repr(error))
 
-    def _on_shortage(self, run: _Run, cause: str) -> None:
+    def _on_shortage(self, run: _ScheduledRun, cause: str) -> None:
         self._pool.on_shortage()
         run.not_before = self._clock() + limits.FIRST_RETRY_SECONDS
         if not self._pool.processes:  # None of ours can make way.
@@ -256,11 +264,13 @@ class Scheduler:
             )
             self._warn(messages.Warn(text, topic="shortage"))
 
-    def _due(self, state: State, most: int, now: float) -> list[_Run]:
+    def _due(self, state: _RunState, most: int, now: float) -> list[_ScheduledRun]:
         due = (run for run in self._in[state].values() if run.not_before <= now)
         return list(itertools.islice(due, max(0, most)))
 
-    def _move(self, run: _Run, state: State, process: Process | None = None) -> None:
+    def _move(
+        self, run: _ScheduledRun, state: _RunState, process: ProcessHandle | None = None
+    ) -> None:
         self._in[run.state].pop(run.ready.directory, None)
         self._in[state][run.ready.directory] = run
         run.state, run.process, run.since = state, process, self._clock()
@@ -271,5 +281,5 @@ class Scheduler:
             self._send(warning)
 
 
-def _queue_for(run: _Run) -> State:
-    return State.WAITING if run.ready.live else State.BACKLOG
+def _queue_for(run: _ScheduledRun) -> _RunState:
+    return _RunState.WAITING if run.ready.live else _RunState.BACKLOG

@@ -1,4 +1,4 @@
-"""One destination's thread in a logging process: when to deliver, to retry and to close."""
+"""A lane is one destination's thread in a logging process. It delivers, retries and closes."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ _POLL_SECONDS = 0.25
 _EVERY_TICKET = 1 << 62
 
 
-class Orders:
-    """What the supervisor has asked of a logging process. Its lanes share one."""
+class LaneControl:
+    """What a logging process's lanes share: the supervisor's last messages, and ways to reply."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Orders:
         self.count = 0
         self.changed = threading.Condition()
 
-    def take(self, message: messages.Ready | messages.MakeWay) -> None:
+    def receive(self, message: messages.Ready | messages.MakeWay) -> None:
         with self.changed:
             if isinstance(message, messages.Ready):
                 self.ready = message
@@ -64,13 +64,13 @@ class Orders:
 class Lane(threading.Thread):
     """Each destination has its own, so that one which is down holds up no other."""
 
-    def __init__(self, orders: Orders, info: RunInfo, destination: Destination, sink: bytes):
+    def __init__(self, control: LaneControl, info: RunInfo, destination: Destination, sink: bytes):
         super().__init__(name=destination.id, daemon=True)
-        self._orders, self._info = orders, info
-        self._journal = Journal(orders.ready.directory)
+        self._control, self._info = control, info
+        self._journal = Journal(control.ready.directory)
         self._destination, self._pickled_sink = destination, sink
-        self._fresh = orders.ready.fresh  # Only the first order says so.
-        self._reporter = Reporter(destination.description, orders.report)
+        self._fresh = control.ready.fresh  # Only the first `Ready` says so.
+        self._reporter = Reporter(destination.description, control.report)
         #: The last ticket for which all that can be was written, and whether that was all.
         self.written, self.whole = 0, True
         #: The ticket at which the sink was closed with nothing left to try.
@@ -78,25 +78,27 @@ class Lane(threading.Thread):
         self.failing = False
 
     def run(self) -> None:
-        orders = self._orders
+        control = self._control
         lock = CursorFile(self._journal, self._destination.id).lock()
         try:
-            while not orders.making_way:
+            while not control.making_way:
                 self.done = None
                 with contextlib.suppress(Timeout), lock.acquire(timeout=_POLL_SECONDS):
                     self._deliver()
                 # While another lane is still busy, the run may resume and need this one again.
-                orders.notify()
-                orders.wait_for(lambda: orders.making_way or orders.ready.ticket > (self.done or 0))
+                control.notify()
+                control.wait_for(
+                    lambda: control.making_way or control.ready.ticket > (self.done or 0)
+                )
         except (JournalError, OSError) as error:
-            orders.exit_if_shortage(error)
+            control.exit_if_shortage(error)
             self._give_up(error)
         except BaseException:
             traceback.print_exc()
             os._exit(1)  # Such as a sink's sys.exit(). The supervisor counts it as a crash.
 
     def _deliver(self) -> None:
-        orders = self._orders
+        control = self._control
         fresh, self._fresh = self._fresh, False
         delivery = Delivery(
             self._journal,
@@ -105,9 +107,9 @@ class Lane(threading.Thread):
             self._make_sink,
             self._reporter,
             fresh=fresh,
-            until=orders.ready.until,
-            since=orders.since,
-            on_rest=orders.notify,
+            until=control.ready.until,
+            since=control.since,
+            on_rest=control.notify,
         )
         while True:
             try:
@@ -121,66 +123,66 @@ class Lane(threading.Thread):
             except Exception as error:
                 # An error of unknown kind may pass, and to skip the batch could lose data.
                 delivery.recover(error)
-                orders.exit_if_shortage(error)
+                control.exit_if_shortage(error)
                 if delivery.failures == 2:  # One failure that a retry mends is not worth a word.
                     self._reporter.failing(_describe(error))
-                orders.wait_for(lambda: orders.making_way, retry_delay(delivery.failures, error))
-            if orders.making_way:
+                control.wait_for(lambda: control.making_way, retry_delay(delivery.failures, error))
+            if control.making_way:
                 self.failing = delivery.failures > 1
                 break
-        orders.wait_for(lambda: not delivery.files.busy)  # It writes under the cursor's lock.
+        control.wait_for(lambda: not delivery.files.busy)  # It writes under the cursor's lock.
 
     def _follow(self, delivery: Delivery) -> None:
-        orders, files = self._orders, delivery.files
+        control, files = self._control, delivery.files
         closed_after = files.rounds
         while True:
-            with orders.changed:  # Read before the journal, so the ticket claims no more.
-                count, ready, leaving = orders.count, orders.ready, orders.making_way
+            with control.changed:  # Read before the journal, so the ticket claims no more.
+                count, ready, making_way = control.count, control.ready, control.making_way
             step = delivery.step()
-            if step is Step.MOVED and leaving:
+            if step is Step.MOVED and making_way:
                 step = delivery.step()  # It may have been the last batch.
             caught_up = step is Step.CAUGHT_UP
-            is_over = leaving or (caught_up and not ready.live)
+            is_over = making_way or (caught_up and not ready.live)
             # Uploads that fail get one round, and then the status goes first.
             closes_first = is_over and files.failures and files.rounds > closed_after
-            if files.is_due and not closes_first and not (leaving and files.rounds):
+            if files.is_due and not closes_first and not (making_way and files.rounds):
                 delivery.start_uploads()
-            if leaving:
+            if making_way:
                 files.wind_down()
             busy, has_work = files.busy, files.has_work
             if caught_up and not has_work and self.written < ready.ticket:
                 self.written, self.whole = ready.ticket, not delivery.owes_files
-                orders.on_written()
+                control.on_written()
             if is_over and not busy:
                 delivery.close(caught_up=caught_up)
                 closed_after = files.rounds
                 if caught_up and not has_work:
                     self.done = ready.ticket
-                if leaving or not has_work:
+                if making_way or not has_work:
                     return
             if step is not Step.MOVED:
                 is_idle = caught_up and (busy or not has_work)
                 seconds = 2 * limits.BATCH_SECONDS if is_idle else _POLL_SECONDS
-                self._wait_for_news(delivery, (count, busy), seconds)
+                self._wait_for_change(delivery, (count, busy), seconds)
 
-    def _wait_for_news(self, delivery: Delivery, known: object, seconds: float) -> None:
-        orders = self._orders
-        orders.wait_for(lambda: (orders.count, delivery.files.busy) != known, seconds)
+    def _wait_for_change(self, delivery: Delivery, known: object, seconds: float) -> None:
+        control = self._control
+        control.wait_for(lambda: (control.count, delivery.files.busy) != known, seconds)
 
     def _make_sink(self) -> Sink:
         try:
             sink: Sink = pickle.loads(self._pickled_sink)
         except Exception as error:
-            self._orders.exit_if_shortage(error)
+            self._control.exit_if_shortage(error)
             raise FatalError(f"the logging process cannot load the sink: {error!r}") from error
         return sink
 
     def _give_up(self, error: Exception) -> None:
         self._reporter.stopped(error)
-        self._orders.report(messages.Stopped(self._destination.id))
+        self._control.report(messages.Stopped(self._destination.id))
         self.whole, self.written, self.done = False, _EVERY_TICKET, _EVERY_TICKET
-        self._orders.on_written()
-        self._orders.notify()
+        self._control.on_written()
+        self._control.notify()
 
 
 def _describe(error: Exception) -> str:

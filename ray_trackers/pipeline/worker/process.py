@@ -15,7 +15,7 @@ from ray_trackers.common.secrets import explain
 from ray_trackers.common.shortages import is_shortage
 from ray_trackers.journal.lines import Journal, JournalError
 from ray_trackers.pipeline import messages
-from ray_trackers.pipeline.worker.lane import Lane, Orders
+from ray_trackers.pipeline.worker.lane import Lane, LaneControl
 
 #: The waits that progress ends are tens of seconds, so more would only keep others busy.
 _PROGRESS_SECONDS = 0.25
@@ -45,7 +45,7 @@ def run(
 
 class _Worker:
     def __init__(self, first: messages.Ready, setup: messages.Configure, reports: Connection):
-        self._orders = Orders(
+        self._control = LaneControl(
             first, setup.started, self.report, self._report_written, self.exit_if_shortage
         )
         self._sinks, self._reports = setup.sinks, reports
@@ -54,27 +54,27 @@ class _Worker:
         self._lanes: list[Lane] = []
 
     def run(self, inbox: multiprocessing.Queue[Any]) -> None:
-        orders = self._orders
-        info = Journal(orders.ready.directory).info()
+        control = self._control
+        info = Journal(control.ready.directory).info()
         if info is None:
             raise JournalError("its journal is gone")
-        self._lanes = [Lane(orders, info, *sink) for sink in self._sinks]
+        self._lanes = [Lane(control, info, *sink) for sink in self._sinks]
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
         for lane in self._lanes:
             lane.start()
-        with orders.changed:
-            orders.wait_for(lambda: orders.making_way or self._is_done())
-            self._orders.take(messages.MakeWay())
+        with control.changed:
+            control.wait_for(lambda: control.making_way or self._is_done())
+            self._control.receive(messages.MakeWay())
         for lane in self._lanes:
             lane.join()
-        if ticket := min(orders.ready.ticket, *(lane.done or 0 for lane in self._lanes)):
-            self.report(messages.Done(orders.ready.directory, ticket))
+        if ticket := min(control.ready.ticket, *(lane.done or 0 for lane in self._lanes)):
+            self.report(messages.Done(control.ready.directory, ticket))
         else:
-            self.report(messages.Left(failing=any(lane.failing for lane in self._lanes)))
+            self.report(messages.Yielded(failing=any(lane.failing for lane in self._lanes)))
 
     def report(self, message: object) -> None:
         with self._report_lock, contextlib.suppress(OSError):
-            if isinstance(message, messages.Progress):
+            if isinstance(message, messages.MadeProgress):
                 if time.monotonic() < self._progress_at + _PROGRESS_SECONDS:
                     return
                 self._progress_at = time.monotonic()
@@ -87,19 +87,19 @@ class _Worker:
             os._exit(0)
 
     def _report_written(self) -> None:
-        ready = self._orders.ready
+        ready = self._control.ready
         ticket = min(ready.ticket, *(lane.written for lane in self._lanes))
         whole = all(lane.whole for lane in self._lanes)
         self.report(messages.Written(ready.directory, ticket, whole))
 
     def _is_done(self) -> bool:
-        return all((lane.done or 0) >= self._orders.ready.ticket for lane in self._lanes)
+        return all((lane.done or 0) >= self._control.ready.ticket for lane in self._lanes)
 
     def _listen(self, inbox: multiprocessing.Queue[Any]) -> None:
         supervisor = multiprocessing.parent_process()
         while supervisor is None or supervisor.is_alive():
             with contextlib.suppress(queue.Empty):
-                self._orders.take(inbox.get(timeout=1.0))
-        self._orders.take(messages.MakeWay())  # A new supervisor's process wants the locks.
+                self._control.receive(inbox.get(timeout=1.0))
+        self._control.receive(messages.MakeWay())  # A new supervisor's process wants the locks.
         time.sleep(5.0)
         os._exit(1)

@@ -16,7 +16,7 @@ class Reporter:
         self._warned: set[str] = set()
 
     def progress(self) -> None:
-        self._send(messages.Progress())
+        self._send(messages.MadeProgress())
 
     def warn(self, text: str, topic: str | None = None) -> None:
         text = redact(text)

@@ -26,7 +26,7 @@ def check_room() -> None:
     check_spare(_SPARE_DESCRIPTORS, _SPARE_THREADS)
 
 
-class Child:
+class LoggingProcess:
     def __init__(self, ready: messages.Ready, setup: messages.Configure) -> None:
         context = multiprocessing.get_context("forkserver")
         self.directory = ready.directory
@@ -35,7 +35,7 @@ class Child:
         self._inbox.cancel_join_thread()
         with contextlib.ExitStack() as on_error:
             on_error.callback(self._inbox.close)
-            self.tell(ready)  # The first message starts the queue's thread, which may fail.
+            self.send(ready)  # The first message starts the queue's thread, which may fail.
             self.reports, theirs = context.Pipe(duplex=False)
             on_error.callback(self.reports.close)
             self._process = context.Process(
@@ -45,7 +45,7 @@ class Child:
                 self._process.start()
             on_error.pop_all()
 
-    def tell(self, message: object) -> None:
+    def send(self, message: object) -> None:
         self._inbox.put(message)
 
     def kill(self) -> None:

@@ -1,4 +1,4 @@
-"""What a session has announced of each run, and how far the supervisor says it has got."""
+"""Numbers each `Ready` message with a ticket, and notes which the supervisor has acknowledged."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from ray_trackers.pipeline import messages
 
 
-class State(enum.Enum):
-    #: The last announcement is not answered yet.
+class _AckState(enum.Enum):
+    #: The last announcement is not acknowledged yet.
     ANNOUNCED = enum.auto()
     #: Every sink was given all of it.
     WRITTEN = enum.auto()
@@ -20,35 +20,35 @@ class State(enum.Enum):
 
 
 @dataclass
-class _Run:
+class _AnnouncedRun:
     ready: messages.Ready
     ended: bool
-    state: State = State.ANNOUNCED
-    #: The last ticket that was answered, and whether every sink took all up to it.
-    answered: int = 0
+    state: _AckState = _AckState.ANNOUNCED
+    #: The last ticket that was acknowledged, and whether every sink took all up to it.
+    acknowledged: int = 0
     whole: bool = True
 
 
-class Ledger:
-    """It does no I/O of its own, and its caller holds one lock for it."""
+class Acknowledgements:
+    """One session's runs. It does no I/O, and is not thread-safe: the caller holds a lock."""
 
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send = send
         self._tickets = itertools.count(1)
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, _AnnouncedRun] = {}
 
     @property
     def runs_left(self) -> int:
-        return sum(run.state is not State.DONE for run in self._runs.values())
+        return sum(run.state is not _AckState.DONE for run in self._runs.values())
 
     @property
     def is_done(self) -> bool:
-        return all(run.state is State.DONE for run in self._runs.values())
+        return all(run.state is _AckState.DONE for run in self._runs.values())
 
     def announce(self, ready: messages.Ready, *, ended: bool) -> None:
         """Say that a run has started, paused or ended. The ticket is filled in here."""
         is_known = ready.directory in self._runs
-        run = self._runs.setdefault(ready.directory, _Run(ready, ended))
+        run = self._runs.setdefault(ready.directory, _AnnouncedRun(ready, ended))
         run.ended = ended
         self._issue(run, replace(ready, fresh=ready.fresh and not is_known))
 
@@ -62,34 +62,34 @@ class Ledger:
         for directory in self._runs:
             self.repeat(directory)
 
-    def answer_to(self, directory: str, ticket: int) -> bool | None:
+    def ack_for(self, directory: str, ticket: int) -> bool | None:
         """Tell whether every sink took all up to `ticket`, or None if that is not known yet."""
         run = self._runs.get(directory)
         if run is None:
             return True
-        return run.whole if run.answered >= ticket else None
+        return run.whole if run.acknowledged >= ticket else None
 
     def is_delivered(self, directory: str) -> bool:
         run = self._runs.get(directory)
-        return run is None or (run.state is not State.ANNOUNCED and run.whole)
+        return run is None or (run.state is not _AckState.ANNOUNCED and run.whole)
 
-    def on_answer(self, answer: messages.Written | messages.Done) -> None:
-        run = self._runs.get(answer.directory)
+    def on_ack(self, ack: messages.Written | messages.Done) -> None:
+        run = self._runs.get(ack.directory)
         if run is None:
             return
-        if answer.ticket > run.answered:  # `Done` with no `Written` before it has given up.
-            run.answered = answer.ticket
-            run.whole = isinstance(answer, messages.Written) and answer.whole
-        if answer.ticket < run.ready.ticket:
+        if ack.ticket > run.acknowledged:  # `Done` with no `Written` before it has given up.
+            run.acknowledged = ack.ticket
+            run.whole = isinstance(ack, messages.Written) and ack.whole
+        if ack.ticket < run.ready.ticket:
             return
-        run.state = State.DONE if isinstance(answer, messages.Done) else State.WRITTEN
-        if run.state is State.DONE and run.ended:
-            self._send(messages.Forget(answer.directory))
+        run.state = _AckState.DONE if isinstance(ack, messages.Done) else _AckState.WRITTEN
+        if run.state is _AckState.DONE and run.ended:
+            self._send(messages.Forget(ack.directory))
             if run.whole:
-                del self._runs[answer.directory]
+                del self._runs[ack.directory]
 
-    def _issue(self, run: _Run, ready: messages.Ready) -> int:
+    def _issue(self, run: _AnnouncedRun, ready: messages.Ready) -> int:
         ready = replace(ready, ticket=next(self._tickets))
-        run.ready, run.state = replace(ready, fresh=False), State.ANNOUNCED
+        run.ready, run.state = replace(ready, fresh=False), _AckState.ANNOUNCED
         self._send(ready)
         return ready.ticket
