@@ -96,9 +96,10 @@ def test_a_restored_sink_keeps_the_workspace_of_set_workspace(tmp_path, server, 
     assert ["MLFLOW_WORKSPACE is ignored" in text for text in warnings_shown()] == [True]
 
 
-def test_a_run_that_is_opened_again_stays_in_its_workspace(tmp_path, server):
+def test_a_run_that_is_opened_again_stays_in_its_workspace(tmp_path, server, monkeypatch):
     bench = made_in("team-a", tmp_path, server.sink())
     bench.deliver()
+    monkeypatch.setenv("MLFLOW_WORKSPACE", "team-b")
     [bench.sink] = prepare_sinks([server.sink()])
     assert destination_of(bench.sink).id == bench.destination.id
     bench.add(records.Open, destinations=[vars(destination_of(bench.sink))])
@@ -106,6 +107,7 @@ def test_a_run_that_is_opened_again_stays_in_its_workspace(tmp_path, server):
     bench.end()
     bench.deliver()
     assert landed(server) == {"team-a": [([1, 2], [b"team-a"])]}
+    assert ["'team-a' stay there" in text for text in bench.warnings()] == [True]
 
 
 @pytest.mark.parametrize(

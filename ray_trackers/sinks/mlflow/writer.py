@@ -48,6 +48,8 @@ class RunWriter:
         registry = sink.registry.whole if sink.registry else None
         # A run cannot change its workspace, whichever one a later process has.
         self._workspace = sink.run.state.get("workspace", sink.workspace)
+        if sink.workspace not in (None, home := self._workspace or "default"):
+            sink.run.warn(f"runs that began in MLflow's workspace {home!r} stay there")
         with refusal_is_fatal():
             use_workspace(self._workspace)
             self._client = connect(uri, registry, sink.artifact_root)
