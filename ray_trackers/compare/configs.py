@@ -16,6 +16,9 @@ _SECRET = re.compile(
     re.IGNORECASE,
 )
 
+#: Transformers saves `<HUB_TOKEN>` in place of a token, also where there is none.
+_PLACEHOLDER = re.compile(r"(<[A-Z_]+>)?")
+
 
 def diff_configs(base: Mapping[str, Any], experimental: Mapping[str, Any]) -> list[ConfigDiff]:
     diffs = []
@@ -35,7 +38,8 @@ def shown(name: str, value: Any) -> Any:
     if isinstance(value, list):
         return [shown(name, item) for item in value]
     if isinstance(value, str):
-        return HIDDEN if _SECRET.search(name) else redact_value(value)
+        is_secret = _SECRET.search(name) and not _PLACEHOLDER.fullmatch(value)
+        return HIDDEN if is_secret else redact_value(value)
     return value
 
 

@@ -52,7 +52,7 @@ def asset(package: str, name: str) -> str:
 
 
 def chart_scripts() -> list[str]:
-    """Return Plotly, and the script that draws with it in the page's style."""
+    """Return Plotly, and the scripts that draw with it in the page's style."""
     from plotly.offline import get_plotlyjs
 
-    return [get_plotlyjs(), asset(__package__, "plotting.js")]
+    return [get_plotlyjs(), asset(__package__, "plotting.js"), asset(__package__, "outliers.js")]

@@ -64,15 +64,16 @@ const plotting = (() => {
   async function draw(chart) {
     const start = performance.now();
     chart.isStale = false;
-    const { traces, layout } = chart.describe();
-    const options = { displayModeBar: false, responsive: true, showTips: false };
+    const { traces, layout, doubleClick = "reset+autosize" } = chart.describe();
+    const options = { displayModeBar: false, responsive: true, showTips: false, doubleClick };
     await Plotly.react(chart.element, traces, { ...frame(), ...layout }, options);
     for (const [event, handler] of Object.entries(chart.handlers)) chart.element.on(event, handler);
     chart.handlers = {};
     chart.isSlow = performance.now() - start > SLOW_MILLISECONDS;
   }
 
-  // `describe` returns the traces and the layout. It is called again after each `redraw`.
+  // `describe` returns the traces, the layout, and perhaps what a double-click does. It is called
+  // again after each `redraw`.
   function add(id, describe, handlers = {}) {
     const element = document.getElementById(id);
     if (element) charts.push({ element, describe, handlers, isStale: true });

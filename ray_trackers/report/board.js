@@ -6,21 +6,22 @@ const board = (() => {
   const { trials } = data;
   const body = document.querySelector("#board tbody");
   const headings = [...document.querySelectorAll("#board th")];
-  const columns = headings.map((heading) => heading.textContent.toLowerCase());
   const filter = document.getElementById("filter");
   const statuses = new Set();
   const ranges = new Map(); // From a config key to its label and the trials within it.
-  const state = { data, shown: trials, chosen: trials[0], onChange() {} };
+  let onlyNaN = false;
+  // `chosen` is null while no trial is shown.
+  const state = { data, shown: trials, chosen: null, onChange() {} };
 
+  // The filter knows a column by its heading, and a config key also by its full name.
   const VALUE_COLUMN = 2;
-  const COMPARISONS = {
-    "<=": (a, b) => a <= b,
-    ">=": (a, b) => a >= b,
-    "!=": (a, b) => a !== b,
-    "<": (a, b) => a < b,
-    ">": (a, b) => a > b,
-    "=": (a, b) => a === b,
-  };
+  const columns = [...headings.map((heading, column) => [heading.textContent, column]), ["value", VALUE_COLUMN]];
+  data.headings.forEach((label, number) => {
+    const column = headings.length - data.headings.length + number;
+    headings[column].title = headings[column].textContent;
+    headings[column].textContent = label;
+    columns.push([label, column]);
+  });
 
   function element(tag, text, children = []) {
     const made = document.createElement(tag);
@@ -28,36 +29,27 @@ const board = (() => {
     return made;
   }
 
-  // A term is a column and a comparison, as in `lr<0.01`, or else text to look for.
-  function testFor(term) {
-    for (const [column, label] of [...columns.entries(), [VALUE_COLUMN, "value"]]) {
-      const name = label.replaceAll(" ", "");
-      const sign = Object.keys(COMPARISONS).find((each) => term.startsWith(name + each));
-      if (!sign) continue;
-      const wanted = term.slice(name.length + sign.length);
-      if (!wanted) return () => true; // Still being typed.
-      return ({ cells, row }) => {
-        const isNumber = typeof cells[column] === "number";
-        // A value that is typed as it is shown counts as equal, although it is shown rounded.
-        if (isNumber && row.cells[column].textContent === wanted) return /^[<>]?=/.test(sign);
-        if (isNumber) return COMPARISONS[sign](cells[column], Number(wanted));
-        const text = row.cells[column].textContent.toLowerCase().replaceAll(" ", "");
-        return /^!?=/.test(sign) && COMPARISONS[sign](text, wanted);
-      };
-    }
-    return (trial) => trial.words.includes(term);
-  }
+  const shownRows = () => [...body.rows].filter((row) => !row.hidden);
 
   function applyFilters() {
-    const typed = filter.value.toLowerCase().replace(/\s*([<>!]?=|[<>])\s*/g, "$1");
-    const tests = typed.split(/\s+/).filter(Boolean).map(testFor);
+    const { tests, problems } = filtering.parse(filter.value, trials, columns);
+    filter.setAttribute("aria-invalid", problems.length > 0);
+    document.getElementById("problem").textContent = problems.length ? `Not applied: ${problems.join("; ")}.` : "";
     for (const range of ranges.values()) tests.push((trial) => range.trials.has(trial));
     if (statuses.size) tests.push((trial) => statuses.has(trial.status));
+    if (onlyNaN) tests.push((trial) => trial.endedInNaN);
     for (const trial of trials) trial.row.hidden = !tests.every((test) => test(trial));
     state.shown = trials.filter((trial) => !trial.row.hidden);
     const [shown, all] = [state.shown, trials].map(({ length }) => length.toLocaleString("en"));
     document.getElementById("count").textContent = `${shown} of ${all} shown`;
-    state.onChange();
+    if (state.shown.includes(state.chosen)) state.onChange();
+    else state.choose(state.shown[0] ?? null);
+  }
+
+  function clearFilters() {
+    filter.value = "";
+    for (const button of document.querySelectorAll("#controls [aria-pressed=true]")) button.click();
+    applyFilters();
   }
 
   function sortBy(column) {
@@ -79,20 +71,26 @@ const board = (() => {
     const parts = Object.entries({ ...trial.details, "Same in all trials": data.constants })
       .filter(([, pairs]) => pairs.length)
       .flatMap(([title, pairs]) => [element("h3", title), list(pairs)]);
-    document.getElementById("trial").replaceChildren(element("strong", trial.name), ...parts);
+    if (trial.traceback) parts.push(element("h3", "Traceback"), element("pre", trial.traceback));
+    return [element("strong", trial.name), ...parts];
+  }
+
+  function highlight(row) {
+    row.setAttribute("aria-selected", "true");
+    row.tabIndex = 0;
+    const box = body.closest(".table"); // Not `scrollIntoView`, which would move the page too.
+    const top = row.offsetTop - headings[0].offsetHeight;
+    const bottom = row.offsetTop + row.offsetHeight - box.clientHeight;
+    box.scrollTop = Math.min(top, Math.max(bottom, box.scrollTop));
   }
 
   state.choose = (trial) => {
-    state.chosen.row.removeAttribute("aria-selected");
-    state.chosen.row.tabIndex = -1;
+    if (trial?.row.hidden) clearFilters();
+    state.chosen?.row.removeAttribute("aria-selected");
+    state.chosen?.row.removeAttribute("tabindex");
     state.chosen = trial;
-    trial.row.setAttribute("aria-selected", "true");
-    trial.row.tabIndex = 0;
-    describe(trial);
-    const box = body.closest(".table"); // Not `scrollIntoView`, which would move the page too.
-    const top = trial.row.offsetTop - headings[0].offsetHeight;
-    const bottom = trial.row.offsetTop + trial.row.offsetHeight - box.clientHeight;
-    box.scrollTop = Math.min(top, Math.max(bottom, box.scrollTop));
+    document.getElementById("trial").replaceChildren(...(trial ? describe(trial) : ["No trial matches the filters."]));
+    if (trial) highlight(trial.row);
     state.onChange();
   };
 
@@ -121,7 +119,7 @@ const board = (() => {
   });
   body.onkeydown = (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const rows = [...body.rows].filter((row) => !row.hidden);
+    const rows = shownRows();
     const next = step && rows[rows.indexOf(state.chosen.row) + step];
     if (!next) return;
     event.preventDefault();
@@ -131,7 +129,11 @@ const board = (() => {
   headings.forEach((heading, column) => {
     heading.tabIndex = 0;
     heading.onclick = () => sortBy(column);
-    heading.onkeydown = (event) => event.key === "Enter" && sortBy(column);
+    heading.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      sortBy(column);
+    });
   });
   for (const button of document.querySelectorAll("#controls [data-status]")) {
     button.onclick = () => {
@@ -141,9 +143,23 @@ const board = (() => {
       applyFilters();
     };
   }
+  document.getElementById("nan")?.addEventListener("click", ({ currentTarget }) => {
+    onlyNaN = !onlyNaN;
+    currentTarget.setAttribute("aria-pressed", onlyNaN);
+    applyFilters();
+  });
+  for (const button of document.querySelectorAll("[data-trial]")) {
+    button.onclick = () => {
+      const trial = trials.find(({ name }) => name === button.textContent);
+      state.choose(trial);
+      scrollTo(0, 0);
+      trial.row.focus({ preventScroll: true });
+    };
+  }
   filter.oninput = applyFilters;
+  // After Back or a reload, the browser fills in the controls again and sends no event for it.
+  addEventListener("pageshow", () => setTimeout(applyFilters));
   headings[0].setAttribute("aria-sort", "ascending");
-  state.choose(trials[0]);
   applyFilters();
   return state;
 })();

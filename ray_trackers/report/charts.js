@@ -3,23 +3,31 @@
 
 (() => {
   const { axis, colour, plain } = plotting;
-  const { clicks, dots, lines, logTicks, revision, rounded, short, valueAxis } = marks;
-  const { trials, parameters, metric } = board.data;
+  const { best, clicks, dots, lines, revision } = marks;
+  const { trials, parameters, metric, mode } = board.data;
 
-  const valued = () => board.shown.filter((trial) => trial.value !== null);
+  // `range` is in decades.
+  function logAxis([low, high]) {
+    if (high - low > 2.5) return { type: "log", dtick: Math.ceil((high - low) / 6) };
+    return { type: "log", dtick: high - low > 0.7 ? "D2" : undefined, tickformat: ".4~g" };
+  }
 
   function curves() {
+    const isLog = scales.logSwitch.checked;
     const lone = board.shown.filter((trial) => trial.steps.length === 1);
-    const extremes = board.shown.flatMap(({ values }) => {
-      const drawn = values.filter((value) => value > 0);
-      return drawn.length ? [Math.min(...drawn), Math.max(...drawn)] : [];
-    });
+    const valuesOf = (among) => among.map((trial) => trial.values);
+    const needed = board.shown.filter((trial) => trial === best || trial === board.chosen);
+    const { range, annotations } = outliers.clip(valuesOf(board.shown), valuesOf(needed), mode === "min" ? 1 : -1, isLog);
+    const decades = valuesOf(board.shown).flat().filter((value) => value > 0).map(Math.log10);
+    const extent = [Math.min, Math.max].map((end) => decades.reduce((a, b) => end(a, b), decades[0]));
+    const scale = { ...(isLog ? logAxis(range ?? extent) : { type: "linear" }), range, autorange: !range };
     return {
       traces: [
         ...lines(board.shown, (trial) => [trial.steps, trial.values], "%{text}<br><b>%{y:.5~g}</b> at %{x}"),
-        ...dots(lone, (trial) => trial.steps[0]),
+        ...dots(lone, (trial) => trial.steps[0], (trial) => trial.values[0]),
       ],
-      layout: { xaxis: axis(board.data.axis), yaxis: valueAxis(metric, extremes), uirevision: revision() },
+      layout: { xaxis: axis(board.data.axis), yaxis: axis(metric, scale), annotations, uirevision: `${revision()} ${range}` },
+      doubleClick: "autosize",
     };
   }
 
@@ -27,20 +35,22 @@
   function search() {
     const order = [...trials].sort((a, b) => a.started - b.started || a.name.localeCompare(b.name));
     const places = new Map(order.map((trial, place) => [trial, place + 1]));
+    const y = scales.ofMetric(trials);
     let leader = null;
     const soFar = order.map((trial) => {
       if (trial.rank && (!leader || trial.rank < leader.rank)) leader = trial;
-      return leader?.value ?? null;
+      return leader && y.placeOf(leader.value);
     });
     const line = { color: colour("best"), width: 1.5, shape: "hv" };
     return {
       traces: [
         { x: [...places.values()], y: soFar, mode: "lines", line, hoverinfo: "skip" },
-        ...dots(valued(), (trial) => places.get(trial)),
+        ...dots(board.shown, (trial) => places.get(trial), (trial) => y.placeOf(trial.value)),
       ],
       layout: {
         xaxis: axis("trials, in the order that they began"),
-        yaxis: valueAxis(metric, valued().map((trial) => trial.value)),
+        yaxis: scales.axis(y, metric),
+        shapes: scales.dividers(y, "y"),
       },
     };
   }
@@ -66,7 +76,7 @@
         xaxis: { visible: false, fixedrange: true, range: [0, shares[0].share * 1.25] },
         yaxis: axis("", {
           tickvals: places,
-          ticktext: shares.map((parameter) => `${plain(short(parameter.key, 20))} `),
+          ticktext: shares.map((parameter) => `${plain(parameter.label)} `),
           tickfont: { size: 12, color: colour("ink") },
           range: [Math.max(shares.length, 5) - 0.5, -0.5],
           showgrid: false,
@@ -77,20 +87,16 @@
     };
   }
 
-  function against(parameter, column) {
-    const { choices, isLog, levels } = parameter;
-    const among = valued().filter((trial) => trial.levels[column] !== null);
+  function against(x) {
+    const y = scales.ofMetric(board.shown);
     // Spread out the trials of one choice, by the same amount each time.
-    const spread = (trial) => (choices ? ((trial.index * 0.618 + 0.5) % 1 - 0.5) * 0.4 : 0);
-    const scale = isLog ? logTicks(among.map((trial) => trial.levels[column])) : {};
-    const ticks = choices
-      ? { tickvals: choices.map((_, i) => i), ticktext: choices.map((c) => plain(short(c, 14))), range: [-0.6, choices.length - 0.4] }
-      : levels && { tickvals: levels, ticktext: levels.map(rounded) };
+    const jitter = (trial) => ((trial.index * 0.618 + 0.5) % 1 - 0.5) * 0.4 * x.roomAt(x.valueOf(trial));
     return {
-      traces: dots(among, (trial) => trial.levels[column] + spread(trial)),
+      traces: dots(board.shown, (trial) => x.placeOf(x.valueOf(trial)) + jitter(trial), (trial) => y.placeOf(trial.value)),
       layout: {
-        xaxis: axis("", { ...scale, ...ticks }),
-        yaxis: valueAxis("", among.map((trial) => trial.value)),
+        xaxis: scales.axis(x),
+        yaxis: scales.axis(y),
+        shapes: [...scales.dividers(x, "x"), ...scales.dividers(y, "y")],
         uirevision: revision(),
       },
     };
@@ -99,5 +105,5 @@
   plotting.add("curves", curves, clicks);
   plotting.add("search", search, clicks);
   plotting.add("importances", importances);
-  parameters.forEach((each, column) => plotting.add(`against-${column}`, () => against(each, column), clicks));
+  scales.ofParameters.forEach((scale, column) => plotting.add(`against-${column}`, () => against(scale), clicks));
 })();

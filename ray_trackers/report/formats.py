@@ -29,9 +29,13 @@ def to_json(report: Report) -> str:
             "importance_caveat": report.importance.caveat or None,
             "failures": [
                 {
-                    "error": failure.error,
+                    "error": next(iter(failure.messages)),
                     "trials": [trial.name for trial in failure.trials],
                     "shared_config": failure.shared,
+                    "messages": {
+                        message: [trial.name for trial in trials]
+                        for message, trials in failure.messages.items()
+                    },
                 }
                 for failure in report.failures
             ],

@@ -3,7 +3,7 @@
 
 (() => {
   const { axis, colour, plain } = plotting;
-  const { best, clicks, revision, short } = marks;
+  const { best, clicks, revision } = marks;
   const { trials, exploits } = board.data;
 
   function timeline() {
@@ -85,7 +85,7 @@
         xaxis: axis("training_iteration"),
         yaxis: axis("", {
           tickvals: members.map(laneOf),
-          ticktext: members.map((trial) => `${plain(short(trial.name))} `),
+          ticktext: members.map((trial) => `${plain(trial.label)} `),
           showticklabels: members.length <= 24,
           autorange: "reversed",
           showgrid: false,

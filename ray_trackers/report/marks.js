@@ -2,29 +2,16 @@
 "use strict";
 
 const marks = (() => {
-  const { axis, colour, plain } = plotting;
+  const { colour, plain } = plotting;
   const { trials } = board.data;
   const ranked = trials.filter((trial) => trial.rank).length;
   const best = ranked ? trials[0] : null;
-  const logSwitch = document.getElementById("log");
+  const { logSwitch } = scales;
   const isCrowded = trials.length > 200;
   const clicks = {
     plotly_click: ({ points: [{ customdata }] }) => trials[customdata] && board.choose(trials[customdata]),
   };
 
-  const short = (text, most = 22) => (text.length > most ? `…${text.slice(1 - most)}` : text);
-  const rounded = (value) => {
-    const size = Math.abs(value);
-    if (size && (size < 1e-3 || size >= 1e6)) return value.toExponential(1).replace(".0e", "e");
-    return String(size >= 100 ? Math.round(value) : Number(value.toPrecision(4)));
-  };
-  const logTicks = (values) => {
-    const positive = values.filter((value) => value > 0);
-    const decades = Math.log10(Math.max(...positive) / Math.min(...positive));
-    if (decades > 2.5) return { type: "log", dtick: Math.ceil(decades / 6) };
-    return { type: "log", dtick: decades > 0.7 ? "D2" : undefined, tickformat: ".4~g" };
-  };
-  const valueAxis = (title, values) => axis(title, logSwitch.checked ? logTicks(values) : { type: "linear" });
   // Zooming outlasts a click on a trial, but not a change in what is drawn.
   const revision = () => `${logSwitch.checked} ${board.shown.length}`;
 
@@ -38,7 +25,7 @@ const marks = (() => {
   function layers(among, trace) {
     const style = (name, weight, opacity = 1) => ({ colour: colour(name), weight, opacity });
     const shades = [4, 3, 2, 1, 0].map((shade) =>
-      trace(among.filter((trial) => trial.shade === shade && trial !== best),
+      trace(among.filter((trial) => trial.shade === shade && trial !== best && trial !== board.chosen),
         style(`shade-${shade}`, 1, isCrowded ? 0.55 : 0.9)));
     const only = (trial) => among.filter((each) => each === trial);
     const chosen = board.chosen === best ? [] : only(board.chosen);
@@ -62,7 +49,14 @@ const marks = (() => {
     });
   }
 
-  function dots(among, xOf, yOf = (trial) => trial.value) {
+  function symbolOf(trial) {
+    if (trial.status === "failed") return "x";
+    if (trial.endedInNaN) return "triangle-up";
+    return trial.status === "stopped early" ? "circle-open" : "circle";
+  }
+
+  function dots(among, xOf, yOf) {
+    const bad = colour("bad");
     return layers(among, (group, { colour: fill, weight, opacity }) => ({
       x: group.map(xOf),
       y: group.map(yOf),
@@ -70,16 +64,16 @@ const marks = (() => {
       customdata: group.map((trial) => trial.index),
       mode: "markers",
       marker: {
-        color: fill,
+        color: group.map((trial) => (weight === 1 && (trial.endedInNaN || trial.status === "failed") ? bad : fill)),
         size: weight > 1 ? 12 : isCrowded ? 5 : 8,
         opacity: Math.max(opacity, 0.75),
-        symbol: group.map((trial) => (trial.status === "stopped early" ? "circle-open" : trial.status === "failed" ? "x" : "circle")),
-        line: { width: group.map((trial) => (trial.status === "stopped early" ? 1.5 : 0)) },
+        symbol: group.map(symbolOf),
+        line: { width: group.map((trial) => (symbolOf(trial) === "circle-open" ? 1.5 : 0)) },
       },
       hovertemplate: "%{text}<extra></extra>",
     }));
   }
 
   board.onChange = logSwitch.onchange = plotting.redraw;
-  return { best, clicks, dots, lines, logSwitch, logTicks, revision, rounded, short, valueAxis };
+  return { best, clicks, dots, lines, revision };
 })();

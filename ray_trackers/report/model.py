@@ -68,7 +68,11 @@ class Trial:
     @property
     def has_diverged(self) -> bool:
         """Tell whether it is ranked by a value that it had before it ended in NaN."""
-        return not self.mark and math.isnan(self.curve[-1][1])
+        return not self.mark and self.ended_in_nan
+
+    @property
+    def ended_in_nan(self) -> bool:
+        return bool(self.curve) and math.isnan(self.curve[-1][1])
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Parameter:
     is_numeric: bool
     #: Its values spread more evenly on a log axis.
     is_log: bool = False
-    #: Nearly every trial has text of its own there, such as a path, so it explains nothing.
+    #: It only names a trial or its files, as an `output_dir` does, so it explains nothing.
     is_label: bool = False
 
 
@@ -97,9 +101,10 @@ class Importance:
 
 @dataclass(frozen=True)
 class FailureGroup:
-    """The trials that failed in one way. The first one's message stands for all."""
+    """The trials whose errors differ at most in their paths, ids and measurements."""
 
-    error: str
+    #: The trials that have each distinct message.
+    messages: dict[str, list[Trial]]
     trials: list[Trial]
     #: The values that all of them have, of keys that vary.
     shared: dict[str, Any]

@@ -8,19 +8,18 @@ from ray_trackers.pages.extra import is_installed
 from ray_trackers.pages.page import asset, chart_scripts, render_page
 from ray_trackers.readers.errors import listed
 from ray_trackers.report import tables
-from ray_trackers.report.failures import plain_traceback
-from ray_trackers.report.model import Report, Trial
-from ray_trackers.report.page_data import charted, page_data
+from ray_trackers.report.failures import traceback_lines
+from ray_trackers.report.model import Report
+from ray_trackers.report.page_data import charted, key_headings, page_data
 
-_CHART_SCRIPTS = ("marks.js", "charts.js", "parallel.js", "history.js")
+_CHART_SCRIPTS = ("scales.js", "marks.js", "charts.js", "parallel.js", "history.js")
 #: The metric gets a log axis if its values are positive and span more than this factor.
 _LOG_RATIO = 30
-_TRACEBACK_LINES = 60
 
 
 def to_html(report: Report) -> str:
     has_charts = is_installed("plotly")
-    scripts = [asset(__package__, "board.js")]
+    scripts = [asset(__package__, name) for name in ("filter.js", "board.js")]
     if has_charts:
         scripts += [*chart_scripts(), *(asset(__package__, name) for name in _CHART_SCRIPTS)]
     parameters = charted(report)
@@ -32,6 +31,7 @@ def to_html(report: Report) -> str:
         tiles=_tiles(report),
         example=_example_filter(report),
         statuses=tables.tally(report),
+        nan_count=tables.nan_count(report),
         leaderboard=tables.leaderboard(report),
         importances=tables.importance_table(report),
         ancestry=tables.ancestry_table(report),
@@ -42,7 +42,7 @@ def to_html(report: Report) -> str:
         uncharted=[each.key for each in report.parameters if each not in parameters],
         listed=listed,
         settings_text=tables.settings_text,
-        traceback_lines=_traceback_lines,
+        traceback_lines=traceback_lines,
     )
 
 
@@ -57,18 +57,22 @@ def _tiles(report: Report) -> list[tuple[str, str, str]]:
         (f"{objective.extreme.capitalize()} {objective.metric}", value, holder),
         ("Trials", f"{len(report.trials):,}", counts),
     ]
+    if diverged := tables.nan_count(report):
+        tiles.append(("Ended in NaN", f"{diverged:,}", f"of {len(report.trials):,} trials"))
     if total:
         span = f"over {tables.duration(wall)}, from first to last" if wall else ""
         tiles.append(("Time in trials", tables.duration(total), span))
     if report.importance.shares and not report.importance.caveat:
         key, share = next(iter(report.importance.shares.items()))
-        tiles.append(("Mattered most", key, f"{share:.0%} of the importance"))
+        tiles.append(("Mattered most", key_headings(report)[key], f"{share:.0%} of the importance"))
     return tiles
 
 
 def _example_filter(report: Report) -> str:
     numeric = next((each for each in report.parameters if each.is_numeric), None)
-    return f"{numeric.key}<{statistics.median(numeric.levels):.1g}" if numeric else ""
+    if numeric is None:
+        return ""
+    return f"{key_headings(report)[numeric.key]}<{statistics.median(numeric.levels):.1g}"
 
 
 def _suits_log(report: Report) -> bool:
@@ -76,7 +80,3 @@ def _suits_log(report: Report) -> bool:
     # A log axis spreads out the low values, which helps only where those are the good ones.
     is_falling = report.objective.mode == "min"
     return is_falling and bool(values) and 0 < min(values) * _LOG_RATIO < max(values)
-
-
-def _traceback_lines(trial: Trial) -> list[str]:
-    return plain_traceback(trial).expandtabs().splitlines()[-_TRACEBACK_LINES:]

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from ray_trackers.compare.model.units import digits_to_tell_apart, format_value, metric_unit
 from ray_trackers.pages.document import Cell, Document, Style, TextTable, name
+from ray_trackers.pages.labels import short_labels
 from ray_trackers.readers.errors import listed
 from ray_trackers.report.model import Report, Status, Trial
 from ray_trackers.report.parameters import NOT_SET, as_text, is_number
@@ -20,6 +21,7 @@ _ROWS_ON_SCREEN = 20
 #: The values of this many of the best trials get as many digits as it takes to differ.
 _TOLD_APART = 5
 _LONGEST_SETTING = 60
+_MESSAGES_ON_SCREEN = 10
 _BAR_WIDTH = 20
 _COLUMN_GAP = 2
 
@@ -30,12 +32,14 @@ def document(report: Report, width: int | None = None) -> Document:
     tables = [board]
     if len(report.trials) > 1:
         tables.append(importance_table(report))
-    tables += [table for table in (ancestry_table(report), _failures(report)) if table.rows]
+    failures = _failures(report, None if width is None else _MESSAGES_ON_SCREEN)
+    tables += [table for table in (ancestry_table(report), failures) if table.rows]
     return Document([name(report.name)], _facts(report), tables, report.notes)
 
 
 def leaderboard(report: Report, rows: int | None = None, settings: int | None = None) -> TextTable:
     keys = [parameter.key for parameter in report.parameters[:settings]]
+    labels = _setting_labels(report)
     digits = value_digits(report)
     has_iterations = any(trial.iterations for trial in report.trials)
 
@@ -47,7 +51,7 @@ def leaderboard(report: Report, rows: int | None = None, settings: int | None = 
             _status(trial),
             *([_number(trial.iterations)] if has_iterations else []),
             Cell(duration(trial.seconds), "number", trial.seconds),
-            *(_setting(trial.config, key) for key in keys),
+            *(_setting(trial.config, key, labels[key]) for key in keys),
         ]
 
     header = [Cell("#"), Cell("Trial"), name(report.objective.metric), Cell("Status")]
@@ -66,12 +70,13 @@ def importance_table(report: Report) -> TextTable:
 
 def ancestry_table(report: Report) -> TextTable:
     keys = [parameter.key for parameter in report.parameters]
+    labels = _setting_labels(report)
     rows = [
         [
             _number(step.iteration),
             name(step.source.name),
             name(step.target.name),
-            *(_setting(step.config, key) for key in keys),
+            *(_setting(step.config, key, labels[key]) for key in keys),
         ]
         for step in report.ancestry
     ]
@@ -96,6 +101,10 @@ def tally(report: Report) -> dict[str, int]:
     return {status: counts[status] for status in get_args(Status) if counts[status]}
 
 
+def nan_count(report: Report) -> int:
+    return sum(trial.ended_in_nan for trial in report.trials)
+
+
 def time_spent(report: Report) -> tuple[float, float | None]:
     """Return the sum over the trials, and the time from the first start to the last end."""
     trials = report.trials
@@ -111,8 +120,7 @@ def setting_text(value: Any) -> str:
     if is_number(value):
         return str(value) if isinstance(value, int) else f"{value:.4g}"
     text = as_text(value)
-    half = _LONGEST_SETTING // 2  # Paths and lists differ at either end.
-    return text if len(text) <= _LONGEST_SETTING else f"{text[:half]}…{text[-half:]}"
+    return short_labels([text], _LONGEST_SETTING)[text]
 
 
 def settings_text(config: Mapping[str, Any]) -> str:
@@ -121,10 +129,11 @@ def settings_text(config: Mapping[str, Any]) -> str:
 
 def _facts(report: Report) -> list[tuple[str, Cell]]:
     counts = [f"{count:,} {status}" for status, count in tally(report).items()]
+    diverged = f"; {count:,} ended in NaN" if (count := nan_count(report)) else ""
     facts = [
         ("Sweep", name(report.place)),
         ("Ranked by", name(str(report.objective))),
-        ("Trials", Cell(f"{len(report.trials):,}: {', '.join(counts)}")),
+        ("Trials", Cell(f"{len(report.trials):,}: {', '.join(counts)}{diverged}")),
     ]
     total, wall = time_spent(report)
     if total:
@@ -153,16 +162,17 @@ def _fitted(report: Report, width: int) -> TextTable:
     return TextTable(table.title, table.header, table.rows, remark if more else "")
 
 
-def _failures(report: Report) -> TextTable:
-    rows = [
-        [
-            _number(len(failure.trials)),
-            name(failure.error),
-            name(listed(trial.name for trial in failure.trials)),
-            name(settings_text(failure.shared)),
-        ]
-        for failure in report.failures
-    ]
+def _failures(report: Report, most_messages: int | None) -> TextTable:
+    """Each distinct message has a row. The first of a group has the group's count."""
+    rows: list[list[Cell]] = []
+    for group in report.failures:
+        count, shared = _number(len(group.trials)), name(settings_text(group.shared))
+        messages = list(group.messages.items())
+        for message, trials in messages[:most_messages]:
+            rows.append([count, name(message), name(listed(t.name for t in trials)), shared])
+            count = shared = Cell("")
+        if more := len(messages) - len(messages[:most_messages]):
+            rows.append([count, Cell(f"and {more:,} more like these", "faint"), count, shared])
     header = [Cell("Count"), Cell("Error"), Cell("Trials"), Cell("All have")]
     width = None if any(failure.shared for failure in report.failures) else -1
     return TextTable([Cell("Failed trials")], header[:width], [row[:width] for row in rows])
@@ -177,8 +187,18 @@ def _number(value: float | None) -> Cell:
     return Cell("" if value is None else format_value(value), "number", value)
 
 
-def _setting(config: Mapping[str, Any], key: str) -> Cell:
+def _setting_labels(report: Report) -> dict[str, dict[str, str]]:
+    """Return for each key the shortened form of each of its values that is text."""
+    return {
+        each.key: {} if each.is_numeric else short_labels(each.levels, _LONGEST_SETTING)
+        for each in report.parameters
+    }
+
+
+def _setting(config: Mapping[str, Any], key: str, labels: Mapping[str, str]) -> Cell:
     if key not in config:
         return Cell(NOT_SET if config else "", "faint")
-    text = setting_text(config[key])
-    return Cell(text, "number", config[key]) if is_number(config[key]) else name(text)
+    value = config[key]
+    if is_number(value):
+        return Cell(setting_text(value), "number", value)
+    return name(labels.get(as_text(value)) or setting_text(value))

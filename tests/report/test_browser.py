@@ -8,7 +8,7 @@ import pytest
 from ray_trackers.compare import compare
 from tests.support.reports import as_json, column, run
 from tests.support.run_files import write
-from tests.support.sweep_files import AWKWARD, SweepFiles, awkward_sweep, random_sweep
+from tests.support.sweep_files import AWKWARD, SweepFiles, awkward_sweep, random_sweep, rough_sweep
 
 pytestmark = pytest.mark.slow
 
@@ -35,9 +35,10 @@ def visit(browser, tmp_path):
     page, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
     page.set_default_timeout(90_000)
     file = tmp_path / "page.html"
+    ours = {file.as_uri(), (tmp_path / "other.html").as_uri()}
     page.on("console", lambda said: said.type == "error" and faults.append(said.text))
     page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("request", lambda sent: sent.url == file.as_uri() or faults.append(sent.url))
+    page.on("request", lambda sent: sent.url in ours or faults.append(sent.url))
 
     def visit(source, *, has_charts=True):
         html = source if isinstance(source, str) else run(source, "--format", "html").stdout
@@ -62,6 +63,12 @@ def drawn(page):
 def shown(page, heading="Trial"):
     number = page.locator("#board th").all_text_contents().index(heading) + 1
     return page.locator(f"#board tbody tr:not([hidden]) td:nth-child({number})").all_text_contents()
+
+
+def ticks(page, chart, axis):
+    """Return the place of each label on an axis, from 0 to 1."""
+    found = scrolled_to(page, chart).evaluate(f"chart => chart.layout.{axis}")
+    return dict(zip(found["ticktext"], found["tickvals"], strict=True))
 
 
 def scrolled_to(page, chart):
@@ -91,7 +98,7 @@ def hover_over_the_end_of_the_top_curve(page):
             return [x, y];
         }"""
     )
-    page.mouse.move(x - 2, y, steps=3)
+    page.mouse.move(x - 2, round(y), steps=3)  # The next curve is only a pixel away.
     return page.locator("#curves .hovertext").text_content()
 
 
@@ -128,9 +135,10 @@ def test_the_leaderboard_sorts_and_filters_and_the_charts_follow(visit, search):
 def test_hovering_names_a_trial_and_a_click_chooses_it(visit, search):
     page, names = visit(search), column(as_json(search), "name")
     assert page.locator(".chart").count() == page.locator(".chart .plot-container").count() == 10
-    assert page.evaluate("document.getElementById('against-0').layout.xaxis.type") == "log"
     assert names[0] in hover_over_the_end_of_the_top_curve(page)
     assert names[0] in hover(page, "against-0", ".point")
+    decades = ticks(page, "against-0", "xaxis")
+    assert decades["0.01"] - decades["0.001"] == pytest.approx(decades["0.001"] - decades["1e-4"])
     assert "lr: " in hover(page, "importances", ".point >> nth=0")
     said = hover(page, "timeline", ".point >> nth=30")
     page.mouse.down()
@@ -158,6 +166,70 @@ def test_a_box_on_the_parallel_coordinates_filters(visit, search):
     assert min(kept) > 7e-4
     page.click("#ranges button")
     assert len(shown(page)) == 60
+
+
+def test_every_trial_is_drawn_and_none_flattens_the_rest(visit, tmp_path):
+    page = visit(rough_sweep(tmp_path / "rough"))
+    assert page.text_content(".tiles .card:has-text('Ended in NaN') strong") == "5"
+    charts = {
+        key.removeprefix("train_loop_config/"): f"against-{number}"
+        for number, key in enumerate(page.locator("figcaption").all_text_contents())
+    }
+    assert [scrolled_to(page, id).locator(".point").count() for id in charts.values()] == [24] * 6
+
+    losses = ticks(page, charts["learning_rate"], "yaxis")
+    assert list(losses) == ["0.2", "0.5", "1e12", "NaN", "no value"]
+    assert losses["0.5"] - losses["0.2"] > 0.3
+    decays = ticks(page, charts["weight_decay"], "xaxis")
+    assert decays == pytest.approx({"0": 0, "1e-5": 0.13, "0.01": 1})
+    assert "null" in ticks(page, charts["max_grad_norm"], "xaxis")
+    assert "00017" in hover(page, charts["max_grad_norm"], ".point")
+    models = page.locator(f"#{charts['model_name_or_path']} .xtick").all_text_contents()
+    assert models == ["bert…", "distilbert…", "roberta…"]
+    assert set(ticks(page, "parallel", "xaxis")) == {*charts, "loss"}
+
+    page.uncheck("#log")
+    curves = scrolled_to(page, "curves")
+    assert curves.evaluate("chart => chart.layout.yaxis.range[1]") < 3
+    assert "1 off the scale" in curves.text_content()
+    curves.locator(".nsewdrag").dblclick(force=True, delay=30)
+    page.wait_for_function(
+        "() => document.getElementById('curves').layout.yaxis.range[1] > 1e12", timeout=20_000
+    )
+
+
+def test_the_filter_the_keyboard_and_the_failures(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray_trackers.report.page.is_installed", lambda _: False)
+    page = visit(rough_sweep(tmp_path / "rough"), has_charts=False)
+    page.press("#board th:text-is('Trial')", "Tab")
+    assert page.text_content(":focus") == "loss"
+
+    for typed, said in {
+        "lrr<1": "no column is named “lrr”",
+        "learning_rate<small": "“small” is not a number",
+        "status>a": "status holds no numbers, so use = or !=",
+    }.items():
+        page.fill("#filter", typed)
+        assert (page.text_content("#problem"), len(shown(page))) == (f"Not applied: {said}.", 24)
+    page.fill("#filter", "nothing-like-this")
+    assert page.text_content("#trial") == "No trial matches the filters."
+    page.fill("#filter", "train_loop_config/weight_decay==0 max_grad_norm>0 learning_rate<1e-4")
+    assert shown(page) == ["train_ab12c_00003", "train_ab12c_00000"]
+    assert page.text_content("#trial strong") == "train_ab12c_00003"
+
+    page.goto(write(tmp_path / "other.html", "").as_uri())
+    page.go_back()
+    page.wait_for_selector("#count:text-is('2 of 24 shown')")
+    page.fill("#filter", "")
+    page.click("#nan")
+    assert shown(page, "loss") == ["NaN"] * 5
+
+    messages = page.locator(".failure summary")
+    assert messages.all_text_contents() == ["OSError: HTTP 503", "OSError: HTTP 401"]
+    messages.first.click()
+    page.click(".failure button:text-is('train_ab12c_00002')")
+    assert (page.text_content("#trial strong"), len(shown(page))) == ("train_ab12c_00002", 24)
+    assert page.text_content("#trial pre").endswith("OSError: HTTP 503")
 
 
 def test_users_text_stays_text_in_the_charts_too(visit, tmp_path):
@@ -205,6 +277,21 @@ def test_a_thousand_trials_sort_filter_and_hover(visit, tmp_path):
     page.fill("#filter", "ab12c_0099")
     assert shown(page) == [f"train_ab12c_0099{digit}" for digit in range(10)]
     assert scrolled_to(page, "curves").locator("path.js-line").count() == 10
+
+
+def test_compare_has_what_got_worse_on_its_first_screen(visit, sweep):
+    base = sweep.add({"lr": 1}, [{f"task{n:02}/loss": 10 for n in range(15)}])
+    experimental = sweep.add({"lr": 2}, [{f"task{n:02}/loss": n for n in range(15)}])
+    checked = compare(base, experimental, fail_if_worse=["task01/loss:min", "task12/loss:min"])
+    page = visit(checked.render("html"), has_charts=False)
+    for title, first in {
+        "Checks": "task12/loss:min",
+        "Config": "lr",
+        "Metrics": "task14/loss",
+    }.items():
+        card = page.locator(f".card:has(h2:has-text('{title}'))")
+        assert card.locator("td").first.text_content() == first
+        assert card.evaluate("card => card.getBoundingClientRect().bottom < innerHeight")
 
 
 def test_compare_draws_both_runs(visit, sweep):

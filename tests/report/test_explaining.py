@@ -9,7 +9,8 @@ import pytest
 from ray_trackers.report.building import build_report
 from tests.support.pages import Page
 from tests.support.reports import as_json, run, table_lines
-from tests.support.sweep_files import random_sweep
+from tests.support.run_files import write
+from tests.support.sweep_files import random_sweep, rough_sweep
 
 
 def test_the_key_that_decides_the_value_matters_most(tmp_path):
@@ -79,7 +80,10 @@ def test_without_the_extra_all_else_is_there_and_a_line_says_what_to_install(tmp
         ([1e-5, 1e-4, 1e-3, 1e-2], "log"),
         ([16, 32, 64, 128], "log"),
         ([0.01, 0.3, 0.5, 0.7, 1], "linear"),
-        ([0, 1e-4, 1e-2, 1], "linear"),
+        ([0, 1e-4, 1e-2, 1], "log"),
+        ([0, 1e-5, 1e-2], "log"),
+        ([0, 0.1, 0.2], "linear"),
+        ([0, 1], "linear"),
         ([None, 1, 10], "choice"),
         ([True, False], "choice"),
         ([math.nan, 1], "choice"),
@@ -103,11 +107,46 @@ def test_failures_are_grouped_by_their_error_whatever_its_numbers(any_sweep):
         error = f"RuntimeError: needed {size} GiB for /tmp/{lr}x\nSee the manual."
         any_sweep.add({"batch": 512, "lr": lr}, [1], error=error)
     any_sweep.add({"batch": 8, "lr": 2}, [], error="KeyError: 'image'")
-    assert table_lines(any_sweep.save())[-3:] == [
-        "2 RuntimeError: needed 1.5 GiB for /tmp/1x train_ab12c_00001, train_ab12c_00002 batch=512",
+    assert table_lines(any_sweep.save())[-4:] == [
+        "2 RuntimeError: needed 1.5 GiB for /tmp/1x train_ab12c_00001 batch=512",
+        "RuntimeError: needed 20 GiB for /tmp/2x train_ab12c_00002",
         "1 KeyError: 'label' train_ab12c_00000",
         "1 KeyError: 'image' train_ab12c_00003",
     ]
+
+
+def test_errors_that_look_alike_but_have_other_causes_stay_apart(sweep):
+    for error in (
+        "OSError: HTTP 401",
+        "OSError: HTTP 503",
+        "OSError: in:\n\ta",
+        "OSError: in:\n\tb",
+    ):
+        sweep.add({}, [], error=error)
+    for line, claim in ((3, "lr > 0"), (7, "batch % 2 == 0")):
+        raised = f'  File "/code/train.py", line {line}, in train\n    assert {claim}\n    ^^^\n'
+        write(sweep.add({}, [], error="E") / "error.txt", raised + "AssertionError\n")
+    assert [list(group["messages"]) for group in as_json(sweep.save())["failures"]] == [
+        ["OSError: HTTP 401"],
+        ["OSError: HTTP 503"],
+        ["OSError: in: a"],
+        ["OSError: in: b"],
+        ["AssertionError at train.py:3: assert lr > 0"],
+        ["AssertionError at train.py:7: assert batch % 2 == 0"],
+    ]
+
+
+def test_trials_that_ended_in_nan_are_counted_at_the_top(tmp_path):
+    assert "Trials 24: 21 finished, 3 failed; 5 ended in NaN" in table_lines(rough_sweep(tmp_path))
+
+
+def test_a_transformers_sweep_keeps_its_paths_and_its_folders_explain_nothing(any_sweep):
+    for number in range(8):
+        config = {"lr": number, "output_dir": f"out/{number}", "hub_token": "<HUB_TOKEN>"}
+        any_sweep.add(config | {"events": f"tb/ab12c_{number:05}"}, [number])
+    found = as_json(any_sweep.save())
+    assert found["importance"] == {"lr": 1}
+    assert all(trial["directory"] for trial in found["trials"])
 
 
 def test_only_the_last_attempts_error_counts_and_a_dead_actor_has_no_traceback(sweep):

@@ -153,6 +153,27 @@ def random_sweep(directory, trials, results, *, journals=(), cut_short=False):
     return sweep.save()
 
 
+def rough_sweep(directory):
+    """What is hard to draw: NaN, failures, an outlier, None, 0 among small values, long names."""
+    rng, sweep = random.Random(0), SweepFiles(directory)
+    models = ["bert-base-uncased", "roberta-base-uncased", "distilbert-base-uncased"]
+    for number in range(24):
+        config = {
+            "learning_rate": 10 ** (number / 6 - 5),
+            "weight_decay": [0, 1e-5, 1e-2][number % 3],
+            "max_grad_norm": None if number % 6 == 5 else rng.uniform(0.5, 5),
+            "model_name_or_path": rng.choice(models),
+            "encoder": {"dropout": rng.random() / 2},
+            "decoder": {"dropout": rng.random() / 2},
+        }
+        losses = [1 - number / 20 + math.exp(-step) for step in range(6)]
+        error = {0: "OSError: HTTP 401", 1: "OSError: HTTP 503", 2: "OSError: HTTP 503"}.get(number)
+        if number >= 18:
+            losses[2:] = [1e12 if number == 18 else math.nan] * 4
+        sweep.add({"train_loop_config": config}, [] if error else losses, error=error, start=number)
+    return sweep.save()
+
+
 def awkward_sweep(directory):
     """Users' text as the metric, and in config keys, their values and errors."""
     sweep = SweepFiles(directory, metric="=<b>loss")

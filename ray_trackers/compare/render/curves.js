@@ -13,8 +13,15 @@ JSON.parse(document.getElementById("data").textContent).forEach((metric, number)
     return { x: steps, y: values, mode: "lines+markers", line: { color, width }, marker, hovertemplate };
   }
 
-  plotting.add(`metric-${number}`, () => ({
-    traces: [side("base", "main", 2.6), side("experimental", "best", 1.6)],
-    layout: { xaxis: plotting.axis(metric.axis), yaxis: plotting.axis(""), hovermode: "x unified" },
-  }));
+  const curves = [metric.base.values, metric.experimental.values];
+  plotting.add(`metric-${number}`, () => {
+    const [above, below] = [1, -1].map((sign) => outliers.clip(curves, curves, sign, false));
+    const { range, annotations } = above.range ? above : below;
+    const yaxis = plotting.axis("", { range, autorange: !range });
+    return {
+      traces: [side("base", "main", 2.6), side("experimental", "best", 1.6)],
+      layout: { xaxis: plotting.axis(metric.axis), yaxis, annotations, hovermode: "x unified" },
+      doubleClick: "autosize",
+    };
+  });
 });

@@ -53,11 +53,11 @@ def _introduction(comparison: Findings) -> list[tuple[str, Cell]]:
 
 def _tables(comparison: Findings) -> list[TextTable]:
     """Return the tables that have rows. The checks come last, where a CI log ends."""
-    found = [*_metric_tables(comparison), _config_table(comparison), *_resource_tables(comparison)]
-    return [table for table in [*found, _checks_table(comparison)] if table.rows]
+    found = [*metric_tables(comparison), config_table(comparison), *resource_tables(comparison)]
+    return [table for table in [*found, checks_table(comparison)] if table.rows]
 
 
-def _metric_tables(comparison: Findings) -> Iterator[TextTable]:
+def metric_tables(comparison: Findings) -> Iterator[TextTable]:
     metrics = [row for row in comparison.metrics if not row.is_progress]
     shared = [row for row in metrics if not row.only_in]
     # What has a verdict comes first: RLlib reports hundreds of metrics.
@@ -78,7 +78,7 @@ def _metric_tables(comparison: Findings) -> Iterator[TextTable]:
         yield TextTable([Cell(f"Only in the {side} run")], [Cell("Metric"), Cell("Value")], alone)
 
 
-def _resource_tables(comparison: Findings) -> Iterator[TextTable]:
+def resource_tables(comparison: Findings) -> Iterator[TextTable]:
     groups = itertools.groupby(comparison.resources, lambda row: (row.tag, row.source))
     for (tag, source), group in groups:
         title = "Resource use of" if source == SYSTEM else "Torch operations of"
@@ -88,14 +88,14 @@ def _resource_tables(comparison: Findings) -> Iterator[TextTable]:
         )
 
 
-def _config_table(comparison: Findings) -> TextTable:
+def config_table(comparison: Findings) -> TextTable:
     header = [Cell("Key"), Cell("Base"), Cell("Experimental")]
     return TextTable(
         [Cell("Config that differs")], header, list(map(_config_row, comparison.config))
     )
 
 
-def _checks_table(comparison: Findings) -> TextTable:
+def checks_table(comparison: Findings) -> TextTable:
     passed, failed = Cell("passed", "good"), Cell("failed", "bad")
     rows = [
         [name(check.rule), Cell(check.detail), passed if check.passed else failed]
