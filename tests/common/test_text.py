@@ -56,6 +56,10 @@ def test_utf_16_that_cannot_be_read_is_refused_with_the_cause(tmp_path, data):
         read_text(saved(tmp_path, data))
 
 
+def test_a_zero_in_a_later_value_costs_nothing(tmp_path):
+    assert read_text(saved(tmp_path, b"a,b\nx\0,1\n")) == "a,b\nx\0,1\n"
+
+
 def test_the_zeros_that_a_crash_leaves_are_dropped(tmp_path):
     assert read_text(saved(tmp_path, b"one\n\0\0\0two\n\0\0")) == "one\ntwo\n"
 
