@@ -5,6 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ray_trackers.common.pickling import HOMES
+from ray_trackers.common.version import VERSION
+
 if TYPE_CHECKING:
     from ray_trackers.events.values import Audio, Histogram, Image, Table, Text, Video
     from ray_trackers.own_calls.mlflow import setup_mlflow
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
     )
     from ray_trackers.tune.trial_tracker import trial_tracker
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "Audio",
@@ -43,11 +46,8 @@ __all__ = [
 
 # Names load on first use, so that a plain loop never imports Ray.
 _HOMES = {
-    **dict.fromkeys(["Audio", "Histogram", "Image", "Table", "Text", "Video"], "events.values"),
-    **{name: "tune.named" for name in __all__ if name.endswith("LoggerCallback")},
+    **{name: home for name, home in HOMES.items() if name in __all__},
     "Tracker": "tracker",
-    "TrackerCallback": "tune.callback",
-    "TrainCallback": "ray_train.callback",
     "setup_mlflow": "own_calls.mlflow",
     "setup_wandb": "own_calls.wandb",
     "trial_tracker": "tune.trial_tracker",

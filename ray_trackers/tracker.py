@@ -15,11 +15,13 @@ from ray_trackers.common.locations import is_uri, normalized, without_credential
 from ray_trackers.common.rank import current_rank
 from ray_trackers.events.cleaning import as_number, as_text, one_scalar
 from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
-from ray_trackers.events.options import check_goals, check_positive, clean_config
+from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Scalar, Status
+from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.selection import Selection, as_patterns
 from ray_trackers.events.steps import as_step
 from ray_trackers.runs.local_run import LocalRun, describe_failure
+from ray_trackers.runs.settings import TRACKER_OPTIONS, Settings, takes_options
 from ray_trackers.sinks import JsonlSink, Sink, TensorBoardSink
 from ray_trackers.sinks.destinations import check_sinks
 
@@ -33,6 +35,7 @@ class _Backend(Protocol):
     def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None: ...
     def tags(self, values: dict[str, Scalar]) -> None: ...
     def config(self, config: dict[str, Any]) -> None: ...
+    def hide(self, texts: set[str]) -> None: ...
     def drop(self, key: str, cause: str) -> None: ...
     def flush(self, timeout: float | None) -> bool: ...
     def expect(self, status: Status, traceback: str | None = None) -> None: ...
@@ -50,10 +53,7 @@ class Tracker:
         sinks: Default: `JsonlSink()` and `TensorBoardSink()`.
         name: Default: the directory's name.
         config: A mapping, a dataclass, a namespace, a pydantic or attrs model, or the like.
-        includes: Log only these keys: names, prefixes or globs, at any depth.
-        excludes: Never log these keys, in results or in the config.
-        goals: Such as `{"loss": "min"}`, for `best/loss` in the run's summary.
-        upload_timeout: The most seconds that `close` waits.
+        **options: `includes`, `excludes`, `goals` and `upload_timeout`, as for the callbacks.
     """
 
     _backend: _Backend | None = None
@@ -61,22 +61,17 @@ class Tracker:
     _selection = Selection()
     _scope = ""
 
+    @takes_options(TRACKER_OPTIONS)
     def __init__(
         self,
         directory: str | os.PathLike[str],
         sinks: Iterable[Sink] | None = None,
         name: str | None = None,
         config: object = None,
-        *,
-        includes: Iterable[str] | None = None,
-        excludes: Iterable[str] | None = None,
-        goals: Mapping[str, str] | None = None,
-        upload_timeout: float = limits.UPLOAD_TIMEOUT_SECONDS,
+        **options: Any,
     ) -> None:
         chosen = check_sinks([JsonlSink(), TensorBoardSink()] if sinks is None else sinks)
-        selection = Selection(as_patterns("includes", includes), as_patterns("excludes", excludes))
-        goals = check_goals(goals)
-        check_positive("upload_timeout", upload_timeout, or_zero=True)
+        settings = Settings.from_options(options, TRACKER_OPTIONS)
         if is_uri(directory := normalized(directory)):
             raise ValueError(
                 f"a Tracker keeps its journal in a local directory, not in "
@@ -85,16 +80,10 @@ class Tracker:
         path = self._directory = Path(os.path.abspath(os.path.expanduser(directory)))
         if current_rank() > 0:
             return
-        dropped: list[tuple[str, str]] = []
-        given = {} if config is None else config
-        cleaned = clean_config(given, selection.for_config(), lambda *loss: dropped.append(loss))
         check_directory(path)
-        self._selection = selection
-        self._backend = LocalRun(
-            path, chosen, as_text(name or path.name), cleaned, goals, upload_timeout, selection
-        )
-        for loss in dropped:
-            self._backend.drop(*loss)
+        self._selection = settings.selection
+        given = {} if config is None else config
+        self._backend = LocalRun(path, chosen, as_text(name) if name else None, given, settings)
 
     def log(self, values: Mapping[str, Any], step: float | None = None) -> None:
         """Log scalars and media. Nested keys become `a/b/c`.
@@ -144,6 +133,7 @@ class Tracker:
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         """Set facts that are not charted: tags in MLflow, config in W&B."""
         if self._backend:
+            self._backend.hide(excluded_texts(tags, self._selection, self._backend.drop))
             flat = flatten_config(clean_config(tags, self._selection, self._backend.drop))
             self._backend.tags({k: one_scalar(v, v, self._selection) for k, v in flat.items()})
 
@@ -151,6 +141,7 @@ class Tracker:
         """Add to the config. A key that it has already keeps its first value in the trackers."""
         if self._backend:
             selection = self._selection.for_config()
+            self._backend.hide(excluded_texts(config, selection, self._backend.drop))
             self._backend.config(clean_config(config, selection, self._backend.drop))
 
     def flush(self, timeout: float | None = limits.STALL_SECONDS) -> bool:

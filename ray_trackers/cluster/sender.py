@@ -83,6 +83,10 @@ class Sender:
     def config(self, config: dict[str, Any]) -> None:
         self.send(messages.Configured(config))
 
+    def hide(self, texts: set[str]) -> None:
+        if texts:
+            self.send(messages.Excluded(texts))
+
     def drop(self, key: str, cause: str) -> None:
         self.send(messages.Dropped(key, cause))
 

@@ -62,3 +62,7 @@ def check_directory(path: str | os.PathLike[str]) -> None:
                 raise ValueError(
                     f"{os.fspath(path)!r} cannot be a directory: {error.strerror}"
                 ) from None
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ray_trackers")

@@ -6,6 +6,8 @@ MAX_VALUES = 50_000
 MAX_KEY_CHARACTERS = 1_000
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_MEDIA_BYTES = 1 << 30
+#: Of the values that `excludes` hides in a config, this many are looked for in all other text.
+MAX_EXCLUDED_TEXTS = 1_000
 
 #: Of what a run prints, `capture_output` keeps this much of the start and of the end.
 OUTPUT_START_CHARACTERS = 1_000_000

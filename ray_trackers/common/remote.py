@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import itertools
 import json
 import os
@@ -13,8 +14,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
-
-from pyarrow import fs
 
 from ray_trackers.common import backups
 from ray_trackers.common.files import CHUNK_BYTES, chunks_of
@@ -44,6 +43,11 @@ _ADVICE = {
 }
 
 
+def _fs() -> Any:
+    """A `Tracker` on a local disk never needs pyarrow, which takes long to load."""
+    return importlib.import_module("pyarrow.fs")
+
+
 def advice_on(error: BaseException) -> str | None:
     """Return what a person must do about an error, or None if it may pass by itself."""
     found = (advice for sign, advice in _ADVICE.items() if re.search(sign, str(error), re.I))
@@ -52,10 +56,10 @@ def advice_on(error: BaseException) -> str | None:
 
 def local_path(filesystem: Any, path: str) -> Path | None:
     """Return where `path` is on this machine, or None if the filesystem is remote."""
-    while isinstance(filesystem, fs.SubTreeFileSystem):
+    while isinstance(filesystem, _fs().SubTreeFileSystem):
         path = posixpath.join(filesystem.base_path, path.lstrip("/"))
         filesystem = filesystem.base_fs
-    return Path(os.path.abspath(path)) if isinstance(filesystem, fs.LocalFileSystem) else None
+    return Path(os.path.abspath(path)) if isinstance(filesystem, _fs().LocalFileSystem) else None
 
 
 class RemoteFolder:
@@ -76,7 +80,7 @@ class RemoteFolder:
         for spelling in (uri, whole):
             Secret(spelling if "@" in spelling else None)  # pyarrow's errors quote the URI.
         try:
-            return cls(*fs.FileSystem.from_uri(whole))
+            return cls(*_fs().FileSystem.from_uri(whole))
         except (ImportError, NotImplementedError) as error:
             raise ValueError(str(error)) from None
 
@@ -87,7 +91,7 @@ class RemoteFolder:
         self, under: str = "", *, recursive: bool = True, missing_ok: bool = True
     ) -> dict[str, Any]:
         """Return each file's `FileInfo`, or its whole backup's. No name leads out of the folder."""
-        selector = fs.FileSelector(
+        selector = _fs().FileSelector(
             self._path_of(under), recursive=recursive, allow_not_found=missing_ok
         )
         named = (
@@ -101,7 +105,7 @@ class RemoteFolder:
                 if self._backup_chunks(original, 0):
                     size = max(0, info.size - backups.HEADER_BYTES)
                     path, time_ns = self._path_of(original), info.mtime_ns
-                    files[original] = fs.FileInfo(path, info.type, size=size, mtime_ns=time_ns)
+                    files[original] = _fs().FileInfo(path, info.type, size=size, mtime_ns=time_ns)
         return files
 
     def exists(self, name: str) -> bool:

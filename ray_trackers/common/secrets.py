@@ -5,15 +5,19 @@ from __future__ import annotations
 import base64
 import binascii
 import functools
+import html
 import io
 import json
 import os
 import re
+import weakref
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 import cloudpickle
 
+from ray_trackers.common.pickling import Stored
 from ray_trackers.common.uris import HIDDEN as HIDDEN
 from ray_trackers.common.uris import as_identity, credentials_in, hide_credentials
 
@@ -35,12 +39,15 @@ VARIABLES = (
 _UNMISTAKABLE = 16
 #: To hide a shorter one would garble messages, and so give it away.
 _SHORTEST = 4
+#: An excluded value this long is hidden inside a word too, as in `mysql -pPASSWORD`.
+_DISTINCTIVE = 8
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{6,}={0,2}")
 
 _known: set[str] = set()
+_scrubbers: weakref.WeakValueDictionary[int, Scrubber] = weakref.WeakValueDictionary()
 
 
-class Secret:
+class Secret(Stored):
     """A string that pickles as nothing and prints as stars.
 
     Tune pickles callbacks into storage, so a restored callback holds empty secrets.
@@ -57,14 +64,47 @@ class Secret:
         #: There was a value before this object was pickled.
         self.lost = lost
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Secret, (), {"lost": self.lost or self.value is not None}
+    def __getstate__(self) -> dict[str, Any]:
+        return {"value": None, "lost": self.lost or self.value is not None}
 
     def __deepcopy__(self, memo: object) -> Secret:
         return self
 
     def __repr__(self) -> str:
         return HIDDEN
+
+
+class Scrubber:
+    """The texts that `excludes` hides in one run's config. While it lives, `redact` hides them."""
+
+    def __init__(self) -> None:
+        self.texts: frozenset[str] = frozenset()
+        #: Their spellings, longest first: those for a message, and those for the user's data.
+        self._in_messages: tuple[str, ...] = ()
+        self._in_data: tuple[str, ...] = ()
+
+    def add(self, texts: Iterable[str]) -> None:
+        if (texts := self.texts.union(texts)) == self.texts:
+            return
+        # Line by line too, since a key in PEM is printed indented, or read in parts.
+        lines = {line.strip() for text in texts if "\n" in text for line in text.splitlines()}
+        pieces = texts.union(line for line in lines if len(line) >= _DISTINCTIVE)
+        self.texts, self._in_messages = texts, _forms(pieces, _SHORTEST)
+        # In data, a short word such as "train" is more likely just that.
+        self._in_data = tuple(
+            form for form in self._in_messages if len(form) >= _DISTINCTIVE or not form.isalpha()
+        )
+        _scrubbers[id(self)] = self
+
+    def __call__(self, value: Any) -> Any:
+        """Return JSON data with the texts hidden in each of its strings."""
+        if not self.texts:
+            return value
+        if isinstance(value, dict):
+            return {key: self(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        return _hide(value, self._in_data, _DISTINCTIVE) if isinstance(value, str) else value
 
 
 class _RevealingPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -82,10 +122,14 @@ def pickle_with_secrets(obj: object) -> bytes:
 
 
 def redact(text: str) -> str:
-    """Hide, in a message, the credentials of any URI and every secret this process knows."""
+    """Hide, in a message, the credentials of any URI, each known secret and each excluded value."""
     remember_variables()
     secrets = frozenset(_known)
-    text = hide_credentials(_hide(text, secrets, _SHORTEST))
+    text = _hide(text, _forms(secrets, _SHORTEST), _UNMISTAKABLE)
+    live = filter(None, (reference() for reference in _scrubbers.valuerefs()))
+    for texts, forms in {each.texts: each._in_messages for each in live}.items():
+        text, secrets = _hide(text, forms, _DISTINCTIVE), secrets | texts
+    text = hide_credentials(text)
     return _BASE64.sub(lambda word: HIDDEN if _is_login(word[0], secrets) else word[0], text)
 
 
@@ -95,7 +139,7 @@ def redact_value(text: str) -> str:
     It runs for each result, so it leaves reading the environment to `remember_variables`.
     """
     if _known and len(text) >= _UNMISTAKABLE:
-        text = _hide(text, frozenset(_known), _UNMISTAKABLE)
+        text = _hide(text, _forms(frozenset(_known), _UNMISTAKABLE), _UNMISTAKABLE)
     return hide_credentials(text)
 
 
@@ -127,29 +171,41 @@ def _remember(secret: str) -> None:
     _known.update(each for p in passwords if p not in public for each in (p, unquote(p)))
 
 
-def _hide(text: str, secrets: frozenset[str], shortest: int) -> str:
-    pattern = _pattern(secrets, shortest)
-    return pattern.sub(HIDDEN, text) if pattern else text
+def _hide(text: str, forms: tuple[str, ...], anywhere_from: int) -> str:
+    """A form with fewer than `anywhere_from` characters is hidden only as a word of its own."""
+    for form in forms:
+        if form not in text:
+            continue
+        if len(form) >= anywhere_from:
+            text = text.replace(form, HIDDEN)
+        else:  # A word may also follow an escape such as %3A or \n.
+            word = rf"(?:(?<![^\W_])|(?<=%\w\w)|(?<=\\[nrt])){re.escape(form)}(?![^\W_])"
+            text = re.sub(word, HIDDEN, text)
+    return text
 
 
-@functools.lru_cache(maxsize=4)
-def _pattern(secrets: frozenset[str], shortest: int) -> re.Pattern[str] | None:
+@functools.lru_cache(maxsize=8)
+def _forms(secrets: frozenset[str], shortest: int) -> tuple[str, ...]:
     forms = {form for secret in secrets if len(secret) >= shortest for form in _spellings(secret)}
-    # A short one counts as a word of its own, which may follow an escape such as %3A or \n.
-    word = r"(?:(?<![^\W_])|(?<=%\w\w)|(?<=\\[nrt])){}(?![^\W_])"
-    choices = [
-        re.escape(form) if len(form) >= _UNMISTAKABLE else word.format(re.escape(form))
-        for form in sorted(forms, key=len, reverse=True)
-    ]
-    return re.compile("|".join(choices)) if choices else None
+    return tuple(sorted(forms, key=len, reverse=True))
 
 
 def _spellings(secret: str) -> set[str]:
-    """Return the ways in which an error may quote `secret`."""
+    """Return the ways in which Python, JSON, a shell, YAML, HTML or a URL may quote `secret`."""
     data = os.fsencode(secret)
-    escaped = {repr(secret)[1:-1], repr(data)[2:-1], json.dumps(secret)[1:-1]}
-    escaped_twice = {repr(form)[1:-1] for form in escaped}
-    return {secret, quote(data), quote(data, safe=""), quote_plus(data), *escaped, *escaped_twice}
+    escaped = {
+        repr(secret)[1:-1],
+        repr(f'"{secret}')[2:-1],  # Beside a double quote, single ones are escaped.
+        ascii(secret)[1:-1],
+        repr(data)[2:-1],
+        json.dumps(secret)[1:-1],
+        json.dumps(secret, ensure_ascii=False)[1:-1],
+        secret.replace("'", "'\"'\"'"),
+        secret.replace("'", "''"),
+    }
+    twice = {quoted(form)[1:-1] for form in escaped for quoted in (repr, json.dumps)}
+    in_urls = {quote(data), quote(data, safe=""), quote_plus(data)}
+    return {secret, html.escape(secret), *in_urls, *escaped, *twice}
 
 
 def _is_login(word: str, secrets: frozenset[str]) -> bool:

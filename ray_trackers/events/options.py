@@ -1,29 +1,13 @@
-"""Checks for the options that callbacks and `Tracker` share."""
+"""A user's config, whatever kind of object it is, as plain JSON."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from ray_trackers.common.secrets import remember_variables
 from ray_trackers.events.cleaning import Cleaner, Drop
 from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
-
-
-def check_goals(goals: Mapping[str, str] | None) -> dict[str, str]:
-    if not isinstance(goals, Mapping | None):
-        raise TypeError(f"goals must look like {{'loss': 'min'}}, not {goals!r}")
-    for key, mode in (goals or {}).items():
-        if mode not in ("min", "max"):
-            raise ValueError(f"the goal for {key!r} must be 'min' or 'max', not {mode!r}")
-    return dict(goals or {})
-
-
-def check_positive(option: str, value: object, *, or_zero: bool = False) -> None:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (is_number and (value >= 0 if or_zero else value >= 1)):  # type: ignore[operator]
-        raise ValueError(f"{option} must be a number, {0 if or_zero else 1} or more, not {value!r}")
 
 
 def clean_config(config: object, selection: Selection, drop: Drop) -> dict[str, Any]:

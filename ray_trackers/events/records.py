@@ -131,7 +131,7 @@ class Candidate(Artifact):
 
 
 @dataclass(kw_only=True)
-class Nominee(Record):
+class BestCheckpoint(Record):
     """The run's best checkpoint so far, which is registered if the run turns out the best."""
 
     #: The checkpoint's directory, relative to the run's in storage.
@@ -188,4 +188,4 @@ class End(Record):
 
 
 #: The types that came with version 2 of the journal. A sink gets only those that it asks for.
-SINCE_VERSION_2 = (ChartRule, Nominee, Output)
+SINCE_VERSION_2 = (ChartRule, BestCheckpoint, Output)

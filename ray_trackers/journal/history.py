@@ -30,7 +30,7 @@ class History:
         self.versions: Counter[str] = Counter()
         self.candidate: records.Candidate | None = None
         #: The best checkpoint for `register_model`, and the names that it has been given.
-        self.nominee: records.Nominee | None = None
+        self.best_checkpoint: records.BestCheckpoint | None = None
         self.registered_as: set[str] = set()
         self.output_characters = 0
         #: The end of the last whole line, when the journal was read.
@@ -67,8 +67,8 @@ class History:
                     self.candidate = record
                 elif self.candidate and self.candidate.name == record.name:
                     self.candidate = None
-            case records.Nominee():
-                self.nominee, self.registered_as = record, set()
+            case records.BestCheckpoint():
+                self.best_checkpoint, self.registered_as = record, set()
             case records.Output():
                 self.output_characters += len(record.text)
             case records.Open():

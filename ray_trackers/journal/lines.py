@@ -18,7 +18,6 @@ from ray_trackers.events import records
 from ray_trackers.events.records import Media, Record, Result, RunInfo
 
 FORMAT = "ray_trackers.journal"
-#: A journal stays at version 1, which earlier releases open, until a record needs more.
 VERSION = 2
 
 #: A run's directory holds `<HOME>/<name>/<FILE>`, with one name for each callback.
@@ -37,7 +36,7 @@ _TYPES: dict[str, type[Record]] = {
     "loss": records.Loss,
     "end": records.End,
     "chart_rule": records.ChartRule,
-    "nominee": records.Nominee,
+    "nominee": records.BestCheckpoint,
     "output": records.Output,
 }
 _NAMES = {cls: name for name, cls in _TYPES.items()}
@@ -75,7 +74,7 @@ class Journal:
         self.directory = Path(directory)
         self.path = self.directory / FILE
         self._descriptor: int | None = None
-        self._is_upgraded = False
+        self._is_current = False
 
     @classmethod
     def of(cls, run_directory: Path, name: str) -> Journal:
@@ -134,14 +133,14 @@ class Journal:
 
     def create(self, info: RunInfo) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
-        header = {"format": FORMAT, "version": 1, "run": info}
-        self._is_upgraded = False
+        header = {"format": FORMAT, "version": VERSION, "run": info}
+        self._is_current = True
         write_atomically(self.path, to_json(header).encode() + b"\n")
 
     def append(self, *entries: Record) -> None:
         """Append `entries`, or raise `OSError` and leave only whole lines."""
         data = b"".join(map(_encode, entries))
-        if not self._is_upgraded and any(map(_needs_version_2, entries)):
+        if not self._is_current:
             self._upgrade()
         if self._descriptor is None:
             self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
@@ -171,12 +170,12 @@ class Journal:
                 os.close(descriptor)
 
     def _upgrade(self) -> None:
-        """Change one digit in place, so that every cursor's offset stays true."""
+        """Raise an older journal's version in place, so that every cursor's offset stays true."""
         with self.path.open("rb+") as file:
             if version := re.search(rb'"version": *(\d+)', file.readline()):
                 file.seek(version.start(1))
-                file.write(b"2" if version[1] == b"1" else b"")
-        self._is_upgraded = True
+                file.write(b"%d" % VERSION if int(version[1]) < VERSION else b"")
+        self._is_current = True
 
 
 def find_journals(root: Path) -> Iterator[Journal]:
@@ -193,7 +192,7 @@ def find_journals(root: Path) -> Iterator[Journal]:
 
 def to_fields(record: Record) -> dict[str, Any]:
     fields = {"record": _NAMES[type(record)], **vars(record)}
-    if not fields.get("metadata", True):  # Version 1 has no such field.
+    if not fields.get("metadata", True):  # The format leaves it out when it is empty.
         del fields["metadata"]
     return fields
 
@@ -203,13 +202,6 @@ def from_fields(fields: dict[str, Any]) -> Record:
     if isinstance(record, Result) and record.media:
         record.media = {key: Media(**value) for key, value in fields["media"].items()}
     return record
-
-
-def _needs_version_2(record: Record) -> bool:
-    """An earlier release would take a new type for damage, and a model for any other artifact."""
-    if isinstance(record, records.Artifact):
-        return record.source == records.REGISTERED_MODEL or bool(record.metadata)
-    return isinstance(record, records.SINCE_VERSION_2)
 
 
 def _encode(record: Record) -> bytes:

@@ -7,21 +7,34 @@ status. `Hooks` turns the controller's own hooks into the five that we need, and
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
+import importlib
 import inspect
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train
+from packaging.version import Version
 
+from ray_trackers.common.compatibility import unsupported
+from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
-from ray_trackers.common.secrets import explain
 from ray_trackers.events.records import Status
 from ray_trackers.tune.context import sender_in
 
 _OLDEST_RAY = "2.51"
+_STATES = ("RestartingState", "ErroredState", "AbortedState")
+#: What is lost with a hook. All other hooks and states tell of the status.
+_STATUS = "account of failures and Ctrl-C"
+_FEATURES = {
+    "after_controller_start": "whole run",
+    "after_report": "logging of reports",
+    "after_worker_group_start": "count of attempts",
+}
 
 try:
     from ray.train.v2._internal.execution.callback import (
@@ -44,7 +57,7 @@ warn = Warnings()
 
 
 def check_ray() -> None:
-    if not hasattr(_RaysHooks, "after_controller_finish") or _is_older(ray.__version__):
+    if Version(ray.__version__).release < Version(_OLDEST_RAY).release:
         raise ImportError(
             f"TrainCallback needs Ray Train v2, in Ray {_OLDEST_RAY} or later, and this is Ray "
             f"{ray.__version__}: pip install -U 'ray[train]>={_OLDEST_RAY}'"
@@ -54,11 +67,20 @@ def check_ray() -> None:
             f"TrainCallback needs Ray Train v2 (Ray {_OLDEST_RAY} or later), which "
             f"RAY_TRAIN_V2_ENABLED has switched off. Unset that variable."
         )
+    if missing := missing_names():
+        features = dict.fromkeys(_FEATURES.get(name, _STATUS) for name in missing)
+        warn(unsupported("ray", f"TrainCallback's {' and '.join(features)}"))
 
 
-def _is_older(version: str) -> bool:
-    ours, needed = ([int(part) for part in each.split(".")[:2]] for each in (version, _OLDEST_RAY))
-    return ours < needed
+def missing_names() -> list[str]:
+    """Return the hooks and states of Train's that we rely on, and that this Ray lacks."""
+    ours = [name for name in vars(Hooks) if name.startswith("after_")]
+    missing = [name for name in ours if not hasattr(_RaysHooks, name)]
+    try:
+        states = importlib.import_module("ray.train.v2._internal.execution.controller.state")
+    except ImportError:
+        return [*missing, *_STATES]
+    return missing + [name for name in _STATES if not hasattr(states, name)]
 
 
 @dataclass
@@ -79,7 +101,11 @@ def fit_that_is_starting() -> Fit | None:
     while frame is not None:
         if frame.f_code.co_name == "_initialize_and_run_controller":
             names = frame.f_locals
-            return Fit(names["self"].run_config, names["controller_init_kwargs"]["train_fn_ref"])
+            # With other names the controller gets a plain pickle, and says what that costs.
+            with contextlib.suppress(KeyError, AttributeError, TypeError):
+                token = names["controller_init_kwargs"]["train_fn_ref"]
+                weakref.ref(token)
+                return Fit(names["self"].run_config, token)
         frame = frame.f_back
     return None
 
@@ -94,8 +120,9 @@ class Training:
         self.filesystem = self._run_config.storage_context.storage_filesystem
         #: Its own directory on that filesystem.
         self.path: str = self._run_config.storage_context.experiment_fs_path
+        self.checkpoint_config = self._run_config.checkpoint_config
         #: Train deletes older checkpoints.
-        self.prunes: bool = self._run_config.checkpoint_config.num_to_keep is not None
+        self.prunes: bool = self.checkpoint_config.num_to_keep is not None
 
     @property
     def sender(self) -> str:
@@ -112,13 +139,11 @@ def _never_raises(hook: Callable[..., None]) -> Callable[..., None]:
     """Train would fail the run. This also covers a Ray that passes other arguments."""
 
     @functools.wraps(hook)
-    def guarded(*args: Any, **kwargs: Any) -> None:
-        try:
+    def safe_hook(*args: Any, **kwargs: Any) -> None:
+        with guarded("the training goes on after an error", warn):
             hook(*args, **kwargs)
-        except Exception as error:
-            warn(f"the training goes on after {type(error).__name__}: {explain(error)}")
 
-    return guarded
+    return safe_hook
 
 
 class Hooks(_RaysHooks):
@@ -184,7 +209,7 @@ class Hooks(_RaysHooks):
 
     def before_controller_shutdown(self) -> Any:
         # Where Ray awaits this, wait in a thread: a controller that is blocked hears no Ctrl-C.
-        if inspect.iscoroutinefunction(ControllerCallback.before_controller_shutdown):
+        if inspect.iscoroutinefunction(getattr(_RaysHooks, "before_controller_shutdown", None)):
             return asyncio.to_thread(self._end)
         return None
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from ray_trackers.common.secrets import explain
+from ray_trackers.common.errors import guarded
 
 
 class Background:
@@ -42,11 +42,37 @@ class Background:
 
     def _work(self) -> None:
         while (task := self._tasks.get()) is not None:
-            try:
+            with guarded("background work failed", self._warn):
                 task()
-            except Exception as error:
-                self._warn(f"background work failed: {type(error).__name__}: {explain(error)}")
             self.note_progress()
             with self._idle:
                 self._left -= 1
                 self._idle.notify_all()
+
+
+class TaskQueue:
+    """One run's share of the background thread. It knows whether any of its tasks still wait."""
+
+    def __init__(self, background: Background) -> None:
+        self._background = background
+        self._pending = 0
+        self._lock = threading.Lock()
+
+    def after_pending(self, task: Callable[[], object]) -> None:
+        """Run `task` once the earlier ones are done: at once, if they all are."""
+        if self._pending:
+            self.submit(task)
+        else:
+            task()
+
+    def submit(self, task: Callable[[], object]) -> None:
+        def run() -> None:
+            try:
+                task()
+            finally:
+                with self._lock:
+                    self._pending -= 1
+
+        with self._lock:
+            self._pending += 1
+        self._background.submit(run)

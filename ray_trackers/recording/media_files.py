@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ray_trackers.common import limits
+from ray_trackers.common.errors import log_traceback
 from ray_trackers.common.files import write_atomically
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.media.capture import Captured
@@ -42,6 +43,7 @@ def store(
         try:
             _save(captured, path)
         except Exception as error:  # Delivery counts it, when it finds no file.
+            log_traceback(error)
             warn(explain(error))
         finally:
             marker.unlink(missing_ok=True)

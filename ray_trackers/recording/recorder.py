@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.common import limits
-from ray_trackers.common.secrets import explain, redact
+from ray_trackers.common.errors import log_traceback
+from ray_trackers.common.secrets import Scrubber, explain
 from ray_trackers.events import records, steps
 from ray_trackers.events.flattening import Flat, flatten_config
 from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.records import Record, RunInfo, Scalar, Status
+from ray_trackers.events.scrubbing import scrub, scrubbed_media
 from ray_trackers.journal import attachments
 from ray_trackers.journal.cleanup import discard_snapshot, discard_unjournalled, expect_delivery
 from ray_trackers.journal.cursor import CursorFile
@@ -28,6 +30,16 @@ from ray_trackers.recording.subscriber import Subscriber
 
 BEST = "best/"
 BEST_STEP = "best_step/"
+#: While the journal cannot be written, this many records about the run as a whole wait in memory.
+_MAX_BACKLOG = 100
+_WORTH_WAITING = (
+    records.Open,
+    records.Config,
+    records.Tags,
+    records.Summary,
+    records.ChartRule,
+    records.Failure,
+)
 
 
 class Recorder:
@@ -40,6 +52,7 @@ class Recorder:
         self, journal: Journal, info: RunInfo, subscriber: Subscriber, *, fresh: bool = True
     ) -> None:
         self.journal = journal
+        self.scrubber = Scrubber()
         self._subscriber = subscriber
         self._lock = threading.RLock()
         self._unrecorded: Counter[str] = Counter()
@@ -80,8 +93,9 @@ class Recorder:
             result.values = flat.values
             for index, (key, captured) in enumerate(flat.media.items()):
                 self._attach(result, key, captured, f"{result.number}-{index}", defer)
-            self.write(result)
-            if history.info.goals:
+            if not self.write(result):
+                history.steps[axis, scope] = step  # The next result keeps its own step.
+            elif history.info.goals:
                 self.summary(self._improvements(result), step, at=now)
             return result
 
@@ -109,7 +123,7 @@ class Recorder:
 
     def tags(self, values: Mapping[str, Scalar]) -> None:
         with self._lock:
-            known = self.history.tags
+            known, values = self.history.tags, self.scrubber(dict(values))
             if new := {key: value for key, value in values.items() if known.get(key, ...) != value}:
                 self.write(records.Tags(time=time.time(), values=new))
 
@@ -147,7 +161,8 @@ class Recorder:
                 artifact.folder, artifact.aliases = folder, aliases
             self.artifact(artifact, snapshot)
 
-    def artifact(self, artifact: records.Artifact, snapshot: Path | None) -> None:
+    def artifact(self, artifact: records.Artifact, snapshot: Path | None) -> bool:
+        """Journal an artifact whose files are in `snapshot`, and tell whether that worked."""
         with self._lock:
             is_candidate = isinstance(artifact, records.Candidate)
             replaced = self.history.candidate if is_candidate else None
@@ -157,14 +172,15 @@ class Recorder:
                 owed = [destination.id for destination in self._subscriber.destinations]
                 with contextlib.suppress(OSError):
                     expect_delivery(snapshot, None if is_candidate else artifact.number, owed)
-            self.write(artifact)
-        if replaced and replaced.path:
+            is_written = self.write(artifact)
+        needless = replaced if is_written else artifact
+        if needless and needless.path:
             with contextlib.suppress(attachments.AttachmentError):
-                discard_snapshot(attachments.locate(self.journal, replaced.path))
+                discard_snapshot(attachments.locate(self.journal, needless.path))
+        return is_written
 
     def failure(self, traceback: str) -> None:
-        text = redact(traceback[-limits.MAX_TEXT_CHARACTERS :])
-        text = text.encode("utf-8", "backslashreplace").decode()
+        text = traceback[-limits.MAX_TEXT_CHARACTERS :].encode("utf-8", "backslashreplace").decode()
         self.write(records.Failure(time=time.time(), attempt=self.history.attempt, traceback=text))
 
     def drop(self, key: str, cause: str) -> None:
@@ -186,32 +202,41 @@ class Recorder:
     def end(self, status: Status, at: float | None = None) -> None:
         with self._lock:
             self.write(*self.history.ending(status, time.time() if at is None else at))
+            self.history.status = status  # Also if the disk is full: nothing more will come.
             self._subscriber.unrecorded += self._unrecorded.total()
             self._unrecorded.clear()
             self.pause()
 
-    def write(self, *entries: Record) -> None:
+    def write(self, *entries: Record) -> bool:
+        """Append records, and tell whether that worked. `history` never has one that is lost."""
         with self._lock:
             for entry in entries:
-                self.history.apply(entry)
-            owed = self._backlog
-            if self._unrecorded:
-                losses = self._unrecorded.items()
-                owed = owed + [records.Loss(time=time.time(), reason=r, count=n) for r, n in losses]
+                scrub(entry, self.scrubber)
             try:
-                if not self._created:
-                    self.journal.create(self.history.info)
-                    self._created = True
-                    if owed:  # `open` found no journal to announce.
-                        self._announce(live=True)
-                self.journal.append(*owed, *entries)
+                self._catch_up()
+                self.journal.append(*entries)
             except OSError as error:
                 self._lose(entries, error)
-            else:
-                if owed:
-                    self._backlog = []
-                    self._unrecorded.clear()
-                self._subscriber.touch(self.journal)
+                return False
+            for entry in entries:
+                self.history.apply(entry)
+            self._subscriber.touch(self.journal)
+            return True
+
+    def _catch_up(self) -> None:
+        """Write what a full disk has held up. One by one, so that none is written twice."""
+        if not self._created:
+            self.journal.create(self.history.info)
+            self._created = True
+            if self._backlog:  # `open` found no journal to announce.
+                self._announce(live=True)
+        while self._backlog:
+            self.journal.append(self._backlog[0])
+            del self._backlog[0]
+        for reason in list(self._unrecorded):
+            count = self._unrecorded[reason]
+            self.journal.append(records.Loss(time=time.time(), reason=reason, count=count))
+            del self._unrecorded[reason]
 
     def _place(self, flat: Flat, step: float, axis: str, scope: str) -> tuple[int, str]:
         whole, placed_on = steps.place(step, axis, scope, self.history.steps)
@@ -227,11 +252,12 @@ class Recorder:
         cause = f"the journal could not be written ({error.strerror or explain(error)})"
         self._subscriber.warn(f"{cause}. The run goes on, and what is lost is counted.")
         for entry in entries:
-            # These few are worth their memory: what follows makes no sense without them.
-            if isinstance(entry, records.Open | records.Config) and len(self._backlog) < 100:
+            has_room = len(self._backlog) < _MAX_BACKLOG or isinstance(entry, records.Open)
+            if isinstance(entry, _WORTH_WAITING) and has_room:
                 self._backlog.append(entry)
-            elif isinstance(entry, records.Result | records.Artifact | records.Loss):
-                self._unrecorded[cause] += 1
+                self.history.apply(entry)
+            elif not isinstance(entry, records.End):
+                self._unrecorded[cause] += entry.count if isinstance(entry, records.Loss) else 1
 
     def _announce(self, *, live: bool) -> None:
         if self._created:
@@ -260,13 +286,14 @@ class Recorder:
             warn(f"{key!r}: {note}")
         try:
             result.media[key] = store(
-                captured,
+                scrubbed_media(captured, self.scrubber),
                 self.journal,
                 stem,
                 defer,
                 lambda why: warn(f"could not render {key!r}: {why}"),
             )
         except Exception as error:
+            log_traceback(error)
             self.drop(key, explain(error))
 
     def _improvements(self, result: records.Result) -> dict[str, Scalar]:

@@ -18,16 +18,18 @@ _LOOK_SECONDS = 0.5
 
 
 class LinkPrinter:
-    """For the run `info`, or its sweep, which is kept at `place`: a path or a URI."""
+    """It prints nothing before `at_start`."""
 
-    def __init__(self, destinations: Iterable[Destination], info: RunInfo, place: str) -> None:
-        self._destinations, self._info, self._place = list(destinations), info, place
+    def __init__(self, destinations: Iterable[Destination]) -> None:
+        self._destinations = list(destinations)
         #: The address of these pages holds an id or a name that only their server knows.
         self._awaited: list[Destination] = []
         self._first: Journal | None = None
         self._next_look = 0.0
 
-    def at_start(self) -> None:
+    def at_start(self, info: RunInfo, place: str) -> None:
+        """Say where to watch the run or sweep `info`, which is kept at `place`: a path or a URI."""
+        self._info, self._place = info, place
         for destination in self._destinations:
             links = links_to(destination, self._info, {}, self._place)
             if url := links.sweep_url or links.server_url:

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import shutil
 import signal
 import sys
-import time
 import traceback
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
 from ray_trackers.common.secrets import explain
-from ray_trackers.events.expectations import Expectations
+from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.flattening import Flat
-from ray_trackers.events.records import RunInfo, Scalar, Status
-from ray_trackers.events.selection import Selection
+from ray_trackers.events.options import clean_config
+from ray_trackers.events.records import Scalar, Status
 from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import Journal
-from ray_trackers.journal.ownership import writer_lock
-from ray_trackers.pipeline.client.finishing import Outcome, drain, report
-from ray_trackers.pipeline.client.session import Session
 from ray_trackers.recording.one_at_a_time import OneAtATime
 from ray_trackers.recording.origin import find_origin
-from ray_trackers.recording.recorder import BEST, Recorder
+from ray_trackers.runs.host import RunHost, new_info
+from ray_trackers.runs.hosted_run import HostedRun
+from ray_trackers.runs.settings import Settings
+from ray_trackers.runs.storage import Storage
 from ray_trackers.sinks.destinations import prepare_sinks
 from ray_trackers.sinks.shared.contract import Sink
 
@@ -39,20 +34,21 @@ _open_runs: dict[Path, LocalRun] = {}
 
 
 class LocalRun:
+    """`name` is None if the user gave none."""
+
     def __init__(
         self,
         directory: Path,
         sinks: list[Sink],
-        name: str,
-        config: dict[str, Any],
-        goals: dict[str, str],
-        upload_timeout: float,
-        selection: Selection,
+        name: str | None,
+        config: object,
+        settings: Settings,
     ) -> None:
+        dropped: list[tuple[str, str]] = []
+        selection = settings.selection.for_config()
+        cleaned = clean_config(config, selection, lambda *loss: dropped.append(loss))
         prepared = prepare_sinks(sinks, directory)
-        self._budget = attachments.SnapshotBudget()
-        self._directory, self._upload_timeout = directory, upload_timeout
-        self._pid, self._closed = os.getpid(), False
+        self._directory, self._pid, self._closed = directory, os.getpid(), False
         self._in_turn = OneAtATime()
         self._expected: tuple[Status, str | None] = "finished", None
         self._earlier_error = getattr(sys, "last_value", None)
@@ -60,35 +56,28 @@ class LocalRun:
         journal.info()  # A journal that cannot be opened raises before anything starts.
         if earlier := _open_runs.get(directory):  # Such as a notebook cell that is run again.
             earlier.close("interrupted")
-        self._lock = writer_lock(journal)
+
+        self._host = host = RunHost(prepared, settings)
+        host.storage = Storage(directory)
         try:
-            journal.directory.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=3.0)
-        except Timeout:
-            raise RuntimeError(f"another process is logging to {directory}") from None
-        except OSError:
-            pass  # The recorder says that it cannot write, and counts what is lost.
-        try:
-            self._session = Session(prepared)
+            host.lock_own_run(journal, name, wait_seconds=3.0)
         except BaseException:
-            self._lock.release()
+            host.session.stop()
             raise
-        key = uuid.uuid4().hex
-        info = RunInfo(key=key, id=key[:8], name=name, started=time.time(), config=config)
-        info.goals, info.origin = goals, find_origin()
-        self._recorder = Recorder(journal, info, self._session)
-        self._recorder.history.info.goals = goals or self._recorder.history.info.goals
-        history = self._recorder.history
-        awaited = [goal for goal in history.info.goals if BEST + goal not in history.summary]
-        self._expectations = Expectations(awaited, selection, self._session.warn)
-        self._recorder.open()
-        self._recorder.config(config)
+        info = new_info(name or as_text(directory.name), config=cleaned, origin=find_origin())
+        self._recorder = host.recorder(journal, info, settings.goals)
+        self._run = HostedRun(host, self._recorder)
+        host.open(self._recorder)
+        self._run.hide_excluded(config)
+        self._recorder.config(cleaned)
+        for loss in dropped:
+            self._recorder.drop(*loss)
         _open_runs[directory] = self
         atexit.register(self._close_at_exit)
 
     def result(self, flat: Flat, step: float | None, scope: str) -> None:
         def record() -> None:
-            self._expectations.see(flat.values)
+            self._host.expectations.see(flat.values)
             at = self._recorder.next_step(scope) if step is None else step
             self._recorder.result(flat, at, scope=scope)
 
@@ -101,7 +90,7 @@ class LocalRun:
         try:
             skip = attachments.own_output_filter(self._directory)
             size = attachments.tree_size(path, skip)
-            self._budget.reserve(target, size)
+            self._host.budget.reserve(target, size)
             # Not a hard link: `torch.save` and its like write over the same file next time.
             attachments.snapshot(path, target, shutil.copyfile, skip)
         except (OSError, attachments.AttachmentError) as error:
@@ -116,13 +105,16 @@ class LocalRun:
     def config(self, config: dict[str, Any]) -> None:
         self._write(lambda: self._recorder.config(config))
 
+    def hide(self, texts: set[str]) -> None:
+        self._recorder.scrubber.add(texts)
+
     def drop(self, key: str, cause: str) -> None:
         self._write(lambda: self._recorder.drop(key, cause))
 
     def flush(self, timeout: float | None) -> bool:
         if os.getpid() != self._pid or self._in_turn.is_interrupted:
             return False
-        return self._session.flush(self._recorder.journal, timeout)
+        return self._host.session.flush(self._recorder.journal, timeout)
 
     def expect(self, status: Status, traceback: str | None = None) -> None:
         """Set how the run ends if `close` knows no better."""
@@ -144,23 +136,16 @@ class LocalRun:
         atexit.unregister(self._close_at_exit)
         if traceback:
             self._recorder.failure(traceback)
-        self._expectations.finish()
-        self._recorder.end(status)
-        with contextlib.suppress(OSError):
-            self._lock.release()
-        outcome = Outcome.DETACHED
-        try:
-            outcome = drain(self._session, self._upload_timeout, lambda: status == "interrupted")
-        finally:
-            report(self._session, [self._recorder.journal], self._directory, outcome)
+        self._host.expectations.finish()
+        self._run.end(status)
+        self._host.unlock()
+        self._host.finish(lambda: status == "interrupted")
 
     def _is_open(self) -> bool:
         if os.getpid() != self._pid:
-            self._session.warn(
-                "a forked process cannot use its parent's Tracker; nothing is logged"
-            )
+            self._host.warn("a forked process cannot use its parent's Tracker; nothing is logged")
         elif self._closed:
-            self._session.warn(f"the Tracker for {self._directory} is closed; nothing is logged")
+            self._host.warn(f"the Tracker for {self._directory} is closed; nothing is logged")
         else:
             return True
         return False

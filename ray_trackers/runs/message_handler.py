@@ -23,6 +23,7 @@ from ray_trackers.runs.messages import (
     Chunk,
     Configured,
     Dropped,
+    Excluded,
     Logged,
     Message,
     Params,
@@ -68,6 +69,8 @@ class MessageHandler:
             case Charted(name, options):
                 if not selection.excluded(name):
                     recorder.write(ChartRule(time=time.time(), name=name, options=options))
+            case Excluded(texts):
+                recorder.scrubber.add(texts)
             case Dropped(key, cause):
                 self._give_up_artifact(None)
                 recorder.drop(key, cause)

@@ -48,6 +48,11 @@ class Charted:
 
 
 @dataclass
+class Excluded:
+    texts: set[str]
+
+
+@dataclass
 class Dropped:
     key: str
     cause: str
@@ -77,4 +82,6 @@ class ArtifactEnded:
 
 
 ArtifactPart = ArtifactBegun | Chunk | ArtifactEnded
-Message = Logged | Tagged | Configured | Params | Summarised | Charted | Dropped | ArtifactPart
+Message = (
+    Logged | Tagged | Configured | Params | Summarised | Charted | Excluded | Dropped | ArtifactPart
+)

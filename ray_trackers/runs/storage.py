@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.common import limits
+from ray_trackers.common.files import cache_directory
 from ray_trackers.common.remote import RemoteFolder, local_path
 from ray_trackers.journal import attachments
 from ray_trackers.journal.cursor import DIRECTORY as CURSORS
@@ -25,6 +26,8 @@ _HURRIED_SECONDS = 1.0
 
 class Storage:
     """A sweep's storage when it is a local or mounted path: there is nothing to copy."""
+
+    is_local = True
 
     def __init__(self, root: Path) -> None:
         #: The experiment's directory on this machine.
@@ -54,17 +57,17 @@ class Storage:
 
 
 class SpooledStorage(Storage):
+    is_local = False
+
     def __init__(
         self, filesystem: Any, remote: str, name: str, warn: Callable[[str], None]
     ) -> None:
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        spool = os.environ.get(SPOOL_VARIABLE) or os.path.join(cache, "ray_trackers", "spool")
+        spool = os.environ.get(SPOOL_VARIABLE) or cache_directory() / "spool"
         digest = hashlib.sha256(f"{filesystem.type_name}:{remote}:{name}".encode()).hexdigest()
         super().__init__(Path(spool, f"{posixpath.basename(remote)}-{digest[:10]}").absolute())
         self._mirror = Mirror(RemoteFolder(filesystem, remote), self.root, name, warn)
-        self._warn = warn
-        scheme = {"gcs": "gs"}.get(filesystem.type_name, filesystem.type_name.rpartition("+")[2])
-        self.place = f"{scheme}://{remote}"
+        self._warn, self._is_open = warn, False
+        self.place = uri_of(filesystem, remote)
 
     def fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:
         # All that an old spool holds will be copied up, so none of it may be behind storage.
@@ -84,7 +87,9 @@ class SpooledStorage(Storage):
             return is_ahead and (journal.path.exists() or wanted(stored))
 
     def open(self) -> None:
-        self._mirror.start()
+        if not self._is_open:
+            self._is_open = True
+            self._mirror.start()
 
     def watch(self, journal: Journal) -> None:
         self._mirror.watch(journal, live=True)
@@ -93,8 +98,11 @@ class SpooledStorage(Storage):
         self._mirror.watch(journal, live=False, ended=ended)
 
     def close(self) -> None:
-        self._mirror.stop()
-        self._mirror.wait(_HURRIED_SECONDS, records_only=True)  # The process may be about to exit.
+        if self._is_open:
+            self._is_open = False
+            self._mirror.stop()
+            # Briefly, as the process may be about to exit.
+            self._mirror.wait(_HURRIED_SECONDS, records_only=True)
 
     def finish(self, *, interrupted: bool, delivered: bool) -> None:
         if not interrupted:
@@ -114,7 +122,14 @@ def _how_far(journal: Journal) -> tuple[int, int]:
     return journal.size(), outboxes + sum(cursor.offset + cursor.closed for cursor in cursors)
 
 
-def storage_for(trial: Any, name: str, warn: Callable[[str], None]) -> Storage:
-    filesystem, experiment = trial.storage.storage_filesystem, posixpath.dirname(trial.path)
-    root = local_path(filesystem, experiment)
-    return Storage(root) if root else SpooledStorage(filesystem, experiment, name, warn)
+def storage_for(filesystem: Any, path: str, name: str, warn: Callable[[str], None]) -> Storage:
+    """Return the storage for the journals `name`, in a directory of a pyarrow filesystem."""
+    root = local_path(filesystem, path)
+    return Storage(root) if root else SpooledStorage(filesystem, path, name, warn)
+
+
+def uri_of(filesystem: Any, path: str) -> str:
+    if local := local_path(filesystem, path):
+        return local.as_uri()
+    scheme = {"gcs": "gs"}.get(filesystem.type_name, filesystem.type_name.rpartition("+")[2])
+    return f"{scheme}://{path}"

@@ -13,27 +13,19 @@ import yaml
 
 from ray_trackers.common.spelling import unknown
 from ray_trackers.common.yaml_files import parse_yaml
+from ray_trackers.runs.settings import OPTIONS
 from ray_trackers.sinks.registry import sink_class
 from ray_trackers.sinks.shared.contract import Sink
 
 _Built = TypeVar("_Built")
 _REFERENCE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 #: Options that are not text, so a variable in them is read as YAML: `max_processes: ${N}`.
-_NOT_TEXT = {
-    "capture_output",
-    "log_config",
-    "log_params_on_trial_end",
-    "max_processes",
-    "parent_run",
-    "save_artifact",
-    "system_metrics",
-    "upload_checkpoints",
-    "upload_timeout",
-}
+_NOT_TEXT = {name for name, option in OPTIONS.items() if not option.metadata["is_text"]}
+_NOT_TEXT |= {"log_params_on_trial_end", "parent_run", "save_artifact"}
 #: Options in which 2024, 1.10 or `no` is a name, and stays as it was typed.
-_TEXT = {"api_key", "directory", "entity", "excludes", "experiment_name", "group", "id", "includes"}
-_TEXT |= {"job_type", "name", "notes", "project", "step_key", "tags", "tracking_token"}
-_TEXT |= {"register_model"}
+_TEXT = {name for name, option in OPTIONS.items() if option.metadata["is_text"]}
+_TEXT |= {"api_key", "directory", "entity", "experiment_name", "group", "id", "job_type", "name"}
+_TEXT |= {"notes", "project", "tags", "tracking_token"}
 _SINKS_SHAPE = "sinks must name at least one sink, such as `sinks: {mlflow: {experiment_name: e}}`"
 
 

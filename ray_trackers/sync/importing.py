@@ -9,17 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
 from ray_trackers.common.notices import say
-from ray_trackers.events.cleaning import as_text, free_key
+from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import RunInfo, Status
-from ray_trackers.events.routing import ATTEMPT, Router
-from ray_trackers.events.selection import CONFIG_PREFIX, Selection
+from ray_trackers.events.selection import CONFIG_PREFIX
 from ray_trackers.events.steps import last_step
 from ray_trackers.journal.lines import HOME, Journal
-from ray_trackers.journal.ownership import writer_lock
-from ray_trackers.pipeline.client.session import Session
 from ray_trackers.readers.errors import PassOver, listed
 from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import IMPORTED
@@ -34,10 +29,11 @@ from ray_trackers.readers.tune_files import (
     result_file,
 )
 from ray_trackers.recording.recorder import Recorder
+from ray_trackers.runs.host import InUseError, RunHost
+from ray_trackers.runs.hosted_run import HostedRun
 from ray_trackers.sync.importing_logs import import_log
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)
-_ROUTER = Router(Selection())
 
 
 def find_importable(root: Path) -> list[Found]:
@@ -58,18 +54,18 @@ def _kind_of(directory: Path, pass_over: PassOver) -> Kind | None:
     return plain_kind(directory, pass_over)
 
 
-def import_run(run: Found, session: Session) -> bool:
+def import_run(run: Found, host: RunHost) -> bool:
     """Journal the results that are new since the last import, and tell whether all were read."""
     directory, kind = run
     journal = Journal.of(directory, IMPORTED)
     try:
         journal.directory.mkdir(parents=True, exist_ok=True)
-        with writer_lock(journal).acquire(timeout=60.0):
-            if kind in LOG_READERS:
-                import_log(directory, LOG_READERS[kind](directory, session.warn), journal, session)
-            else:
-                _import_trial(directory, journal, session)
-    except Timeout:
+        host.lock(journal, wait_seconds=60.0)
+        if kind in LOG_READERS:
+            import_log(directory, LOG_READERS[kind](directory, host.warn), journal, host)
+        else:
+            _import_trial(directory, journal, host)
+    except InUseError:
         say(f"{directory}: another sync is importing it")
     except OSError as error:
         say(f"{directory}: {error.strerror}. Sync keeps a journal there, so sync a writable copy.")
@@ -77,37 +73,38 @@ def import_run(run: Found, session: Session) -> bool:
         say(str(error))
     else:
         return True
+    finally:
+        host.unlock()
     return False
 
 
-def _import_trial(trial: Path, journal: Journal, session: Session) -> None:
-    results = read_trial_results(trial, session.warn)
+def _import_trial(trial: Path, journal: Journal, host: RunHost) -> None:
+    results = read_trial_results(trial, host.warn)
     head = list(itertools.islice(results, 1))
-    recorder = Recorder(
-        journal, _describe(trial, head[0] if head else {}, session), session, fresh=False
-    )
+    info = _describe(trial, head[0] if head else {}, host)
+    recorder = host.recorder(journal, info, {}, fresh=False)
     unseen = itertools.islice(itertools.chain(head, results), recorder.history.results, None)
     head = list(itertools.islice(unseen, 1))
     if not head and recorder.history.status in ("finished", "failed"):
-        session.announce(journal, recorder.history.info, live=False, ended=True)
+        host.session.announce(journal, recorder.history.info, live=False, ended=True)
         return
-    recorder.open(new_attempt=False)
+    host.open(recorder, new_attempt=False)
     status: Status = "interrupted"
     try:
-        last = _record(itertools.chain(head, unseen), recorder)
+        last = _record(itertools.chain(head, unseen), HostedRun(host, recorder))
         status = _note_failure(trial, last, recorder)
     finally:
         recorder.end(status, at=recorder.history.last_time or recorder.history.info.started)
 
 
-def _describe(trial: Path, first: dict[str, Any], session: Session) -> RunInfo:
+def _describe(trial: Path, first: dict[str, Any], host: RunHost) -> RunInfo:
     trial_id = as_text(first.get("trial_id") or "")
     before, found, _ = trial.name.partition(trial_id) if trial_id else ("", "", "")
     started = _number(first, "timestamp") or result_file(trial).stat().st_mtime
     # From the results alone where they can tell, so that a copy of the trial is the same run.
     identity = f"{trial.name}/{trial_id}/{first.get('timestamp') or trial}"
     key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
-    config = _ROUTER.config(read_trial_config(trial), lambda *loss: session.warn(": ".join(loss)))
+    config = host.router.config(read_trial_config(trial), lambda *loss: host.warn(": ".join(loss)))
     return RunInfo(
         key=key,
         id=trial_id if re.fullmatch(r"[\w-]+", trial_id) and trial_id != "default" else key[:8],
@@ -119,25 +116,18 @@ def _describe(trial: Path, first: dict[str, Any], session: Session) -> RunInfo:
     )
 
 
-def _record(results: Iterable[dict[str, Any]], recorder: Recorder) -> dict[str, Any]:
-    history = recorder.history
+def _record(results: Iterable[dict[str, Any]], run: HostedRun) -> dict[str, Any]:
+    recorder, history, router = run.recorder, run.recorder.history, run.host.router
     result: dict[str, Any] = {}
     for result in results:
         charted = {k: v for k, v in result.items() if not k.startswith(CONFIG_PREFIX)}
-        routed = _ROUTER.route(charted, recorder.drop)
+        routed = router.route(charted, recorder.drop)
         step = history.results + 1 if routed.step is None else routed.step
         if (last := last_step(routed.axis, "", history.steps)) is not None and step < last:
             recorder.open()  # A retry, or PBT going back to a checkpoint.
         if isinstance(result.get("config"), dict):
-            recorder.config(_ROUTER.config(result["config"], lambda key, cause: None))
-        if "date" in history.tags:
-            routed.tags.pop("date", None)
-        recorder.tags(routed.tags)
-        values = routed.flat.values
-        values |= _ROUTER.charted_config(history.config, history.changed)
-        values[free_key(ATTEMPT, values)] = history.attempt
-        at = _number(result, "timestamp") or history.info.started
-        recorder.result(routed.flat, step, routed.axis, at=at)
+            recorder.config(router.config(result["config"], lambda key, cause: None))
+        run.record(routed, step, at=_number(result, "timestamp") or history.info.started)
     return result
 
 

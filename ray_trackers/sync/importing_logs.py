@@ -14,24 +14,23 @@ from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Result, RunInfo, Status
 from ray_trackers.events.selection import Selection
 from ray_trackers.journal.lines import Journal
-from ray_trackers.pipeline.client.session import Session
 from ray_trackers.readers.runs import Row, TrainingLog
-from ray_trackers.recording.recorder import Recorder
+from ray_trackers.runs.host import RunHost
 
 
-def import_log(directory: Path, log: TrainingLog, journal: Journal, session: Session) -> None:
+def import_log(directory: Path, log: TrainingLog, journal: Journal, host: RunHost) -> None:
     # These logs hold no times, so every row gets that of the file.
     saved = log.file.stat().st_mtime
-    recorder = Recorder(journal, _describe(directory, log, saved, session), session, fresh=False)
+    recorder = host.recorder(journal, _describe(directory, log, saved, host), {}, fresh=False)
     rows = iter(log.rows())
     if recorder.history.results:
         _pass_over_imported(rows, log.file, journal)
     head = list(itertools.islice(rows, 1))
     outcome: Status = "finished" if log.finished else "interrupted"
     if not head and recorder.history.status == outcome:
-        session.announce(journal, recorder.history.info, live=False, ended=True)
+        host.session.announce(journal, recorder.history.info, live=False, ended=True)
         return
-    recorder.open(new_attempt=False)
+    host.open(recorder, new_attempt=False)
     status: Status = "interrupted"
     try:
         for row in itertools.chain(head, rows):
@@ -42,7 +41,7 @@ def import_log(directory: Path, log: TrainingLog, journal: Journal, session: Ses
         recorder.end(status, at=max(saved, recorder.history.last_time))
 
 
-def _describe(directory: Path, log: TrainingLog, saved: float, session: Session) -> RunInfo:
+def _describe(directory: Path, log: TrainingLog, saved: float, host: RunHost) -> RunInfo:
     # With the time, because `version_0` is used again once its folder has been deleted.
     key = hashlib.sha256(f"{directory}/{saved}".encode(errors="replace")).hexdigest()[:32]
     return RunInfo(
@@ -51,7 +50,7 @@ def _describe(directory: Path, log: TrainingLog, saved: float, session: Session)
         name=as_text(directory.name),
         started=saved,
         group=as_text(directory.parent.name),
-        config=clean_config(log.config, Selection(), lambda *loss: session.warn(": ".join(loss))),
+        config=clean_config(log.config, Selection(), lambda *loss: host.warn(": ".join(loss))),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 
+from ray_trackers.common.errors import log_traceback
 from ray_trackers.common.notices import counted, say
 from ray_trackers.common.secrets import explain
 from ray_trackers.journal.remote.checkout import Checkout
@@ -55,6 +56,7 @@ def _deliver(owed: _Owed) -> bool:
         sink.prepare(None)
         session = Session([sink], destinations=[destination])
     except Exception as error:  # The journal may be anyone's, and the sink a third party's.
+        log_traceback(error)
         say(f"{destination.description}: cannot be delivered to: {explain(error)}")
         return False
     for run, delivery in owed:

@@ -15,8 +15,9 @@ from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.journal.status import RunStatus
 from ray_trackers.pipeline.client.finishing import total_for
-from ray_trackers.pipeline.client.session import Session
 from ray_trackers.readers.journal_runs import IMPORTED
+from ray_trackers.runs.host import RunHost
+from ray_trackers.runs.settings import Settings
 from ray_trackers.sinks.destinations import destination_of, prepare_sinks
 from ray_trackers.sinks.registry import sink_class
 from ray_trackers.sinks.shared.contract import Sink
@@ -50,7 +51,8 @@ def _replay_all(checkout: Checkout, sinks: list[Sink]) -> bool:
     for sink in sinks:
         say(f"sending {counted(count, 'run')} to {destination_of(sink).description}")
     for sink in sinks:
-        session = Session([sink])
+        host = RunHost([sink], Settings())
+        session = host.session
         [destination] = session.destinations
         journals = []
         for choices in logged.values():
@@ -58,7 +60,7 @@ def _replay_all(checkout: Checkout, sinks: list[Sink]) -> bool:
             session.announce(run.journal, run.info, live=False, ended=True)
             journals.append(run.journal)
         for trial in plain:
-            complete &= import_run(trial, session)
+            complete &= import_run(trial, host)
             journals.append(Journal.of(trial.path, IMPORTED))
         watch(session, count)
         total = total_for(journals, destination, session)

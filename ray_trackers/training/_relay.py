@@ -86,6 +86,9 @@ class Relayed:
     def config(self, config: dict[str, Any]) -> None:
         self._call("config", config)
 
+    def hide(self, texts: set[str]) -> None:
+        self._call("hide", texts)
+
     def drop(self, key: str, cause: str) -> None:
         self._call("drop", key, cause)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,18 +10,7 @@ from ray_trackers.events.cleaning import as_number, as_scalar
 from ray_trackers.events.selection import Selection
 from ray_trackers.recording.recorder import BEST, Recorder, is_better
 from ray_trackers.runs.link_printer import LinkPrinter
-from ray_trackers.tune.experiment import SweepJournals
-
-
-def tune_objective() -> tuple[str, str] | None:
-    """Return the `metric` and `mode` of the `tune.run` that is calling. Callbacks are not told."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("ray.tune.tune", "run"):
-            metric, mode = frame.f_locals.get("metric"), frame.f_locals.get("mode")
-            return (metric, mode) if isinstance(metric, str) and mode in ("min", "max") else None
-        frame = frame.f_back
-    return None
+from ray_trackers.tune.journals import SweepJournals
 
 
 class BestTrial:
@@ -30,13 +18,13 @@ class BestTrial:
 
     def __init__(
         self,
-        experiment: SweepJournals,
+        journals: SweepJournals,
         objective: tuple[str, str],
         selection: Selection,
         *,
         is_goal: bool,
     ) -> None:
-        self._experiment, self._sweep = experiment, experiment.recorder
+        self._journals, self._sweep = journals, journals.recorder
         self._metric, self._mode = self.objective = objective
         self._is_goal = is_goal
         self._is_logged = selection.included(self._metric) and not selection.excluded(self._metric)
@@ -55,13 +43,13 @@ class BestTrial:
         value = self._last_value(trial) if value is None else value
         rivals = {self.id, trial.trial_id}
         if is_better(value, self.value, self._mode):
-            self._crown(trial, run, value)
+            self._set_best(trial, run, value)
         return rivals - {self.id, ""}
 
     def reconsider(self, trials: Sequence[Any]) -> None:
         """After a restore: a trial that led when it was interrupted may have ended worse."""
         if leader := next((trial for trial in trials if trial.trial_id == self.id), None):
-            self._experiment.ended_run_of(leader)  # For its links.
+            self._journals.ended_run_of(leader)  # For its links.
         if self._is_goal:
             return
         values = {trial: self._last_value(trial) for trial in trials}
@@ -69,15 +57,15 @@ class BestTrial:
         for trial, value in values.items():
             best = trial if is_better(value, values.get(best), self._mode) else best
         is_news = best is not None and (best.trial_id, values[best]) != (self.id, self.value)
-        if is_news and (run := self._experiment.ended_run_of(best)):
-            self._crown(best, run, values[best])
+        if is_news and (run := self._journals.ended_run_of(best)):
+            self._set_best(best, run, values[best])
 
     def announce(self, links: LinkPrinter) -> None:
         if not isinstance(value := self.value, int | float):
             return
         shown = f"{value:.6g}" if isinstance(value, float) else value
         say(f"best trial: {self._sweep.history.tags.get('best_trial')}, {self._metric} = {shown}")
-        if journal := self._experiment.journal_of(self.id):
+        if journal := self._journals.journal_of(self.id):
             links.to_run(journal)
 
     def _last_value(self, trial: Any) -> object:
@@ -85,7 +73,7 @@ class BestTrial:
         last = trial.metric_analysis.get(self._metric, {}).get("last")
         return as_number(last) if self._is_logged else None
 
-    def _crown(self, trial: Any, run: Recorder, value: Any) -> None:
+    def _set_best(self, trial: Any, run: Recorder, value: Any) -> None:
         info = run.history.info
         tags: dict[str, Any] = {"best_trial": info.name, "best_trial_id": info.id}
         searched = [f"{name}/" for name in trial.evaluated_params or {}]

@@ -9,14 +9,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ray_trackers.common import limits
-from ray_trackers.common.spelling import unknown
+from ray_trackers.runs.settings import OPTIONS, UploadPolicy, check_names
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
 from ray_trackers.sinks.mlflow.address import share_with_driver
 from ray_trackers.sinks.wandb.sink import check_init_arguments
 from ray_trackers.tune.callback import TrackerCallback
-from ray_trackers.tune.settings import UploadPolicy
-
-_SHARED = [name for name in inspect.signature(TrackerCallback).parameters if name != "sinks"]
 
 
 def _sink_option(name: str) -> Any:
@@ -56,8 +53,8 @@ class WandbLoggerCallback(TrackerCallback):
         if save_checkpoints:
             message = "save_checkpoints is deprecated; use upload_checkpoints"
             warnings.warn(message, DeprecationWarning, stacklevel=2)
-        options = {name: kwargs.pop(name) for name in _SHARED if name in kwargs}
-        check_init_arguments(kwargs, also_known=_SHARED)
+        options = {name: kwargs.pop(name) for name in OPTIONS if name in kwargs}
+        check_init_arguments(kwargs, also_known=list(OPTIONS))
         sink = WandbSink(
             project,
             group,
@@ -129,9 +126,5 @@ class JsonlLoggerCallback(TrackerCallback):
 
 
 def _checked(options: dict[str, Any], sink: type) -> dict[str, Any]:
-    for name in options:
-        if name not in _SHARED:
-            raise TypeError(
-                unknown("option", name, [*_SHARED, *inspect.signature(sink).parameters])
-            )
+    check_names(options, [*OPTIONS, *inspect.signature(sink).parameters])
     return options

@@ -6,33 +6,26 @@ import atexit
 import enum
 import functools
 import os
-import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ray_trackers.cluster.collector import Collector
 from ray_trackers.common import limits
+from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
-from ray_trackers.common.secrets import explain
-from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.records import Status
-from ray_trackers.events.routing import Router
-from ray_trackers.journal.attachments import SnapshotBudget
-from ray_trackers.pipeline.client.finishing import Outcome, drain, report
-from ray_trackers.pipeline.client.session import Session
-from ray_trackers.recording.background import Background
 from ray_trackers.recording.recorder import Recorder
-from ray_trackers.runs.link_printer import LinkPrinter
-from ray_trackers.runs.message_handler import MessageHandler
+from ray_trackers.runs.host import RunHost
+from ray_trackers.runs.hosted_run import HostedRun
 from ray_trackers.runs.messages import Message
-from ray_trackers.runs.settings import Settings
-from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.tune.best_model import BestModel
-from ray_trackers.tune.best_trial import BestTrial, tune_objective
-from ray_trackers.tune.experiment import SweepJournals
+from ray_trackers.tune.best_trial import BestTrial
+from ray_trackers.tune.inner_train import equip
+from ray_trackers.tune.journals import SweepJournals
+from ray_trackers.tune.run_frame import RunFrame
 from ray_trackers.tune.trial_run import TrialRun
 
 if TYPE_CHECKING:
@@ -63,23 +56,18 @@ class _Trial:
 
 
 class Sweep:
-    _experiment: SweepJournals | None = None
+    _journals: SweepJournals | None = None
     _collector: Collector | None = None
     _first_trial: object = None
     _best: BestTrial | None = None
     _watches: TrialWatches | None = None
     _model: BestModel | None = None
 
-    def __init__(self, sinks: list[Sink], settings: Settings, router: Router) -> None:
-        self._settings, self._router = settings, router
-        self._budget = SnapshotBudget()
-        self._session = Session(sinks, settings.max_processes)
-        self.warn = self._session.warn
-        self._background = Background(self.warn)
-        self._expectations = Expectations(settings.goals, router.selection, self.warn)
-        self._wants_directories = any(sink.wants_trial_directory for sink in sinks)
-        self._objective = next(iter(settings.goals.items()), None) or tune_objective()
-        if self._objective is None and any(sink.wants_sweep for sink in sinks):
+    def __init__(self, host: RunHost, frame: RunFrame) -> None:
+        self._host, self._settings, self.warn = host, host.settings, host.warn
+        self._is_interrupted = frame.interrupted.is_set
+        self._objective = host.settings.objective or frame.objective
+        if self._objective is None and host.wants_sweep:
             self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
         self._trials: dict[str, _Trial] = {}
         self._has_ending = self._is_decided = False
@@ -90,66 +78,51 @@ class Sweep:
 
     def begin(self, trials: Sequence[Any]) -> None:
         """Find the sweep's storage, which Tune tells only through a trial."""
-        if self._experiment is not None or not trials:
+        if self._journals is not None or not trials:
             return
-        self._tune_sigint_handler = signal.getsignal(signal.SIGINT)
-        experiment = SweepJournals(trials[0], self._session)
-        if earlier := _unfinished.get(experiment.journal.directory):  # Such as in a notebook.
+        host, settings = self._host, self._settings
+        journals = SweepJournals(trials[0], host)
+        if earlier := _unfinished.get(journals.journal.directory):  # Such as in a notebook.
             earlier.abandon()
-        _unfinished[experiment.journal.directory] = self
-        experiment.open(self._objective)
-        self._experiment, self._first_trial = experiment, trials[0]
-        info, place = experiment.recorder.history.info, experiment.storage.place
-        self._links = LinkPrinter(self._session.destinations, info, place)
-        self._links.at_start()
+        _unfinished[journals.journal.directory] = self
+        journals.open(self._objective)
+        self._journals, self._first_trial = journals, trials[0]
         if self._objective:
-            self._best = BestTrial(
-                experiment,
-                self._objective,
-                self._router.selection,
-                is_goal=bool(self._settings.goals),
-            )
-        if name := self._settings.register_model:
-            self._model = BestModel(name, self._best, experiment, self._background, self.warn)
-        if experiment.recorder.continued:
+            selection, is_goal = host.router.selection, bool(settings.goals)
+            self._best = BestTrial(journals, self._objective, selection, is_goal=is_goal)
+        if settings.register_model:
+            self._model = BestModel(settings.register_model, self._best, journals, host)
+        if journals.recorder.continued:
             ended = [trial for trial in trials if trial.status in ("TERMINATED", "ERROR")]
-            self._background.submit(functools.partial(experiment.deliver_leftovers, ended))
-        try:
-            excludes = self._settings.excludes
-            kinds = [destination.kind for destination in self._session.destinations]
-            self._collector = Collector(experiment.name, excludes, kinds, self._deliver, self.warn)
-        except Exception as error:
-            self.warn(f"trial_tracker() will log nothing: {explain(error)}")
-        if self._settings.capture_output or self._settings.system_metrics:
-            from ray_trackers.tune.trial_watch import TrialWatches
+            host.background.submit(functools.partial(journals.deliver_leftovers, ended))
 
-            self._watches = TrialWatches(self._settings, self._router, self.warn)
+        with guarded("no link to the sweep is shown", self.warn):
+            host.links.at_start(journals.recorder.history.info, host.storage.place)
+        with guarded("trial_tracker() will log nothing", self.warn):
+            excludes = settings.excludes
+            self._collector = Collector(
+                journals.name, excludes, host.kinds, self._deliver, self.warn
+            )
+        if settings.capture_output or settings.system_metrics:
+            with guarded("output and system metrics are not logged", self.warn):
+                from ray_trackers.tune.trial_watch import TrialWatches
+
+                self._watches = TrialWatches(host)
 
     def start(self, trial: Any) -> TrialRun:
-        entry = self._unclosed(trial) or _Trial(self._open(trial))
-        assert self._experiment is not None
+        entry = self._trials[trial.trial_id] = self._unclosed(trial) or _Trial(self._open(trial))
         entry.state, entry.status = _State.LIVE, "interrupted"
-        self._experiment.storage.watch(entry.run.recorder.journal)
         entry.run.start()
-        self._trials[trial.trial_id] = entry
+        with guarded("Ray Train inside a trial cannot log to its run", self.warn):
+            equip(trial)
         if self._watches:
-            self._watches.start(trial, entry.run.recorder)
+            with guarded("a trial's output and system metrics are not logged", self.warn):
+                self._watches.start(trial, entry.run.recorder)
         return entry.run
 
     def run_of(self, trial: Any) -> TrialRun:
         entry = self._unclosed(trial)
         return entry.run if entry else self.start(trial)
-
-    def result(self, trial: Any, result: Mapping[str, Any]) -> None:
-        run = self.run_of(trial)
-        if (trains_checkpoint := run.result(result)) and self._model:
-            self._model.offer(trial, run.recorder, trains_checkpoint, run.last_result)
-
-    def checkpoint(self, trial: Any, checkpoint: Any) -> None:
-        run = self.run_of(trial)
-        run.checkpoint(checkpoint)
-        if self._model:
-            self._model.offer(trial, run.recorder, checkpoint, run.last_result)
 
     def failure(self, trial: Any) -> None:
         self.run_of(trial).failure()
@@ -176,38 +149,24 @@ class Sweep:
                     self._end(entry)
             elif entry.state is _State.LIVE and trial.status in ("PAUSED", "PENDING"):
                 self._pause(entry)  # Tune has no hook for that.
-        if self._experiment is not None:
-            self._links.follow_up()
+        self._host.links.follow_up()
 
     def finish(self, trials: Sequence[Any]) -> None:
         """End every run, wait for delivery, and say what arrived."""
         if self._settings.register_model:  # A restore may have found no trial left to run.
             self.begin(trials)
-        experiment, outcome = self._experiment, Outcome.DETACHED
         try:
             # Tune calls one callback after another. Started together, their waits do not add up.
             for sweep in [self, *_unfinished.values()]:
                 if sweep._first_trial is self._first_trial:
                     sweep._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
                     sweep._choose_winner(trials)
-            outcome = drain(
-                self._session,
-                self._settings.upload_timeout,
-                self._is_interrupted,
-                background=self._background,
-                since=self._ended_at,
-            )
+            if self._journals is None:
+                self._host.session.stop()
+            else:
+                self._host.finish(self._is_interrupted, self._ended_at, self._announce_winner)
         finally:
             self.abandon()
-        if experiment is not None:
-            delivered = report(
-                self._session, experiment.journals(), experiment.storage.root, outcome
-            )
-            if self._best:
-                self._best.announce(self._links)
-            if self._model:
-                say(self._model.outcome)
-            experiment.storage.finish(interrupted=self._is_interrupted(), delivered=delivered)
 
     def abandon(self) -> None:
         """Let go without waiting. The supervisor goes on delivering while that makes progress."""
@@ -217,54 +176,41 @@ class Sweep:
         self._end_runs(0.0)
         if self._collector:
             self._collector.close(0.0)
-        self._background.wait(0.3)
-        self._background.close()
-        if self._experiment is not None:
-            self._experiment.close()
-            if _unfinished.get(self._experiment.journal.directory) is self:
-                del _unfinished[self._experiment.journal.directory]
-        if not self._session.over:
-            self._session.detach()
+        self._host.close()
+        if self._journals and _unfinished.get(self._journals.journal.directory) is self:
+            del _unfinished[self._journals.journal.directory]
 
     def _choose_winner(self, trials: Sequence[Any]) -> None:
-        if self._is_decided or self._experiment is None:
+        if self._is_decided or self._journals is None:
             return
         self._is_decided = True
-        if self._best and self._experiment.recorder.continued:
-            self._background.submit(functools.partial(self._best.reconsider, trials))
+        if self._best and self._journals.recorder.continued:
+            self._host.background.submit(functools.partial(self._best.reconsider, trials))
         if self._model:
             self._model.register_soon(trials, interrupted=self._is_interrupted())
 
-    def _is_interrupted(self) -> bool:
-        # Tune tells callbacks nothing of Ctrl-C, but its handler steps aside after the first.
-        handler = signal.getsignal(signal.SIGINT)
-        return self._experiment is not None and handler != self._tune_sigint_handler
+    def _announce_winner(self) -> None:
+        if self._best:
+            self._best.announce(self._host.links)
+        if self._model:
+            say(self._model.outcome)
 
     def _open(self, trial: Any) -> TrialRun:
         self.begin([trial])
-        assert self._experiment is not None
+        assert self._journals is not None
         dropped: list[tuple[str, str]] = []
-        config = self._router.config(trial.config, lambda *loss: dropped.append(loss))
-        recorder = self._experiment.recorder_for(trial, config, self._settings.goals)
-        self._links.learn_from(recorder.journal)
+        config = self._host.router.config(trial.config, lambda *loss: dropped.append(loss))
+        recorder = self._journals.recorder_for(trial, config)
+        self._host.links.learn_from(recorder.journal)
         for loss in dropped:
             recorder.drop(*loss)
-        return TrialRun(
-            trial,
-            recorder,
-            self._router,
-            self._settings,
-            self._expectations,
-            self._background,
-            self._budget,
-        )
+        return TrialRun(trial, self._host, recorder, self._objective)
 
     def _unclosed(self, trial: Any) -> _Trial | None:
         entry = self._trials.get(trial.trial_id)
         return None if entry is None or entry.state is _State.CLOSING else entry
 
     def _pause(self, entry: _Trial) -> None:
-        assert self._experiment is not None
         run, entry.state = entry.run, _State.PAUSED
 
         def let_go() -> None:
@@ -273,12 +219,11 @@ class Sweep:
 
         if self._watches:
             self._watches.pause(run.trial)
-        run.snapshots.after_pending(let_go)
-        self._experiment.storage.unwatch(run.recorder.journal)
+        run.tasks.after_pending(let_go)
+        self._host.storage.unwatch(run.recorder.journal)
 
     def _end(self, entry: _Trial) -> None:
-        experiment, run, status = self._experiment, entry.run, entry.status
-        assert experiment is not None
+        run, status = entry.run, entry.status
         entry.state, trial_id = _State.CLOSING, run.trial.trial_id
 
         def forget() -> None:
@@ -286,13 +231,14 @@ class Sweep:
                 del self._trials[trial_id]
 
         def close() -> None:
-            if self._best:
-                beaten = self._best.consider(run.trial, run.recorder, run.last_values)
-                if self._model and status != "interrupted":
-                    self._model.rule_out(filter(self._is_over, beaten))
-            run.end(status, with_directory=self._wants_directories and status != "interrupted")
-            run.snapshots.after_pending(forget)
-            experiment.storage.unwatch(run.recorder.journal, ended=True)
+            with guarded("a trial is left out of the choice of the best", self.warn):
+                if self._best:
+                    beaten = self._best.consider(run.trial, run.recorder, run.last_values)
+                    if self._model and status != "interrupted":
+                        self._model.rule_out(filter(self._is_over, beaten))
+            run.end_trial(status)
+            run.tasks.after_pending(forget)
+            self._host.storage.unwatch(run.recorder.journal, ended=True)
 
         after_messages = functools.partial(self._after_last_message, trial_id, close)
         if self._watches:
@@ -322,26 +268,26 @@ class Sweep:
             self._watches.close(timeout)
         if self._collector:
             self._collector.close(timeout)
-        self._expectations.finish()
-        if self._experiment is not None:
-            self._experiment.recorder.end("interrupted" if cut_short else "finished")
+        self._host.expectations.finish()
+        if self._journals is not None:
+            self._journals.recorder.end("interrupted" if cut_short else "finished")
 
     def _deliver(self, trial_id: str, messages: list[Message]) -> bool:
         """Take what a trial logged itself. The collector's thread calls this."""
-        assert self._experiment is not None
+        assert self._journals is not None
         if entry := self._trials.get(trial_id):
             for message in messages:
                 entry.run.messages.read(message)
             if entry.state is not _State.LIVE:
                 entry.run.recorder.close_file()
-        elif (recorder := self._experiment.ended_recorder(trial_id)) is not None:
+        elif (recorder := self._journals.ended_recorder(trial_id)) is not None:
             self._add_to_ended_run(recorder, messages)
         return bool(entry or recorder)
 
     def _add_to_ended_run(self, recorder: Recorder, messages: list[Message]) -> None:
         status = recorder.history.status or "finished"
         recorder.open(new_attempt=False)
-        reader = MessageHandler(recorder, self._router.selection, self._budget, self._expectations)
+        reader = HostedRun(self._host, recorder).messages
         for message in messages:
             reader.read(message)
         reader.finish()

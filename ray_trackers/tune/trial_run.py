@@ -7,71 +7,75 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ray_trackers.common.errors import guarded
 from ray_trackers.events import records
-from ray_trackers.events.expectations import Expectations
-from ray_trackers.events.routing import Router
 from ray_trackers.events.steps import last_step
-from ray_trackers.journal.attachments import SnapshotBudget
-from ray_trackers.recording.background import Background
 from ray_trackers.recording.recorder import Recorder
-from ray_trackers.runs.reported_run import ReportedRun
-from ray_trackers.runs.settings import Settings
-from ray_trackers.tune.inner_train import TrainCheckpoints, equip
+from ray_trackers.runs.file_copying import Source
+from ray_trackers.runs.host import RunHost
+from ray_trackers.runs.hosted_run import HostedRun
+from ray_trackers.tune.inner_train import TrainCheckpoints
 
 
-class TrialRun(ReportedRun):
+class TrialRun(HostedRun):
+    """`objective` is the metric and mode that the sweep's best model is chosen by."""
+
     def __init__(
-        self,
-        trial: Any,
-        recorder: Recorder,
-        router: Router,
-        settings: Settings,
-        expectations: Expectations,
-        background: Background,
-        budget: SnapshotBudget,
+        self, trial: Any, host: RunHost, recorder: Recorder, objective: tuple[str, str] | None
     ) -> None:
-        super().__init__(recorder, router, settings, expectations, background, budget)
-        self.trial = trial
+        super().__init__(host, recorder, Source(trial.storage.storage_filesystem, trial.path))
+        self.trial, self._objective = trial, objective
         self._of_train = TrainCheckpoints(trial.trial_id)
-        #: Tune writes searched values into the trial's tag and its directory's name.
-        self._names_are_secret = router.hides_any(trial.evaluated_params or {})
+        # Tune writes searched values into the trial's tag and its directory's name.
+        self.names_are_secret = host.router.hides_any(trial.evaluated_params or {})
         self._raw_config: object = None
         self._error_bytes_read = 0
-        self._just_resumed = False
-        self._failed = False
-        self._opened = False
+        self._just_resumed = self._failed = self._opened = False
+
+    @property
+    def last_values(self) -> Mapping[str, records.Scalar]:
+        return self.last_result.values if self.last_result else {}
 
     def start(self) -> None:
         """Take up the run: for the first time, or after a pause, a failure or a restore."""
-        is_new_attempt = self._failed or not self._opened
-        self.recorder.open(new_attempt=is_new_attempt)
-        if not self._opened:
+        is_first, is_new_attempt = not self._opened, self._failed or not self._opened
+        self._just_resumed, self._failed, self._opened = not is_new_attempt, False, True
+        self.host.open(self.recorder, new_attempt=is_new_attempt)
+        self.hide_excluded(self.trial.config)
+        if is_first:
             with contextlib.suppress(OSError):  # After a restore it holds earlier errors.
                 has_history = self.recorder.continued and self.trial.status != "ERROR"
                 self._error_bytes_read = self._error_file().stat().st_size if has_history else 0
-            if not self._names_are_secret and not self._router.selection.excluded("trial_log_path"):
+            is_hidden = self.host.router.selection.excluded("trial_log_path")
+            if not self.names_are_secret and not is_hidden:
                 self.recorder.tags({"trial_log_path": self.trial.local_path})
-        self._just_resumed, self._failed, self._opened = not is_new_attempt, False, True
-        equip(self.trial)
 
-    def result(self, result: Mapping[str, Any]) -> Any:
-        """Journal a result. If it names a checkpoint of Ray Train's, take and return that too."""
-        recorder, history = self.recorder, self.recorder.history
-        routed, step = self._route(result)
-        last = last_step(routed.axis, "", history.steps) if self._just_resumed else None
+    def result(self, result: Mapping[str, Any]) -> None:
+        """Journal a result, and any checkpoint of Ray Train's that it names."""
+        routed, step = self.route(result)
+        steps = self.recorder.history.steps
+        last = last_step(routed.axis, "", steps) if self._just_resumed else None
         if last is not None and step <= last:
-            recorder.open()  # PBT sent the trial back to an earlier checkpoint.
+            self.recorder.open()  # PBT sent the trial back to an earlier checkpoint.
         self._just_resumed = False
-        self._note_config(result.get("config", self.trial.config))
-        if self._names_are_secret:
+
+        with guarded("a change of the config is not logged", self.host.warn):
+            self._note_config(result.get("config", self.trial.config))
+        if self.names_are_secret:
             routed.tags.pop("experiment_tag", None)
-        if "date" in history.tags:  # It differs in each result, whose time is kept anyway.
-            routed.tags.pop("date", None)
-        self._record(routed, step)
-        wanted = bool(self._settings.upload_checkpoints or self._settings.register_model)
+        self.record(routed, step)
+        wanted = bool(self.host.settings.upload_checkpoints or self.host.settings.register_model)
         if checkpoint := self._of_train.named_in(result, wanted=wanted):
-            self.checkpoint(checkpoint)
-        return checkpoint
+            self.saved(checkpoint)
+
+    def saved(self, checkpoint: Any) -> None:
+        # Tune leaves its own in place unless told otherwise. Ray Train's are not its own.
+        may_vanish = True
+        if self.host.settings.register_model and checkpoint.path.startswith(f"{self.home.path}/"):
+            with contextlib.suppress(AttributeError):  # In doubt, it is held.
+                config = self.trial.run_metadata.checkpoint_manager.checkpoint_config
+                may_vanish = config.num_to_keep is not None
+        self.checkpoint(checkpoint, self._objective, may_vanish=may_vanish)
 
     def failure(self) -> None:
         """Attach the newest error. Tune appends each to one file, before it tells callbacks."""
@@ -83,12 +87,10 @@ class TrialRun(ReportedRun):
         self._error_bytes_read, self._failed = len(errors), True
         self.recorder.failure(newest.decode(errors="replace") or "Tune recorded no traceback.")
 
-    def end(self, status: records.Status, *, with_directory: bool) -> None:
+    def end_trial(self, status: records.Status) -> None:
         self._of_train.forget()
         # Ray's staging directory has the logs, and the trial's storage has its checkpoints.
-        trial = self.trial
-        sources = [(trial.storage.storage_filesystem, trial.path), (None, trial.local_path)]
-        self.end_with(status, sources if with_directory else [])
+        self.end(status, [self.home, Source(None, self.trial.local_path)])
 
     def _error_file(self) -> Path:
         return Path(self.trial.local_path, "error.txt")
@@ -99,5 +101,6 @@ class TrialRun(ReportedRun):
                 return
         if isinstance(config, Mapping):
             self._raw_config = config
+            self.hide_excluded(config)
             # What cannot be kept was counted when the run began.
-            self.recorder.config(self._router.config(config, lambda key, cause: None))
+            self.recorder.config(self.host.router.config(config, lambda key, cause: None))

@@ -3,44 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ray_trackers.cluster.watching.process import process_named_in
 from ray_trackers.cluster.watching.watch import Watch, Watching
-from ray_trackers.events.flattening import flatten_config
-from ray_trackers.events.routing import Router
-from ray_trackers.events.selection import Selection
 from ray_trackers.recording.recorder import Recorder
-from ray_trackers.runs.settings import Settings
-
-#: To hide a shorter value, such as "adam", would garble the output.
-_SHORTEST_HIDDEN = 8
+from ray_trackers.runs.host import RunHost
 
 
 class TrialWatches:
-    def __init__(self, settings: Settings, router: Router, warn: Callable[[str], None]) -> None:
-        output, usage = settings.capture_output, settings.system_metrics
-        self._watching = Watching(
-            warn, output=output, usage=usage, excluded=router.selection.excluded
-        )
-        self._router = router
+    def __init__(self, host: RunHost) -> None:
+        self._watching = Watching.of(host)
         self._watches: dict[str, Watch] = {}
 
     def start(self, trial: Any, recorder: Recorder) -> None:
         """An actor takes its calls in order, so it answers ours before the trial's first step."""
         if trial.trial_id not in self._watches:
-            self._watches[trial.trial_id] = self._watching.watch(
-                recorder, hidden_texts(trial.config, self._router)
-            )
+            self._watches[trial.trial_id] = self._watching.watch(recorder)
         watch = self._watches[trial.trial_id]
         watch.pause()  # In case a pause went unnoticed.
         if (actor := trial.temporary_state.ray_actor) is not None:
             watch.follow(actor)
 
     def pause(self, trial: Any) -> None:
-        self._watches[trial.trial_id].pause()
+        if watch := self._watches.get(trial.trial_id):
+            watch.pause()
 
     def failure(self, trial: Any) -> None:
         watch = self._watches[trial.trial_id]
@@ -65,22 +54,3 @@ def _follow_failed_setup(watch: Watch, trial: Any) -> None:
         errors = Path(trial.local_path, "error.txt").read_text(errors="replace")
     if process := process_named_in(errors.rpartition("Failure # ")[2]):
         watch.follow_pid(process["node"], process["pid"])
-
-
-def hidden_texts(config: Mapping[str, Any], router: Router) -> set[str]:
-    """Return the texts of a config that `excludes` hides, as a trial may well print its config."""
-    if not router.selection.excludes:
-        return set()
-    shown, whole = (
-        set(_texts(flatten_config(each.config(config, lambda key, cause: None))))
-        for each in (router, Router(Selection()))
-    )
-    return {text for text in whole - shown if len(text) >= _SHORTEST_HIDDEN}
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)

@@ -17,7 +17,7 @@ def leave_uncounted(kind: type) -> None:
     """Other callbacks are counted as before."""
     usage: Any = sys.modules.get("ray.air._internal.usage")
     count = getattr(usage, "tag_callbacks", None)
-    if count is None:  # Only speed is at stake if Ray moves it.
+    if count is None:  # Only speed is at stake if Ray moves it, so that is not worth a warning.
         return
 
     def count_the_others(callbacks: Iterable[Any] | None) -> Any:

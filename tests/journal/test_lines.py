@@ -48,17 +48,16 @@ def test_version_2_is_delivered_whole_and_is_what_this_release_writes(tmp_path):
     assert json.loads(files["artifacts.jsonl"].splitlines()[0])["metadata"] == {"rows": 3}
 
 
-def test_version_1_is_what_this_release_writes(journal, tmp_path):
+def test_version_1s_records_are_written_as_they_were(journal, tmp_path):
     copy = Journal(tmp_path / "copy")
     copy.create(journal.info())
     copy.append(*(record for record, _ in journal.read()))
-    assert copy.path.read_bytes() == journal.path.read_bytes()
+    expected = journal.path.read_bytes().replace(b'"version":1', b'"version":2')
+    assert copy.path.read_bytes() == expected
 
 
-def test_the_version_rises_with_the_first_record_that_needs_it(journal):
+def test_a_version_1_journal_that_is_continued_rises_to_version_2(journal):
     before = journal.path.read_bytes()
-    journal.append(records.Tags(time=0, values={}))
-    assert journal.path.read_bytes().startswith(before)
     journal.append(rule := records.ChartRule(time=0, name="loss", options={"summary": "min"}))
     assert journal.path.read_bytes().startswith(before.replace(b'"version":1', b'"version":2'))
     assert (journal.info().name, [*journal.read()][-1][0]) == ("run-v1", rule)

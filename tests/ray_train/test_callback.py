@@ -1,5 +1,6 @@
 """What `TrainCallback` does with no cluster."""
 
+import inspect
 import os
 import pickle
 import socket
@@ -10,7 +11,7 @@ import ray.train
 from ray import cloudpickle
 
 import ray_trackers
-from ray_trackers import MLflowLoggerCallback, TrackerCallback, TrainCallback
+from ray_trackers import TrackerCallback, TrainCallback
 from ray_trackers.ray_train import hooks
 from ray_trackers.ray_train.handover import HandoverServer
 from ray_trackers.sinks import JsonlSink, MLflowSink, WandbSink
@@ -36,19 +37,35 @@ def test_train_v1_is_told_which_variable_to_unset(monkeypatch):
 
 
 @needs_v2
-def test_a_tune_callback_passed_to_train_names_the_right_one():
-    for callback in (TrackerCallback([JsonlSink()]), MLflowLoggerCallback("sqlite:///m.db")):
-        with pytest.raises(
-            ValueError, match=rf"{type(callback).__name__} is .* ray_trackers.Train"
-        ):
-            ray.train.RunConfig(callbacks=[callback])
-        assert type(pickle.loads(pickle.dumps(callback))) is callback.__class__ is type(callback)
+def test_a_ray_that_has_renamed_a_hook_or_a_state_is_named(monkeypatch, warnings_shown):
+    from ray.train.v2._internal.execution import callback
+    from ray.train.v2._internal.execution.controller import state
+
+    assert hooks.missing_names() == []
+    monkeypatch.setattr(hooks.warn, "_seen", set())
+    monkeypatch.delattr(callback.ReportCallback, "after_report")
+    monkeypatch.delattr(state, "AbortedState")
+    TrainCallback([JsonlSink()])
+    [warning] = warnings_shown()
+    assert (
+        f"logging of reports and account of failures and Ctrl-C is off: ray {ray.__version__}"
+        in warning
+    )
+
+
+@needs_v2
+def test_a_ray_that_has_renamed_a_local_variable_can_still_pickle_it():
+    def _initialize_and_run_controller(self, **renamed):
+        return pickle.loads(pickle.dumps(TrainCallback([JsonlSink()])))
+
+    assert repr(_initialize_and_run_controller(None)) == "TrainCallback([<JsonlSink: jsonl>])"
 
 
 @needs_v2
 def test_it_takes_every_option_of_the_tune_callback(tmp_path):
-    ours, tunes = (each.__init__.__kwdefaults__ for each in (TrainCallback, TrackerCallback))
+    ours, tunes = (inspect.signature(each) for each in (TrainCallback, TrackerCallback))
     assert ours == tunes
+    assert ours.parameters["max_processes"].default == 80
     with pytest.raises(ValueError, match="best"):
         TrainCallback([JsonlSink()], upload_checkpoints="bets")
     (file := tmp_path / "trackers.yaml").write_text("sinks: [jsonl]\nstep_key: epoch\n")

@@ -33,7 +33,7 @@ def test_a_sink_gets_no_new_type_that_it_did_not_ask_for(tmp_path):
     bench.log({"loss": 1.0})
     bench.add(records.ChartRule, name="loss")
     bench.add(records.Output, text="hello\n")
-    bench.add(records.Nominee, folder="checkpoint_000000")
+    bench.add(records.BestCheckpoint, folder="checkpoint_000000")
     bench.end()
     standing = bench.deliver()
     assert (standing.pending, standing.cursor.results, standing.dropped) == (False, 1, {})

@@ -7,7 +7,7 @@ from ray_trackers.journal.lines import Journal
 from ray_trackers.recording.recorder import Recorder
 
 
-class _NoCourier:
+class _NoSubscriber:
     destinations, unrecorded = (), 0
 
     def destinations_of(self, info):
@@ -24,7 +24,7 @@ class _NoCourier:
 
 def recorder_in(directory):
     info = RunInfo(key="key", id="id", name="run", started=time.time())
-    recorder = Recorder(Journal.of(directory, "tracker"), info, _NoCourier())
+    recorder = Recorder(Journal.of(directory, "tracker"), info, _NoSubscriber())
     recorder.open()
     return recorder
 

@@ -95,7 +95,8 @@ def test_no_cut_leaves_a_part_of_a_secret(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "OUTPUT_START_CHARACTERS", limit)
     monkeypatch.setattr(limits, "OUTPUT_END_CHARACTERS", limit)
     key = Secret("Q" * 20).value
-    capture = OutputCapture(recorder := recorder_in(tmp_path), lambda text: None, ["ZZZZZZZZ"])
+    capture = OutputCapture(recorder := recorder_in(tmp_path), lambda text: None)
+    recorder.scrubber.add(["ZZZZZZZZ"])
     for _ in range(3):
         capture.add(f"{key} ZZZZZZZZ mysql://me:XXXX@host " * 9 + "\n")
     capture.write_end()

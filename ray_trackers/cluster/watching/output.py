@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ray_trackers.common import limits
-from ray_trackers.common.secrets import HIDDEN, redact
+from ray_trackers.common.secrets import redact
 from ray_trackers.events.records import Output
 from ray_trackers.recording.recorder import Recorder
 
@@ -17,11 +17,8 @@ _FREE_CHARACTERS, _CHARACTERS_PER_SECOND = 16_000_000, 16_000
 class OutputCapture:
     """The start is journalled as it comes. What follows is held, and only its end is kept."""
 
-    def __init__(
-        self, recorder: Recorder, warn: Callable[[str], None], hidden: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, recorder: Recorder, warn: Callable[[str], None]) -> None:
         self._recorder, self._warn = recorder, warn
-        self._hidden = sorted(hidden, key=len, reverse=True)
         self._room = max(0, limits.OUTPUT_START_CHARACTERS - recorder.history.output_characters)
         self._end, self._left_out = "", 0
         self._began, self._cost = time.monotonic(), 0
@@ -38,7 +35,7 @@ class OutputCapture:
     def add(self, text: str, skipped: int = 0) -> None:
         """Take whole lines, before which `skipped` bytes were not read."""
         if self._room:
-            text = self._scrubbed(text)  # Before it is cut, which could halve a secret.
+            text = redact(text)  # Before it is cut, which could halve a secret.
             if len(text) <= self._room:
                 self._room -= len(text)
                 self._write(text)
@@ -57,19 +54,14 @@ class OutputCapture:
         if (excess := len(self._end) - limits.OUTPUT_END_CHARACTERS) > 0:
             cut = self._end.find("\n", excess - 1) + 1
             if cut == len(self._end):  # One line is longer than all that is kept.
-                self._end = self._scrubbed(self._end)
+                self._end = redact(self._end)
                 cut = max(0, len(self._end) - limits.OUTPUT_END_CHARACTERS)
             self._end, self._left_out = self._end[cut:], self._left_out + cut
 
     def write_end(self) -> None:
         gap = f"[ray_trackers: about {self._left_out:,} characters are left out here]\n"
-        self._write(gap * bool(self._left_out) + self._scrubbed(self._end))
+        self._write(gap * bool(self._left_out) + self._end)
         self._end, self._left_out = "", 0
-
-    def _scrubbed(self, text: str) -> str:
-        for value in self._hidden:
-            text = text.replace(value, HIDDEN)
-        return text and redact(text)
 
     def _write(self, text: str) -> None:
         if text:

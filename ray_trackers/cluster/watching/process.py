@@ -1,4 +1,4 @@
-"""A run's stay in one process, from the process's first line for it to its last."""
+"""One process of a run that is watched, from the first line that it prints for it to the last."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ import ray
 from ray_trackers.cluster.watching.node import Fields
 from ray_trackers.cluster.watching.output import OutputCapture
 from ray_trackers.cluster.watching.sampler import UsageSampler
+from ray_trackers.common.compatibility import unsupported
 from ray_trackers.common.secrets import Secret, explain
 
+_NO_LOGS = "Ray keeps no log files for a run's process, or names them otherwise. "
 _PID, _IP = re.compile(r"\bpid(?:=|: )(\d+)"), re.compile(r"\bip(?:=|: )([\w.:-]+)")
 
 
@@ -27,7 +29,7 @@ def process_named_in(error: str) -> Fields:
 
 
 class WatchedProcess:
-    """`process` will say where it is. With no capture or no sampler, that is not asked for."""
+    """`process` will say where it runs. With no `capture` or `sampler`, that is not read."""
 
     def __init__(
         self,
@@ -94,7 +96,9 @@ class WatchedProcess:
         if self._sampler and answer["usage"]:
             self._sampler.add(answer["usage"])
         if self._capture and not self._process["logs"]:
-            self._warn("Ray keeps no log files for a run's process")
+            self._warn(
+                _NO_LOGS + unsupported("ray", "If RAY_LOG_TO_STDERR is not set, reading them")
+            )
             self._capture = None
         if self._capture and pieces:
             self._process["offsets"] = [piece["offset"] for piece in pieces]

@@ -9,7 +9,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -19,8 +19,10 @@ from ray_trackers.cluster.watching.process import WatchedProcess
 from ray_trackers.cluster.watching.sampler import UsageSampler
 from ray_trackers.cluster.watching.watcher import Watcher
 from ray_trackers.common import limits
-from ray_trackers.common.secrets import VARIABLES, explain
+from ray_trackers.common.errors import guarded
+from ray_trackers.common.secrets import VARIABLES
 from ray_trackers.recording.recorder import Recorder
+from ray_trackers.runs.host import RunHost
 
 #: A run's end waits this long for its last lines. Any that come later are still added.
 _LAST_LINES_SECONDS = limits.STALL_SECONDS - 5.0
@@ -45,10 +47,13 @@ class Watching:
         self._settled: threading.Event | None = None
         self.watcher = Watcher.join(self._after_round)
 
-    def watch(self, recorder: Recorder, hidden: Iterable[str] = ()) -> Watch:
-        """Begin a run's watch. The texts in `hidden` are scrubbed from its output."""
-        capture = OutputCapture(recorder, self.warn, hidden) if self.output else None
-        return Watch(self, recorder, capture)
+    @classmethod
+    def of(cls, host: RunHost) -> Watching:
+        output, usage = host.settings.capture_output, host.settings.system_metrics
+        return cls(host.warn, output=output, usage=usage, excluded=host.router.selection.excluded)
+
+    def watch(self, recorder: Recorder) -> Watch:
+        return Watch(self, recorder, OutputCapture(recorder, self.warn) if self.output else None)
 
     def meet(self, process: Future[Fields]) -> None:
         if process.exception() is None:
@@ -183,7 +188,5 @@ class Watch:
         with contextlib.suppress(IndexError):  # `close` may be taking them too.
             while True:
                 task = self._tasks.popleft()
-                try:
+                with guarded("cannot end a run", self._owner.warn):
                     task()
-                except Exception as error:
-                    self._owner.warn(f"cannot end a run: {type(error).__name__}: {explain(error)}")

@@ -21,6 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ray_trackers.cluster.watching import logs, node, usage
 from ray_trackers.cluster.watching.node import Fields, Node
 from ray_trackers.cluster.watching.process import WatchedProcess
+from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.secrets import explain
 
@@ -79,7 +80,7 @@ class Watcher:
         return self._thread.is_alive()
 
     def soon(self, task: Callable[[], None]) -> None:
-        """Run `task` in the watcher's thread, which alone touches a watched."""
+        """Run `task` in the watcher's thread, which alone touches a `WatchedProcess`."""
         self._tasks.append(task)
         self.wake()
 
@@ -95,10 +96,8 @@ class Watcher:
         while self._users and ray.is_initialized():
             self._wake.clear()
             for step in (self._run_tasks, self._ask_nodes, self._hand_out, *self._users):
-                try:
+                with guarded("watching goes on after an error", warn):
                     step()
-                except Exception as error:
-                    warn(f"watching goes on after {type(error).__name__}: {explain(error)}")
             time.sleep(_SHORTEST_PAUSE_SECONDS)
             self._wake.wait(_LOOK_SECONDS)
         for actor in self._actors.values() if ray.is_initialized() else ():

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ray_trackers.common.pickling import Stored
 from ray_trackers.events.media.record import MediaKind
 
 
 @dataclass
-class Captured:
+class Captured(Stored):
     """A private copy of one media value. `docs/media.md` gives the layout of each kind."""
 
     kind: MediaKind

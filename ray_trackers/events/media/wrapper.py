@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 
+from ray_trackers.common.pickling import Stored
 from ray_trackers.events.media.capture import Captured, cause_of
 
 
-class Wrapper:
+class Wrapper(Stored):
     """A value that was captured where it was built, or the reason why it could not be.
 
     It holds only bytes and JSON, so the process that unpickles it needs neither torch nor a

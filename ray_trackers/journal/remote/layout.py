@@ -49,15 +49,17 @@ def snapshot_of(name: str) -> str | None:
     return None
 
 
+def outputs_of(destination_ids: Iterable[str]) -> list[str]:
+    """Return globs for the files that these destinations go on writing in a run's directory."""
+    ids = list(destination_ids)
+    return [glob for id_, globs in _OUTPUTS.items() if fnmatch.filter(ids, id_) for glob in globs]
+
+
 def needed_for_delivery(names: Iterable[str], journal: str) -> list[str]:
     """Choose a journal's media and whole snapshots, and the files that its sinks go on with."""
     names = list(names)
-    patterns = [
-        pattern
-        for cursor, outputs in _OUTPUTS.items()
-        if fnmatch.filter(names, f"{HOME}/{journal}/{CURSORS}/{cursor}.json")
-        for pattern in outputs
-    ]
+    cursors = fnmatch.filter(names, f"{HOME}/{journal}/{CURSORS}/*.json")
+    patterns = outputs_of(Path(cursor).stem for cursor in cursors)
     present = set(names)
     return [
         name

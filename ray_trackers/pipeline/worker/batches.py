@@ -76,7 +76,7 @@ def _account(journal: Journal, record: Record, cursor: Cursor, drop: Callable[[s
         case records.Loss():
             cursor.dropped[record.reason] = cursor.dropped.get(record.reason, 0) + record.count
             return False
-        case records.Candidate() | records.Nominee():
+        case records.Candidate() | records.BestCheckpoint():
             return False
         case records.Artifact():
             cursor.last_artifact = record.number

@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 
+from ray_trackers.common.pickling import Stored
 from ray_trackers.common.secrets import HIDDEN, Secret, redact_uri
 
 #: SageMaker's plugin signs requests for the process's tracking URI, not for the client's.
@@ -20,7 +21,7 @@ _VARIABLE = "MLFLOW_TRACKING_URI"
 _shared: dict[str, bytes | None] = {}
 
 
-class Address:
+class Address(Stored):
     """A URI whose password lives in memory alone: a pickle or a journal has `***` for it."""
 
     def __init__(self, uri: str | os.PathLike[str]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from ray_trackers.common.pickling import Stored
 from ray_trackers.events.records import Record, RunInfo, Status
 
 #: The name of the file with what a run printed.
@@ -71,7 +72,7 @@ class Run:
     output: Callable[[], str] = lambda: ""
 
 
-class Sink(ABC):
+class Sink(Stored, ABC):
     """A destination for runs. A subclass needs only `write`.
 
     The user's process builds the sink and calls `prepare`. Each run's logging process gets
@@ -116,7 +117,7 @@ class Sink(ABC):
         """Name the destination for people. Sinks with one description share one cursor."""
         return " ".join([self.kind, *map(str, self.options().values())])
 
-    def prepare(self, directory: Path | None) -> None:  # noqa: B027
+    def prepare(self, directory: Path | None) -> None:
         """Read the environment and raise on mistakes, before any trial starts. No network.
 
         `directory` is a `Tracker`'s own, and None in a sweep.
@@ -126,13 +127,13 @@ class Sink(ABC):
         """Tell whether it keeps process-wide state that a second sink of its kind would upset."""
         return False
 
-    def warm_up(self) -> None:  # noqa: B027
+    def warm_up(self) -> None:
         """Import what `open` needs, in the process that logging processes fork from.
 
         It is called on a sink built with no options, and later on one built from `options()`.
         """
 
-    def open(self) -> None:  # noqa: B027
+    def open(self) -> None:
         """Create `self.run` in the destination, or find it again."""
 
     @abstractmethod
@@ -161,10 +162,10 @@ class Sink(ABC):
         """
         return None
 
-    def close(self, status: Status | None) -> None:  # noqa: B027
+    def close(self, status: Status | None) -> None:
         """Return once all that was written is held. With no status, the run goes on later."""
 
-    def abort(self) -> None:  # noqa: B027
+    def abort(self) -> None:
         """Let go of resources after an error, quickly and without ending the run."""
 
     def __repr__(self) -> str:

@@ -2,14 +2,15 @@
 
 import math
 import shutil
-from types import SimpleNamespace
 
 import pytest
 from pyarrow import fs
 
 from ray_trackers.events.records import Artifact, Result
+from ray_trackers.journal.attachments import SnapshotBudget
 from ray_trackers.recording.background import Background
-from ray_trackers.runs.best_checkpoint import BestCheckpoint
+from ray_trackers.runs.checkpoints import Checkpoints
+from ray_trackers.runs.file_copying import Source
 from tests.support.recording import journalled, recorder_in
 from tests.support.trackers import files_in
 
@@ -29,16 +30,15 @@ class Trial:
 
     def restore(self):
         self.recorder = recorder_in(self.directory)
-        self.nominees = BestCheckpoint(
-            self.recorder, self.background, self.filesystem, str(self.directory)
-        )
+        home = Source(self.filesystem, str(self.directory))
+        self.checkpoints = Checkpoints(self.recorder, home, self.background, SnapshotBudget())
 
     def save(self, step, loss, **options):
         (path := self.directory / f"checkpoint_{step}" / "net").mkdir(parents=True)
         (path / "weights").write_text(str(step))
-        checkpoint = SimpleNamespace(filesystem=self.filesystem, path=str(path.parent))
+        checkpoint = Source(self.filesystem, str(path.parent))
         result = Result(time=0, number=step, step=step, values={"loss": loss})
-        self.nominees.offer(checkpoint, result, ("loss", "min"), **options)
+        self.checkpoints.keep_if_best(checkpoint, result, ("loss", "min"), **options)
         assert self.background.wait(30)
         return path.parent
 
@@ -57,18 +57,18 @@ def test_the_best_outlives_its_deletion_and_a_restore(losses, best, tmp_path, fi
         assert len([*tmp_path.glob(".ray_trackers/*/nominee/*")]) == 1
         trial.restore()
     for _ in range(2):
-        assert trial.nominees.register("m") == f"model m@best: checkpoint_{best} of run"
+        assert trial.checkpoints.register("m") == f"model m@best: checkpoint_{best} of run"
     assert trial.models() == [{"net/weights": str(best).encode()}]
 
 
 def test_one_that_stays_is_copied_only_if_it_wins(tmp_path, filesystem):
     trial = Trial(tmp_path, filesystem)
-    assert trial.nominees.register("m").endswith("run has reported no checkpoint")
+    assert trial.checkpoints.register("m").endswith("run has reported no checkpoint")
     shutil.rmtree(trial.save(0, 2, may_vanish=False))
-    assert trial.nominees.register("m").endswith(
+    assert trial.checkpoints.register("m").endswith(
         "checkpoint_0 of run cannot be read: it was deleted"
     )
     trial.save(1, 1, may_vanish=False)
     assert not [*tmp_path.glob(".ray_trackers/*/nominee")]
-    trial.nominees.register("m")
+    trial.checkpoints.register("m")
     assert trial.models() == [{"net/weights": b"1"}]

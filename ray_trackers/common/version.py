@@ -1,0 +1,3 @@
+"""The package's version. It rises with each release in `CHANGELOG.md`."""
+
+VERSION = "0.2.0"

@@ -1,5 +1,0 @@
-"""Stored pickles of media values look for `Captured` here."""
-
-from ray_trackers.events.media.capture import Captured
-
-__all__ = ["Captured"]

@@ -1,0 +1,157 @@
+"""`RunHost`: the life that every run has, be it Tune's, Train's, a `Tracker`'s or an import's.
+
+The host locks a journal, opens its run, and at the end waits for delivery and says what arrived.
+Its owner only translates a framework's hooks into these calls, and into those of `HostedRun`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, Timeout
+
+from ray_trackers.common.errors import guarded
+from ray_trackers.common.notices import say
+from ray_trackers.events.expectations import Expectations
+from ray_trackers.events.records import RunInfo
+from ray_trackers.events.routing import Router
+from ray_trackers.journal.attachments import SnapshotBudget
+from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.ownership import writer_lock
+from ray_trackers.pipeline.client.finishing import Outcome, drain, report
+from ray_trackers.pipeline.client.session import Session
+from ray_trackers.recording.background import Background
+from ray_trackers.recording.recorder import BEST, Recorder
+from ray_trackers.runs import copied_runs
+from ray_trackers.runs.link_printer import LinkPrinter
+from ray_trackers.runs.settings import Settings
+from ray_trackers.runs.storage import Storage
+from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.sinks.shared.names import safe_file_name
+
+
+class InUseError(RuntimeError):
+    """Another process is writing the journal."""
+
+
+def new_info(name: str, **fields: Any) -> RunInfo:
+    """Describe a run that starts now, under a random key."""
+    key = uuid.uuid4().hex
+    return RunInfo(key=key, id=key[:8], name=name, started=time.time(), **fields)
+
+
+class RunHost:
+    """Hosts the runs of one callback, `Tracker` or `sync`, and delivers them to prepared sinks."""
+
+    #: Where the runs are kept. A sweep learns that only from its first trial.
+    storage = Storage(Path())
+
+    def __init__(self, sinks: list[Sink], settings: Settings, router: Router | None = None) -> None:
+        self.settings = settings
+        self.router = router or Router(settings.selection)
+        self.budget = SnapshotBudget()
+        self.session = Session(sinks, settings.max_processes)
+        self.warn = self.session.warn
+        self.background = Background(self.warn)
+        self.expectations = Expectations(settings.goals, self.router.selection, self.warn)
+        self.links = LinkPrinter(self.session.destinations)
+        self.kinds = list(dict.fromkeys(sink.kind for sink in sinks))
+        self.wants_sweep = any(sink.wants_sweep for sink in sinks)
+        self.wants_directories = any(sink.wants_trial_directory for sink in sinks)
+        #: Those that the closing lines count, by their directories.
+        self.journals: dict[Path, Journal] = {}
+        self._locks: list[BaseFileLock] = []
+
+    def claim_name(self, taken: set[str]) -> str:
+        """Name this host's journals after its sinks. `taken` is shared by a run's callbacks."""
+        wanted = safe_file_name("-".join(self.kinds))
+        names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
+        taken.add(name := next(each for each in names if each not in taken))
+        return name
+
+    def fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:
+        """Bring back what an earlier host left of a run in storage."""
+        with guarded("cannot fetch an earlier journal from storage", self.warn):
+            self.storage.fetch(journal, wanted)
+
+    def lock(self, journal: Journal, wait_seconds: float) -> None:
+        """Become the journal's one writer, or raise `InUseError`."""
+        lock = writer_lock(journal)
+        try:
+            journal.directory.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=wait_seconds)
+        except Timeout:
+            raise InUseError(f"another process is logging to {journal.run_directory}") from None
+        except OSError:
+            return  # The recorder says that it cannot write, and counts what is lost.
+        self._locks.append(lock)
+
+    def unlock(self) -> None:
+        while self._locks:
+            with contextlib.suppress(OSError):
+                self._locks.pop().release()
+
+    def lock_own_run(self, journal: Journal, name: str | None, wait_seconds: float) -> None:
+        """Like `lock`, for a run that is known by its directory: in a copy, a new one starts."""
+        if self.storage.is_local and copied_runs.is_copy(journal, name):
+            place = copied_runs.set_aside(journal)
+            say(
+                f"{journal.run_directory} is a copy of another run's directory, so a new run "
+                f"starts there. The copied records are kept in {place}"
+            )
+        self.lock(journal, wait_seconds)
+
+    def recorder(
+        self, journal: Journal, info: RunInfo, goals: dict[str, str], *, fresh: bool = True
+    ) -> Recorder:
+        """Start the run `info`, or take up the one in the journal, whose goals are the default."""
+        info.goals = goals
+        recorder = Recorder(journal, info, self.session, fresh=fresh)
+        history = recorder.history
+        history.info.goals = goals or history.info.goals
+        if info.kind == "run":
+            awaited = [goal for goal in history.info.goals if BEST + goal not in history.summary]
+            self.expectations = Expectations(awaited, self.router.selection, self.warn)
+        self.journals[journal.directory] = journal
+        return recorder
+
+    def open(self, recorder: Recorder, *, new_attempt: bool = True) -> None:
+        """Have a run delivered, and copied to storage, from now until it pauses or ends."""
+        recorder.open(new_attempt=new_attempt)
+        self.storage.watch(recorder.journal)
+        if recorder.journal.run_directory == self.storage.root:
+            if recorder.history.info.kind == "run":
+                copied_runs.note_location(recorder.journal)
+            self.storage.open()
+
+    def finish(
+        self,
+        is_interrupted: Callable[[], bool],
+        since: float | None = None,
+        closing_lines: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Wait for delivery while it makes progress, let go, and say what arrived."""
+        outcome, timeout = Outcome.DETACHED, self.settings.upload_timeout
+        try:
+            outcome = drain(self.session, timeout, is_interrupted, None, self.background, since)
+        finally:  # Also after a second Ctrl-C, when people most need to know what is pending.
+            self.close()
+            delivered = report(self.session, [*self.journals.values()], self.storage.root, outcome)
+        with guarded("the closing lines are cut short", self.warn):
+            closing_lines()
+        self.storage.finish(interrupted=is_interrupted(), delivered=delivered)
+
+    def close(self) -> None:
+        """Let go without waiting. The supervisor goes on delivering while that makes progress."""
+        self.background.wait(0.3)
+        self.background.close()
+        self.unlock()
+        self.storage.close()
+        if not self.session.over:
+            self.session.detach()

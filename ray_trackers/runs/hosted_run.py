@@ -1,0 +1,95 @@
+"""One run on its host: turns configs, reports and checkpoints into journal records."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ray_trackers.common.errors import guarded
+from ray_trackers.events import records
+from ray_trackers.events.cleaning import free_key
+from ray_trackers.events.routing import ATTEMPT, Routed
+from ray_trackers.events.scrubbing import excluded_texts
+from ray_trackers.events.steps import last_step
+from ray_trackers.recording.recorder import Recorder
+from ray_trackers.runs.checkpoints import Checkpoints
+from ray_trackers.runs.file_copying import Source
+from ray_trackers.runs.host import RunHost
+from ray_trackers.runs.message_handler import MessageHandler
+from ray_trackers.runs.run_directory import snapshot_directories
+
+
+class HostedRun:
+    """`home` is the run's directory in storage, where its checkpoints are."""
+
+    #: Its paths spell out a value that `excludes` hides.
+    names_are_secret = False
+    last_result: records.Result | None = None
+
+    def __init__(self, host: RunHost, recorder: Recorder, home: Source | None = None) -> None:
+        self.host, self.recorder = host, recorder
+        self.home = home or Source(None, str(recorder.journal.run_directory))
+        self.checkpoints = Checkpoints(recorder, self.home, host.background, host.budget)
+        self.tasks = self.checkpoints.tasks
+        self.messages = MessageHandler(
+            recorder, host.router.selection, host.budget, host.expectations
+        )
+
+    def hide_excluded(self, config: object) -> None:
+        """From now on, scrub what `excludes` hides in `config` from all of the run's text."""
+        selection = self.host.router.config_selection
+        self.recorder.scrubber.add(excluded_texts(config, selection, self.recorder.drop))
+
+    def route(self, result: Mapping[str, Any]) -> tuple[Routed, float]:
+        """Return a report's parts and its step. With none of its own, reports count from 1."""
+        host = self.host
+        routed = host.router.route(result, self.recorder.drop)
+        if (wanted := host.settings.step_key) and routed.axis != wanted:
+            host.expectations.miss_step_key(wanted, routed.flat.values, routed.axis)
+        host.expectations.see(routed.flat.values)
+        if routed.step is not None:
+            return routed, routed.step
+        return routed, math.floor(last_step(routed.axis, "", self.recorder.history.steps) or 0) + 1
+
+    def record(self, routed: Routed, step: float, at: float | None = None) -> None:
+        """Journal a report, with the attempt and the config values that are charted."""
+        recorder, history, router = self.recorder, self.recorder.history, self.host.router
+        if "date" in history.tags:  # It differs in each result, whose time is kept anyway.
+            routed.tags.pop("date", None)
+        recorder.tags(routed.tags)
+        values = routed.flat.values
+        if self.host.settings.log_config:
+            numeric = [key for key, v in history.config.items() if isinstance(v, int | float)]
+            values.update(router.charted_config(history.config, numeric))
+        if history.changed:
+            values.update(router.charted_config(history.config, history.changed))
+        if not router.selection.excluded(ATTEMPT):
+            values[free_key(ATTEMPT, values)] = history.attempt
+        defer = self.host.background.submit
+        self.last_result = recorder.result(routed.flat, step, routed.axis, at=at, defer=defer)
+
+    def checkpoint(
+        self, checkpoint: Any, objective: tuple[str, str] | None, *, may_vanish: bool
+    ) -> None:
+        """Take Ray's `Checkpoint` of the last report. `objective` says which is the best model."""
+        settings, result = self.host.settings, self.last_result
+        source = Source(checkpoint.filesystem, checkpoint.path.rstrip("/"))
+        if policy := settings.upload_checkpoints:
+            with guarded("a checkpoint is not uploaded", self.host.warn):
+                self.checkpoints.upload(source, policy, result, hide_uri=self.names_are_secret)
+        if settings.register_model and objective:
+            self.checkpoints.keep_if_best(source, result, objective, may_vanish=may_vanish)
+
+    def end(
+        self, status: records.Status, directories: Sequence[Source] = (), at: float | None = None
+    ) -> None:
+        """End the run, after its snapshots. `directories` go to the sinks that want them."""
+        self.messages.finish()
+        if directories and self.host.wants_directories and status != "interrupted":
+            self.tasks.submit(
+                functools.partial(snapshot_directories, [*directories], self.recorder, self.host)
+            )
+        self.tasks.after_pending(functools.partial(self.recorder.end, status, at or time.time()))

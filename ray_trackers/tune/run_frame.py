@@ -1,0 +1,42 @@
+"""What `tune.run` tells no callback, read from its local variables."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ray_trackers.common.compatibility import unsupported
+
+
+@dataclass
+class RunFrame:
+    #: Its `metric` and `mode`, if it has both.
+    objective: tuple[str, str] | None = None
+    #: Tune sets this when it stops for Ctrl-C.
+    interrupted: threading.Event = field(default_factory=threading.Event)
+
+
+def read_run_frame(warn: Callable[[str], None]) -> RunFrame:
+    """Call it from a hook. Outside Tune, as in a test of a callback, there is nothing to read."""
+    variables: dict[str, object] = {}
+    is_in_tune, frame = False, inspect.currentframe()
+    while frame is not None and not variables:
+        module = str(frame.f_globals.get("__name__"))
+        is_in_tune |= module.startswith("ray.tune.")
+        if (module, frame.f_code.co_name) == ("ray.tune.tune", "run"):
+            variables = dict(frame.f_locals)
+        frame = frame.f_back
+
+    found = RunFrame()
+    metric, mode = variables.get("metric"), variables.get("mode")
+    if isinstance(metric, str) and mode in ("min", "max"):
+        found.objective = metric, mode
+    elif is_in_tune and not {"metric", "mode"} <= variables.keys():
+        warn(unsupported("ray", "taking Tune's metric and mode for the goal"))
+    if isinstance(event := variables.get("experiment_interrupted_event"), threading.Event):
+        found.interrupted = event
+    elif is_in_tune:
+        warn(unsupported("ray", "cutting the wait short after the first Ctrl-C"))
+    return found
