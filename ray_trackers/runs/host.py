@@ -18,6 +18,7 @@ from filelock import BaseFileLock, Timeout
 
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
+from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.records import RunInfo
 from ray_trackers.events.routing import Router
@@ -129,6 +130,11 @@ class RunHost:
             if recorder.history.info.kind == "run":
                 copied_runs.note_location(recorder.journal)
             self.storage.open()
+            if is_deleted_by_ray(self.storage.root):  # Tune and Train tell us too late to refuse.
+                self.warn(
+                    f"Ray deletes {self.storage.root} after this job, with the checkpoints, the "
+                    f"journals and all that sinks write there. Pass a storage_path that lasts."
+                )
 
     def finish(
         self,

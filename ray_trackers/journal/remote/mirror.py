@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ray_trackers.common import limits
+from ray_trackers.common.errors import log_traceback
 from ray_trackers.common.remote import RemoteFolder
 from ray_trackers.common.secrets import explain
 from ray_trackers.journal.lines import Journal, find_journals
@@ -159,6 +160,7 @@ class Mirror:
         try:
             task()
         except Exception as error:
+            log_traceback(error)
             if not self._is_failing:  # Each error names another file.
                 self._warn(f"cannot copy journals to storage, and will try again: {explain(error)}")
             self._is_failing = True

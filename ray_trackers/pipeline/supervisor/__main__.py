@@ -31,10 +31,11 @@ def main(descriptor: int, parent_pid: int, directory: str, kinds: list[str]) -> 
     try:
         _run(channel, parent_pid, directory, kinds)
     except Exception as error:
+        from ray_trackers.common.errors import describe
         from ray_trackers.common.secrets import explain
         from ray_trackers.pipeline.messages import EVERY_SESSION, OutOfResources, Warn
 
-        text = f"the supervisor failed: {type(error).__name__}: {explain(error)}"
+        text = f"the supervisor failed: {describe(error)}"
         message = OutOfResources(explain(error)) if is_shortage(error) else Warn(text)
         channel.send((EVERY_SESSION, message))
         traceback.print_exc()

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from filelock import Timeout
 
 from ray_trackers.common import limits
+from ray_trackers.common.errors import describe, log_traceback
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.cursor import CursorFile
@@ -93,7 +94,8 @@ class Lane(threading.Thread):
         except (JournalError, OSError) as error:
             control.exit_if_shortage(error)
             self._give_up(error)
-        except BaseException:
+        except BaseException as error:
+            log_traceback(error)
             traceback.print_exc()
             os._exit(1)  # Such as a sink's sys.exit(). The supervisor counts it as a crash.
 
@@ -174,7 +176,9 @@ class Lane(threading.Thread):
             sink: Sink = pickle.loads(self._pickled_sink)
         except Exception as error:
             self._control.exit_if_shortage(error)
-            raise FatalError(f"the logging process cannot load the sink: {error!r}") from error
+            raise FatalError(
+                f"the logging process cannot load the sink: {describe(error)}"
+            ) from error
         return sink
 
     def _give_up(self, error: Exception) -> None:
@@ -186,6 +190,5 @@ class Lane(threading.Thread):
 
 
 def _describe(error: Exception) -> str:
-    """The text of an error such as `KeyError` means nothing without its class."""
-    cause, kind = explain(error), type(error).__name__
-    return cause if isinstance(error, OSError) or cause == kind else f"{kind}: {cause}"
+    """An error of another kind than the network's or the disk's is a bug, and keeps a traceback."""
+    return explain(error) if isinstance(error, OSError) else describe(error)

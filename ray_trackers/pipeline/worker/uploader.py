@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ray_trackers.common.errors import describe, log_traceback
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.records import Artifact, Record, Result
 from ray_trackers.journal import attachments
@@ -91,7 +92,8 @@ class Uploader:
         try:
             for key in self._turns():
                 self._try(key, sink)
-        except BaseException:
+        except BaseException as error:
+            log_traceback(error)
             os._exit(1)  # Such as a sink's sys.exit(). The supervisor counts it as a crash.
         self.busy = False
         self._on_rest()
@@ -117,7 +119,8 @@ class Uploader:
         try:
             finished = self._upload(key, sink)
         except Exception as error:
-            cause, stopped = explain(error), isinstance(error, FatalError)
+            stopped = isinstance(error, FatalError)
+            cause = explain(error) if stopped or isinstance(error, OSError) else describe(error)
             self._outbox.fail(key, cause, slow=time.monotonic() - started > heartbeat.SECONDS)
             self.failures += 1
             if stopped or self.failures > 1:
