@@ -11,9 +11,8 @@ SETS = {
     "slow": "slow or system",
     "no-torch": "not (slow or torch)",
 }
-# Enough to keep two cores busy: tests wait a third of the time, and those with outages half of it.
+#: Three keep two cores busy. More would only bring the heaviest tests nearer to their timeouts.
 SIDE_BY_SIDE = ["--dist", "loadgroup", "--numprocesses", "3"]
-ON_ONE_CLUSTER = ["--dist", "loadgroup", "--numprocesses", "4", "--shared-cluster"]
 
 
 def stages(name):
@@ -22,7 +21,7 @@ def stages(name):
         yield "not timed", SIDE_BY_SIDE
     else:
         yield "not timed and not shares_cluster", SIDE_BY_SIDE
-        yield "not timed and shares_cluster", ON_ONE_CLUSTER
+        yield "not timed and shares_cluster", [*SIDE_BY_SIDE, "--shared-cluster"]
     yield "timed", []
 
 
