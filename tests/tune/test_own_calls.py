@@ -251,5 +251,5 @@ def test_the_plugin_that_every_import_of_mlflow_loads_imports_nothing():
         print(*sorted(set(sys.modules) - before), "ray" in sys.modules)
     """
     own_calls = "ray_trackers.own_calls"
-    loaded = ["ray_trackers.tune", own_calls, f"{own_calls}.mlflow_plugin", "False"]
+    loaded = [own_calls, f"{own_calls}.mlflow_plugin", "False"]
     assert run_python(script).stdout.split() == loaded
