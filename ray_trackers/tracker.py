@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
+from ray_trackers.channel.handle import Handle
+from ray_trackers.channel.messages import ArtifactInfo
 from ray_trackers.common import limits
 from ray_trackers.common.files import check_directory
 from ray_trackers.common.locations import is_uri, normalized, without_credentials
 from ray_trackers.common.rank import current_rank
-from ray_trackers.events.cleaning import as_number, as_text, one_scalar
-from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
-from ray_trackers.events.options import clean_config
-from ray_trackers.events.records import Scalar, Status
-from ray_trackers.events.scrubbing import excluded_texts
-from ray_trackers.events.selection import Selection, as_patterns
+from ray_trackers.events.cleaning import as_number, as_text
+from ray_trackers.events.records import Status
+from ray_trackers.events.selection import as_patterns
 from ray_trackers.events.steps import as_step
 from ray_trackers.runs.local_run import LocalRun, describe_failure
 from ray_trackers.runs.settings import TRACKER_OPTIONS, Settings, takes_options
@@ -28,24 +26,11 @@ from ray_trackers.sinks.destinations import check_sinks
 _Self = TypeVar("_Self", bound="Tracker")
 
 
-class _Backend(Protocol):
-    """Where a tracker's clean values go: a journal here, or one in a Tune driver."""
-
-    def result(self, flat: Flat, step: float | None, scope: str) -> None: ...
-    def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None: ...
-    def tags(self, values: dict[str, Scalar]) -> None: ...
-    def config(self, config: dict[str, Any]) -> None: ...
-    def hide(self, texts: set[str]) -> None: ...
-    def drop(self, key: str, cause: str) -> None: ...
-    def flush(self, timeout: float | None) -> bool: ...
-    def expect(self, status: Status, traceback: str | None = None) -> None: ...
-    def close(self, status: Status | None, traceback: str | None = None) -> None: ...
-
-
 class Tracker:
     """Logs one run to several trackers, without waiting for any of them.
 
     Opening the same directory again continues the run. On ranks above 0 it does nothing.
+    A copy, in any Ray task, actor or child process, logs to the same run.
     A bad value loses only itself, with a warning; only a mistake in the call itself raises.
 
     Args:
@@ -56,9 +41,10 @@ class Tracker:
         **options: `includes`, `excludes`, `goals` and `upload_timeout`, as for the callbacks.
     """
 
-    _backend: _Backend | None = None
+    #: Only the original has this, and so can end the run.
+    _run: LocalRun | None = None
+    _handle = Handle()
     _directory: Path | None = None
-    _selection = Selection()
     _scope = ""
 
     @takes_options(TRACKER_OPTIONS)
@@ -81,9 +67,9 @@ class Tracker:
         if current_rank() > 0:
             return
         check_directory(path)
-        self._selection = settings.selection
         given = {} if config is None else config
-        self._backend = LocalRun(path, chosen, as_text(name) if name else None, given, settings)
+        self._run = LocalRun(path, chosen, as_text(name) if name else None, given, settings)
+        self._handle = self._run.handle
 
     def log(self, values: Mapping[str, Any], step: float | None = None) -> None:
         """Log scalars and media. Nested keys become `a/b/c`.
@@ -97,16 +83,14 @@ class Tracker:
             raise ValueError(
                 f"step must be a number that fits a 64-bit integer, not {as_text(step)}"
             )
-        if self._backend:
-            prefix = f"{self._scope}/" if self._scope else ""
-            flat = flatten_result(values, self._selection, self._backend.drop, prefix)
-            self._backend.result(flat, checked, self._scope)
+        self._handle.log(values, checked, self._scope)
 
     def scope(self: _Self, name: str) -> _Self:
         """Return a tracker for the same run whose keys start with `<name>/`."""
         if not isinstance(name, str) or not name.strip("/"):
             raise ValueError(f"a scope needs a name such as 'train', not {name!r}")
-        scoped = copy.copy(self)
+        scoped = object.__new__(type(self))
+        vars(scoped).update(vars(self))
         scoped._scope = f"{self._scope}/{as_text(name).strip('/')}".lstrip("/")
         return scoped
 
@@ -119,47 +103,41 @@ class Tracker:
     ) -> None:
         """Upload a file or a directory as it is now. Each call with one name is a new version."""
         names = list(map(as_text, as_patterns("aliases", aliases)))
-        if self._backend:
-            source = Path(os.path.abspath(os.path.expanduser(path)))
-            self._backend.artifact(source, as_text(name or source.name), as_text(type), names)
+        source = Path(os.path.abspath(os.path.expanduser(path)))
+        artifact = ArtifactInfo(as_text(name or source.name), as_text(type), names)
+        self._handle.log_files(source, artifact)
 
     def log_weights(self, model: Any, step: float | None = None) -> None:
         """Log statistics and histograms of a torch module's parameters and gradients."""
-        if self._backend:
+        if self._handle:
             from ray_trackers.events.weights import weight_values
 
             self.log(weight_values(model), step)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         """Set facts that are not charted: tags in MLflow, config in W&B."""
-        if self._backend:
-            self._backend.hide(excluded_texts(tags, self._selection, self._backend.drop))
-            flat = flatten_config(clean_config(tags, self._selection, self._backend.drop))
-            self._backend.tags({k: one_scalar(v, v, self._selection) for k, v in flat.items()})
+        self._handle.set_tags(tags)
 
     def update_config(self, config: object) -> None:
         """Add to the config. A key that it has already keeps its first value in the trackers."""
-        if self._backend:
-            selection = self._selection.for_config()
-            self._backend.hide(excluded_texts(config, selection, self._backend.drop))
-            self._backend.config(clean_config(config, selection, self._backend.drop))
+        self._handle.update_config(config)
 
     def flush(self, timeout: float | None = limits.STALL_SECONDS) -> bool:
         """Wait up to `timeout` seconds until every sink was given all so far, and tell if so.
 
-        Nothing depends on it: what was logged is in the journal already.
+        Nothing depends on it: what was logged is in the journal already. In a copy, it waits
+        until that is so.
         """
-        return self._backend.flush(timeout) if self._backend else True
+        return self._handle.flush(timeout)
 
     def close(self, status: Status | None = None) -> None:
-        """End the run, and wait for delivery while it makes progress. On a scope, do nothing.
+        """End the run, and wait for delivery while it makes progress. A copy only flushes.
 
         The default is "finished", unless a framework's adapter saw its training end otherwise.
         """
         if status not in (None, "finished", "failed", "interrupted"):
             raise ValueError(f"status must be finished, failed or interrupted, not {status!r}")
-        if self._backend and not self._scope:
-            self._backend.close(status)
+        self._close(status)
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -170,5 +148,20 @@ class Tracker:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if self._backend and not self._scope:
-            self._backend.close(*describe_failure(error))
+        self._close(*describe_failure(error))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_run": None}
+
+    def _close(self, status: Status | None, traceback: str | None = None) -> None:
+        if self._run is None or not self._run.is_in_this_process:
+            self._handle.flush()
+        elif not self._scope:
+            self._run.close(status, traceback)
+
+
+def tracker_on(handle: Handle) -> Tracker:
+    """Return a tracker for a run that is hosted elsewhere."""
+    tracker = Tracker.__new__(Tracker)
+    tracker._handle = handle
+    return tracker

@@ -14,7 +14,7 @@ ORDER = """
     common  events.media events  journal journal.remote
     sinks.shared sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
-    runs  tracker  cluster.watching cluster  tune  ray_train  own_calls  training  readers
+    channel  runs  tracker  cluster.watching cluster  tune  ray_train  own_calls  training  readers
     pages  compare.model compare.render compare  report
     sync __init__ demo cli __main__
 """

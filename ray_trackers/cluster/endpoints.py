@@ -1,40 +1,39 @@
-"""How a trial learns that callbacks are attached, and asks for their mailbox."""
+"""How a trial or a Train worker finds the callbacks that host its run."""
 
 from __future__ import annotations
 
-import json
+import contextlib
+import pickle
 from dataclasses import dataclass
 
+import ray
+
+from ray_trackers.channel.protocol import Target
 from ray_trackers.cluster.kv_store import KeyValueStore
 
-_SIGNS, _WISHES = KeyValueStore("signs"), KeyValueStore("wishes")
+_ENDPOINTS = KeyValueStore("endpoints")
 
 
 @dataclass
 class Endpoint:
-    #: The name that the mailbox has, or will have.
-    mailbox: str
-    experiment: str
-    #: One list for each callback.
-    excludes: list[list[str]]
-    #: The kinds of all their sinks.
+    """One callback."""
+
+    #: The name of a Tune experiment, or the key of a Train run.
+    place: str
+    target: Target
+    #: The kinds of its sinks.
     kinds: list[str]
 
-    def put_up(self) -> None:
-        _SIGNS.put(self.mailbox, json.dumps(vars(self)).encode())
+    def publish(self) -> None:
+        _ENDPOINTS.put(self.target.address.inbox, pickle.dumps(self))
 
-    def take_down(self) -> None:
-        _SIGNS.remove(self.mailbox)
-        _WISHES.remove(self.mailbox)
-
-    def ask_for_mailbox(self) -> None:
-        _WISHES.put(self.mailbox, b"wanted")
-
-    def is_asked_for(self) -> bool:
-        return _WISHES.get(self.mailbox) is not None
+    def withdraw(self) -> None:
+        if ray.is_initialized():  # Any call after `ray.shutdown()` would start a new cluster.
+            with contextlib.suppress(Exception):
+                _ENDPOINTS.remove(self.target.address.inbox)
 
 
-def find_signs(place: str) -> list[Endpoint]:
-    """Return the signs of an experiment, given its name or a path that holds it."""
-    signs = (Endpoint(**json.loads(note)) for note in _SIGNS.notes())
-    return [sign for sign in signs if f"/{sign.experiment}/" in f"/{place}/"]
+def find_endpoints(place: str) -> list[Endpoint]:
+    """Return the endpoints of a place, given its name or a path that holds it."""
+    endpoints: list[Endpoint] = [pickle.loads(value) for value in _ENDPOINTS.values()]
+    return [each for each in endpoints if f"/{each.place}/" in f"/{place}/"]

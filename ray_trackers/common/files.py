@@ -7,12 +7,15 @@ import errno
 import os
 import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 CHUNK_BYTES = 1 << 20
+#: A socket's path may have about 100 bytes, and multiprocessing adds 32 to its directory's.
+_LONGEST_SOCKET_DIRECTORY = 45
 
 
 @contextlib.contextmanager
@@ -66,3 +69,12 @@ def check_directory(path: str | os.PathLike[str]) -> None:
 
 def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ray_trackers")
+
+
+def socket_directory() -> str:
+    """Return a new private directory whose path is short enough for a socket."""
+    for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"):
+        if len(os.fsencode(parent)) <= _LONGEST_SOCKET_DIRECTORY:
+            with contextlib.suppress(OSError):
+                return tempfile.mkdtemp(prefix="ray_trackers-", dir=parent)
+    return tempfile.mkdtemp()

@@ -12,6 +12,12 @@ MAX_EXCLUDED_TEXTS = 1_000
 #: Of what a run prints, `capture_output` keeps this much of the start and of the end.
 OUTPUT_START_CHARACTERS = 1_000_000
 OUTPUT_END_CHARACTERS = 200_000
+#: What a process has logged to a run elsewhere, and the host has not yet journalled. Past this,
+#: `log` waits.
+BACKLOG_BYTES = 8 << 20
+#: No call waits for a host that has been out of reach for this long.
+UNREACHABLE_SECONDS = 5.0
+
 #: How often `system_metrics` measures a run that is well under way.
 SYSTEM_METRICS_SECONDS = 10.0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import warnings
@@ -13,7 +14,7 @@ def current_rank() -> int:
     Launchers nest (torchrun under srun, Ray under SLURM) and each leaves its variables to its
     children, so the innermost one is asked first.
     """
-    for launcher in (_torch, _ray_train, _torchrun, _open_mpi, _lightning, _slurm):
+    for launcher in (_torch, ray_train_rank, _torchrun, _open_mpi, _lightning, _slurm):
         rank = launcher()
         if rank is not None:
             return rank
@@ -29,7 +30,7 @@ def _torch() -> int | None:
     return int(distributed.get_rank())
 
 
-def _ray_train() -> int | None:
+def ray_train_rank() -> int | None:
     # Only Ray's torch backends set RANK. XGBoost, TensorFlow and JAX workers have to ask.
     train = sys.modules.get("ray.train")
     if train is None or not started_by_ray():
@@ -75,9 +76,22 @@ def started_by_ray() -> bool:
     return "RAY_RAYLET_PID" in os.environ
 
 
-def _whole_number(variable: str) -> int | None:
+@functools.cache
+def _raylet_environment() -> dict[str, str]:
+    import psutil
+
     try:
-        number = int(os.environ.get(variable, ""))
+        return dict(psutil.Process(int(os.environ["RAY_RAYLET_PID"])).environ())
+    except (psutil.Error, ValueError):
+        return {}
+
+
+def _whole_number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    if text and started_by_ray() and text == _raylet_environment().get(variable):
+        return None  # It numbers the node's raylet, as under `mpirun ray start`.
+    try:
+        number = int(text)
     except ValueError:
         return None
     return number if number >= 0 else None  # LOCAL_RANK=-1 commonly means "not distributed".

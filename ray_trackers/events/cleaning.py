@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -200,10 +199,3 @@ class Cleaner:
 def as_scalar(value: Any) -> Scalar:
     """Return cleaned JSON as one scalar: lists and mappings as Python prints them."""
     return str(value) if isinstance(value, list | dict) else value
-
-
-def one_scalar(value: object, cleaned: Any, selection: Selection) -> Scalar:
-    """Like `as_scalar`, minding that a callback cannot take its `excludes` out of a text."""
-    scalar = as_scalar(cleaned)
-    is_printed = isinstance(scalar, str) and not isinstance(value, str | os.PathLike)
-    return type_name(value) if is_printed and selection.mentioned_elsewhere(str(scalar)) else scalar

@@ -31,6 +31,10 @@ class Expectations:
         self._step_key_was_missed = False
         self._lock = threading.Lock()
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._awaited)
+
     def see(self, values: Mapping[str, Scalar]) -> None:
         if not self._awaited:
             return

@@ -13,8 +13,8 @@ from ray_trackers.events.cleaning import (
     Drop,
     TooManyValuesError,
     as_number,
+    as_scalar,
     free_key,
-    one_scalar,
 )
 from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.printing import is_plain_text
@@ -35,8 +35,12 @@ def flatten_result(
     result: Mapping[Any, Any], selection: Selection, drop: Drop, prefix: str = ""
 ) -> Flat:
     """Flatten and clean `result`. What cannot be kept is passed to `drop`; nothing raises."""
-    if not (prefix or selection.includes or selection.excludes) and _is_plain(result):
-        return Flat(dict(result))
+    if _is_plain(result, limits.MAX_KEY_CHARACTERS - len(prefix)):
+        values = {prefix + key: value for key, value in result.items()} if prefix else dict(result)
+        if selection.includes or selection.excludes:
+            included, excluded = selection.included, selection.excluded
+            values = {key: v for key, v in values.items() if included(key) and not excluded(key)}
+        return Flat(values)
     walk = _Walk(selection, drop)
     walk.mapping(result, prefix, (id(result),))
     leaves: dict[str, Any] = {}
@@ -76,14 +80,14 @@ def flatten_config(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any
     return flat
 
 
-def _is_plain(result: Mapping[Any, Any]) -> bool:
+def _is_plain(result: Mapping[Any, Any], max_key_length: int) -> bool:
     """Tell whether a result is flat and clean as it is. Most are, and the walk costs more."""
     if type(result) is not dict or len(result) > limits.MAX_VALUES:
         return False
     for key, value in result.items():
         if not (_is_plain_number(value) or value is None or _is_clean_text(value)):
             return False
-        if not is_plain_text(key) or len(key) > limits.MAX_KEY_CHARACTERS:
+        if not is_plain_text(key) or len(key) > max_key_length:
             return False
     return True
 
@@ -158,4 +162,4 @@ class _Walk:
             except ValueError as error:
                 self._drop(key, explain(error))
                 return ...
-        return one_scalar(value, self._cleaner.value(value, key, depth), self._selection)
+        return as_scalar(self._cleaner.value(value, key, depth))

@@ -51,7 +51,7 @@ def printed(value: object, selection: Selection) -> str:
         _check_length(value)
     text = _describe(value)
     _check_length(text)
-    if (selection.excludes or selection.elsewhere) and _may_show_excluded(value, text, selection):
+    if selection.excludes and _may_show_excluded(value, text, selection):
         return type_name(value)
     return _storable(text)
 

@@ -11,29 +11,18 @@ CONFIG_PREFIX = "config/"
 
 
 class Selection:
-    """Patterns are names, prefixes or globs, and match whole path segments at any depth.
+    """Patterns are names, prefixes or globs, and match whole path segments at any depth."""
 
-    Inside a trial, `elsewhere` is what only some of the sweep's callbacks exclude.
-    """
-
-    def __init__(
-        self,
-        includes: Iterable[str] = (),
-        excludes: Iterable[str] = (),
-        elsewhere: Iterable[str] = (),
-    ) -> None:
+    def __init__(self, includes: Iterable[str] = (), excludes: Iterable[str] = ()) -> None:
         self.includes, self.excludes = list(includes), list(excludes)
-        self.elsewhere = list(elsewhere)
         self.excluded = _matcher(self.excludes)
         self.included = _matcher(self.includes or ["*"])
-        #: These tell whether an excluded name is among the words of a text, wherever it belongs.
-        self.mentioned_in = _word_matcher(self.excludes + self.elsewhere)
-        self.mentioned_elsewhere = _word_matcher(self.elsewhere)
+        #: Tells whether an excluded name is among the words of a text, wherever it belongs.
+        self.mentioned_in = _word_matcher(self.excludes)
 
     def for_config(self) -> Selection:
         """Return the selection for config keys, which may be named with or without `config/`."""
-        excludes = [pattern.removeprefix(CONFIG_PREFIX) for pattern in self.excludes]
-        return Selection(excludes=excludes, elsewhere=self.elsewhere)
+        return Selection(excludes=[each.removeprefix(CONFIG_PREFIX) for each in self.excludes])
 
 
 def as_patterns(option: str, value: str | Iterable[str] | None) -> list[str]:

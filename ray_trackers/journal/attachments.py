@@ -83,9 +83,13 @@ def snapshot(
         transfer(file, copy)
 
 
-def tree_size(path: Path, skip: Callable[[Path], bool] | None = None) -> int:
+def check_is_no_journal(path: Path) -> None:
     if HOME in path.parts:
         raise AttachmentError("a journal is not uploaded")
+
+
+def tree_size(path: Path, skip: Callable[[Path], bool] | None = None) -> int:
+    check_is_no_journal(path)
     files = files_under(path, skip) if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files)
 

@@ -44,6 +44,11 @@ _BODY_START = len('{"crc":"00000000",')
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=vars).encode
 
 
+#: A result of scalars as its sender has encoded it: the time, the step if one was given, the
+#: scope, the values as JSON, and those of them that the host must see.
+EncodedRow = tuple[float, float | None, str, bytes, dict[str, records.Scalar] | None]
+
+
 class JournalError(ValueError):
     """The journal cannot be opened at all."""
 
@@ -75,6 +80,7 @@ class Journal:
         self.path = self.directory / FILE
         self._descriptor: int | None = None
         self._is_current = False
+        self.lines_kept = 0
 
     @classmethod
     def of(cls, run_directory: Path, name: str) -> Journal:
@@ -139,7 +145,11 @@ class Journal:
 
     def append(self, *entries: Record) -> None:
         """Append `entries`, or raise `OSError` and leave only whole lines."""
-        data = b"".join(map(_encode, entries))
+        self.append_lines(b"".join(map(_encode, entries)))
+
+    def append_lines(self, data: bytes) -> None:
+        """After an error, `lines_kept` says how many of them were written."""
+        self.lines_kept = 0
         if not self._is_current:
             self._upgrade()
         if self._descriptor is None:
@@ -151,6 +161,7 @@ class Journal:
         except OSError:
             # Half a line would take the next record down with it. Whole lines stay,
             # because a reader may have passed them already.
+            self.lines_kept = data.count(b"\n", 0, written)
             torn = written - (data.rfind(b"\n", 0, written) + 1)
             with contextlib.suppress(OSError):
                 os.ftruncate(self._descriptor, os.fstat(self._descriptor).st_size - torn)
@@ -204,8 +215,19 @@ def from_fields(fields: dict[str, Any]) -> Record:
     return record
 
 
+def result_line(time: float, number: int, step: int, scope: bytes, values: bytes) -> bytes:
+    """Return what `_encode` would for a result on the axis "step", given two fields as JSON."""
+    return _with_checksum(
+        b'"record":"result","time":%r,"number":%d,"step":%d,"axis":"step","scope":%s,'
+        b'"values":%s,"media":{}}' % (time, number, step, scope, values)
+    )
+
+
 def _encode(record: Record) -> bytes:
-    body = to_json(to_fields(record)).encode()[1:]
+    return _with_checksum(to_json(to_fields(record)).encode()[1:])
+
+
+def _with_checksum(body: bytes) -> bytes:
     return b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
 
 

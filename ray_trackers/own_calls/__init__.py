@@ -1,1 +1,1 @@
-"""Inside a trial: the calls of `mlflow` and `wandb` themselves, turned into messages."""
+"""Inside a trial: the calls of `mlflow` and `wandb` themselves, passed on to a run's handle."""

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import multiprocessing
 from collections.abc import Mapping
 from typing import Any
 
-from ray_trackers.cluster.sender import Sender
 from ray_trackers.common.notices import Warnings
-from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
-from ray_trackers.tracker import Tracker
-from ray_trackers.tune.context import worker_context
-from ray_trackers.tune.trial_tracker import attached_kinds, trial_tracker
+from ray_trackers.tune.trial_tracker import attached_kinds, current_context, trial_tracker
 
 warn = Warnings()
 
@@ -21,29 +16,16 @@ class Current:
     """Make one for each call: in a reused actor, a module or a run outlives its trial."""
 
     def __init__(self) -> None:
-        if multiprocessing.parent_process():  # Where a call to Ray could hang.
-            warn(unserved("A call of mlflow or wandb in a child process"))
-            self.tracker = Tracker.__new__(Tracker)
-        else:
-            self.tracker = trial_tracker()
-        #: None where nothing is logged, such as on ranks above 0.
-        self.sender: Sender | None = getattr(self.tracker, "sender", None)
-        self.selection: Selection = self.tracker._selection
-
-    @property
-    def id(self) -> str:
-        return self.sender.trial_id if self.sender else "none"
-
-    def drop(self, key: str, cause: str) -> None:
-        if self.sender:
-            self.sender.drop(key, cause)
+        self.tracker = trial_tracker()
+        self.handle = self.tracker._handle
+        self.id, self.selection, self.drop = self.handle.id, self.handle.selection, self.handle.drop
 
 
 def is_ours(kind: str, rank_zero_only: bool) -> bool:
     """Tell whether we serve a tracker's calls here, or leave them to Ray's own setup."""
     if kind not in attached_kinds():
         return False
-    here = worker_context()
+    here = current_context()
     if here and here.rank > 0 and not rank_zero_only:
         warn(f"setup_{kind}: rank_zero_only=False is not served. Only rank 0 logs to the run.")
     return True

@@ -17,13 +17,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artifact_path
 from mlflow.utils.async_logging.run_operations import RunOperations
 
-from ray_trackers.cluster.sender import files_by_name
+from ray_trackers.channel.messages import ArtifactInfo
+from ray_trackers.channel.outlets import files_by_name
 from ray_trackers.common.secrets import explain
 from ray_trackers.own_calls.copies import Copies
 from ray_trackers.own_calls.current import Current, unserved, warn
 from ray_trackers.own_calls.mlflow_run import ID_PREFIX
 from ray_trackers.own_calls.mlflow_uri import URI
-from ray_trackers.runs import messages
 
 
 @functools.lru_cache(maxsize=1)
@@ -82,8 +82,8 @@ class TrialFiles(ArtifactRepository):  # type: ignore[misc]
                 _copies_of(current.id).add({posixpath.join(folder, n): files[n] for n in files})
             except (OSError, UnicodeError, sqlite3.Error) as error:
                 warn(f"{label!r} cannot be read back in this trial: {explain(error)}")
-            if current.sender and files:
-                current.sender.files(files, name, messages.ArtifactEnded("mlflow", [], folder))
+            if files:
+                current.handle.log_files(files, ArtifactInfo(name, "mlflow", folder=folder))
 
 
 def _portable(description: Path, target: Path) -> Path:

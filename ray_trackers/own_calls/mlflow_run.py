@@ -12,11 +12,9 @@ from typing import Any
 
 from mlflow import entities
 
-from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Scalar
 from ray_trackers.own_calls.current import Current
 from ray_trackers.own_calls.mlflow_uri import URI
-from ray_trackers.runs import messages
 
 EXPERIMENT_ID = "0"
 #: The server gives the run its true id later. Ours cannot be taken for one.
@@ -76,9 +74,8 @@ class MLflowRun:
     def log_params(self, current: Current, params: Mapping[str, str]) -> None:
         self.params = dict(params) | self.params
         typed = {key: _typed(text) for key, text in self._shown(current, params).items()}
-        if typed and current.sender:
-            config = clean_config(typed, current.selection.for_config(), current.drop)
-            current.sender.send(messages.Params(config))
+        if typed:
+            current.handle.update_config(typed, as_params=True)
 
     def set_tags(self, current: Current, tags: Mapping[str, str]) -> None:
         self.tags |= tags

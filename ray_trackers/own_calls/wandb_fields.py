@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from ray_trackers.events.flattening import Flat, flatten_result
+from ray_trackers.events.flattening import Flat
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
 from ray_trackers.own_calls.current import Current, log_config, unserved, warn
-from ray_trackers.runs import messages
 
 
 class _Fields(MutableMapping[str, Any]):
@@ -84,12 +83,7 @@ class WandbSummary(_Fields):
         self._items.update(flat.values)
 
     def _send(self, values: dict[str, Any]) -> None:
-        current = Current()
-        if current.sender:
-            flat = flatten_result(values, current.selection, current.drop)
-            current.sender.send(messages.Summarised(flat.values))
-            if flat.media:  # W&B shows a key's last row in the summary.
-                current.sender.result(Flat(media=flat.media), None, "", is_partial=True)
+        Current().handle.update_summary(values)
 
 
 def _as_dict(values: object) -> dict[str, Any]:

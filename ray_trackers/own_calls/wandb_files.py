@@ -13,12 +13,11 @@ from typing import Any
 import wandb
 from wandb.env import get_data_dir
 
-from ray_trackers.cluster.sender import files_by_name
+from ray_trackers.channel.messages import ArtifactInfo
+from ray_trackers.channel.outlets import files_by_name
 from ray_trackers.events.cleaning import as_text
-from ray_trackers.events.options import clean_config
 from ray_trackers.events.selection import as_patterns
 from ray_trackers.own_calls.current import Current, unserved, warn
-from ray_trackers.runs.messages import ArtifactEnded
 
 
 def log_artifact(
@@ -35,12 +34,12 @@ def log_artifact(
     else:
         raise ValueError(f"log_artifact takes a wandb.Artifact, a file or a directory: {given!r}")
     described = {"description": artifact.description} if artifact.description else {}
-    selection = current.selection.for_config()
-    metadata = clean_config(described | artifact.metadata, selection, current.drop)
     names = [as_text(alias) for alias in as_patterns("aliases", aliases)]
-    if current.sender and files:
-        ending = ArtifactEnded(artifact.type, names, metadata=metadata)
-        current.sender.files(files, artifact.name, ending)
+    if files:
+        info = ArtifactInfo(
+            artifact.name, artifact.type, names, None, described | artifact.metadata
+        )
+        current.handle.log_files(files, info)
     _remove_staged(files.values())
     artifact.wait = lambda timeout=None: artifact  # The journal has it, and no trial waits for W&B.
     return artifact
@@ -59,8 +58,8 @@ def save(current: Current, pattern: str, base_path: Any, *, is_glob: bool) -> li
     files = {file.relative_to(base).as_posix(): file for file in found}
     if not files:
         warn(f"wandb's save sends files as they are now, and none matches {pattern!r}")
-    elif current.sender:
-        current.sender.files(files, f"run-{current.id}-files", ArtifactEnded("files", [], ""))
+    else:
+        current.handle.log_files(files, ArtifactInfo(f"run-{current.id}-files", "files", folder=""))
     return [str(file) for file in files.values()]
 
 

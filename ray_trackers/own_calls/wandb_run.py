@@ -1,4 +1,4 @@
-"""What `setup_wandb` returns. It has the face of a `wandb.Run`, and sends messages."""
+"""What `setup_wandb` returns. It has the face of a `wandb.Run`, and logs through a handle."""
 
 from __future__ import annotations
 
@@ -13,13 +13,11 @@ from typing import Any
 import wandb
 
 from ray_trackers.events.cleaning import as_number, as_text
-from ray_trackers.events.flattening import Flat, flatten_result
 from ray_trackers.events.steps import as_step
 from ray_trackers.own_calls import wandb_files
 from ray_trackers.own_calls.current import Current, unserved, warn
 from ray_trackers.own_calls.wandb_fields import WandbConfig, WandbSummary
 from ray_trackers.own_calls.wandb_watch import ModelWatcher
-from ray_trackers.runs import messages
 
 _READS = ("use_artifact", "use_model", "restore", "status")
 _WRITES = (
@@ -70,13 +68,9 @@ class WandbRun:
         checked = None if step is None else as_step(as_number(step))
         if step is not None and checked is None:
             raise ValueError(f"step must be a number, not {as_text(step)}")
-        current = Current()
-        flat = flatten_result(data, current.selection, current.drop)
-        self.summary._note_row(flat)
+        self.summary._note_row(Current().handle.log(data, checked, is_partial=commit is False))
         self.step = self.step if checked is None else checked
         self.step += bool(step is None if commit is None else commit)
-        if current.sender:
-            current.sender.result(flat, checked, "", is_partial=commit is False)
 
     def define_metric(
         self,
@@ -92,8 +86,7 @@ class WandbRun:
         options = {key: value for key, value in (given | more).items() if value is not None}
         if not all(isinstance(value, str | bool) for value in [name, *options.values()]):
             raise wandb.Error(f"define_metric takes strings and booleans, not {name!r}, {options}")
-        if sender := Current().sender:
-            sender.send(messages.Charted(name, options))
+        Current().handle.define_chart(name, options)
         return SimpleNamespace(name=name, **given)
 
     def log_artifact(
@@ -124,8 +117,6 @@ class WandbRun:
         current = Current()
         if self._scratch and any(Path(self._scratch.name).iterdir()):
             wandb_files.save(current, self._scratch.name, self._scratch.name, is_glob=False)
-        if current.sender:  # An empty row ends one that was left open.
-            current.sender.result(Flat(), None, "")
         current.tracker.flush()
 
     def __enter__(self) -> WandbRun:

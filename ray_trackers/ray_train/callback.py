@@ -75,6 +75,10 @@ class TrainCallback(Stored, Hooks):
         if self._run:
             self._run.report(metrics, checkpoint)
 
+    def workers_ending(self) -> None:
+        if self._run:
+            self._run.wait_for_senders()
+
     def failed(self, traceback: str) -> None:
         if self._run and self._run.status == "finished":  # Train's shutdown failed after all.
             self._run.close()

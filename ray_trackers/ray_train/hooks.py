@@ -1,7 +1,7 @@
 """All that we use of Ray Train's private modules.
 
 The public `UserCallback` hears of neither a run's start nor its end, and so cannot give it a true
-status. `Hooks` turns the controller's own hooks into the five that we need, and lets none raise.
+status. `Hooks` turns the controller's own hooks into the few that we need, and lets none raise.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ from ray_trackers.common.compatibility import unsupported
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
 from ray_trackers.events.records import Status
-from ray_trackers.tune.context import sender_in
 
 _OLDEST_RAY = "2.51"
 _STATES = ("RestartingState", "ErroredState", "AbortedState")
@@ -32,6 +31,7 @@ _STATES = ("RestartingState", "ErroredState", "AbortedState")
 _STATUS = "account of failures and Ctrl-C"
 _FEATURES = {
     "after_controller_start": "whole run",
+    "before_worker_group_shutdown": "wait for the workers' last values",
     "after_report": "logging of reports",
     "after_worker_group_start": "count of attempts",
 }
@@ -74,7 +74,7 @@ def check_ray() -> None:
 
 def missing_names() -> list[str]:
     """Return the hooks and states of Train's that we rely on, and that this Ray lacks."""
-    ours = [name for name in vars(Hooks) if name.startswith("after_")]
+    ours = [name for name in vars(Hooks) if name.startswith(("after_", "before_worker"))]
     missing = [name for name in ours if not hasattr(_RaysHooks, name)]
     try:
         states = importlib.import_module("ray.train.v2._internal.execution.controller.state")
@@ -124,11 +124,6 @@ class Training:
         #: Train deletes older checkpoints.
         self.prunes: bool = self.checkpoint_config.num_to_keep is not None
 
-    @property
-    def sender(self) -> str:
-        """Whose messages the workers' are."""
-        return sender_in(self._run_config.worker_runtime_env.get("env_vars") or {})[0]
-
     def tell_workers(self, variable: str, value: str) -> None:
         given = dict(self._run_config.worker_runtime_env)
         variables = {**(given.get("env_vars") or {}), variable: value}
@@ -162,6 +157,9 @@ class Hooks(_RaysHooks):
     def reported(self, metrics: Mapping[str, Any], checkpoint: Any, *, validated: bool) -> None:
         """All workers have reported. These are rank 0's metrics."""
 
+    def workers_ending(self) -> None:
+        """The workers are about to be killed."""
+
     def failed(self, traceback: str) -> None:
         """An attempt has failed. It may be retried."""
 
@@ -176,6 +174,10 @@ class Hooks(_RaysHooks):
     def after_worker_group_start(self, worker_group: Any) -> None:
         self._tracebacks = ""
         self.workers_started(worker_group.get_workers()[0].actor)
+
+    @_never_raises
+    def before_worker_group_shutdown(self, worker_group: Any) -> None:
+        self.workers_ending()
 
     @_never_raises
     def after_report(self, training_report: Any, metrics: list[Mapping[str, Any]]) -> None:

@@ -1,4 +1,4 @@
-"""Links a training run to the Tune trial that fits it. `tune/inner_train.py` adds it."""
+"""Links a training run to the Tune trial that fits it. `tune/trial_setup.py` adds it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray_trackers.ray_train.hooks import Hooks, Training
-from ray_trackers.tune.context import TRIAL_VARIABLE, current_trial
-from ray_trackers.tune.inner_train import leave_note
+from ray_trackers.tune.context import TRIAL_VARIABLE, worker_context
+from ray_trackers.tune.inner_train import note_filesystem
 
 
 class InsideTune(Hooks):
@@ -21,7 +21,8 @@ class InsideTune(Hooks):
 
     def __init__(self) -> None:
         with contextlib.suppress(Exception):  # Ray would fail the trial.
-            self._trial = current_trial()
+            if context := worker_context():
+                self._trial = context.runs[0]
 
     def started(self, training: Training) -> None:
         if self._trial:
@@ -29,5 +30,5 @@ class InsideTune(Hooks):
 
     def reported(self, metrics: Mapping[str, Any], checkpoint: Any, *, validated: bool) -> None:
         if self._trial and checkpoint and self._noted != posixpath.dirname(checkpoint.path):
-            leave_note(self._trial[0], checkpoint)
+            note_filesystem(self._trial[0], checkpoint)
             self._noted = posixpath.dirname(checkpoint.path)

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ray_trackers.cluster.collector import Collector
+from ray_trackers.cluster.endpoints import Endpoint
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
@@ -22,7 +22,6 @@ from ray_trackers.runs.checkpoints import NO_MODEL
 from ray_trackers.runs.file_copying import Source
 from ray_trackers.runs.host import InUseError, RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
-from ray_trackers.runs.messages import Message
 from ray_trackers.runs.settings import Settings
 from ray_trackers.runs.storage import storage_for
 from ray_trackers.tune.context import TRAIN_RUN_VARIABLE
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 _LOCK_SECONDS = 10.0
 
 # A controller's process serves one training run, so these three are that run's.
-#: Not its name: a controller that died leaves its sign behind, and two runs may share a name.
+#: Not its name: a controller that died leaves its endpoint behind, and two runs may share a name.
 _PLACE = f"train-{uuid.uuid4().hex}"
 _opened: list[TrainRun] = []
 _journal_names: set[str] = set()
@@ -55,7 +54,7 @@ class TrainRun:
     status: Status | None = None
     is_interrupted = False
 
-    _collector: Collector | None = None
+    _endpoint: Endpoint | None = None
     _watching: Watching | None = None
     _watch: Watch | None = None
     _model_outcome = f"{NO_MODEL} until the run is resumed, and finishes"
@@ -88,6 +87,7 @@ class TrainRun:
         info = new_info(as_text(training.name), config=config, origin=handover.origin)
         self._recorder = host.recorder(journal, info, settings.goals)
         self._run = HostedRun(host, self._recorder, home)
+        self._inbox = host.listen(lambda run: self._run.messages)
 
     def open(self, *, new_attempt: bool) -> None:
         host, recorder, config = self._host, self._recorder, self._training.config
@@ -101,8 +101,8 @@ class TrainRun:
             return
         recorder.config(host.router.config(config, recorder.drop))
         with guarded("trial_tracker() will log nothing", warn):
-            excludes = self._settings.excludes
-            self._collector = Collector(_PLACE, excludes, host.kinds, self._deliver, warn)
+            self._endpoint = Endpoint(_PLACE, host.target(recorder.history.info.goals), host.kinds)
+            self._endpoint.publish()
             self._training.tell_workers(TRAIN_RUN_VARIABLE, _PLACE)
         if self._settings.capture_output or self._settings.system_metrics:
             with guarded("output and system metrics are not logged", warn):
@@ -125,6 +125,10 @@ class TrainRun:
             objective, may_vanish = self._settings.objective, self._training.prunes
             self._run.checkpoint(checkpoint, objective, may_vanish=may_vanish)
         self._host.links.follow_up()
+
+    def wait_for_senders(self) -> None:
+        """Take in what the workers have logged, before Train kills them."""
+        self._inbox.settle(lambda: self.is_interrupted)
 
     def failure(self, traceback: str) -> None:
         if self.status is None:
@@ -163,15 +167,10 @@ class TrainRun:
         if self._watching and self._watch:
             self._watch.after_last_line()
             self._watching.close(timeout)
-        if self._collector:
-            self._collector.after_last_message(self._training.sender, lambda: None)
-            self._collector.close(timeout)
+        if self._endpoint:
+            self._endpoint.withdraw()
+        deadline = time.monotonic() + timeout
+        self._inbox.close(lambda: self.is_interrupted and time.monotonic() > deadline)
 
     def _register(self, name: str) -> None:
         self._model_outcome = self._run.checkpoints.register(name)
-
-    def _deliver(self, sender: str, messages: list[Message]) -> bool:
-        """Take what rank 0 logged itself. The collector's thread calls this."""
-        for message in messages if self.status is None else ():
-            self._run.messages.read(message)
-        return True

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from ray_trackers.journal import attachments
 from ray_trackers.journal.cleanup import discard_snapshot, discard_unjournalled, expect_delivery
 from ray_trackers.journal.cursor import CursorFile
 from ray_trackers.journal.history import History
-from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.lines import EncodedRow, Journal, result_line, to_json
 from ray_trackers.recording.media_files import Defer, store
 from ray_trackers.recording.subscriber import Subscriber
 
@@ -53,6 +54,8 @@ class Recorder:
     ) -> None:
         self.journal = journal
         self.scrubber = Scrubber()
+        #: How often the journal could not be written.
+        self.failures = 0
         self._subscriber = subscriber
         self._lock = threading.RLock()
         self._unrecorded: Counter[str] = Counter()
@@ -74,7 +77,7 @@ class Recorder:
     def result(
         self,
         flat: Flat,
-        step: float,
+        step: float | None,
         axis: str = "step",
         scope: str = "",
         *,
@@ -84,6 +87,7 @@ class Recorder:
         with self._lock:
             history = self.history
             history.results += 1
+            step = self.next_step(scope) if step is None else step
             step, axis = self._place(flat, step, axis, scope)
             # W&B tells a replay from a new row by its time, so that must never go back.
             now = max(time.time() if at is None else at, history.last_time)
@@ -96,8 +100,41 @@ class Recorder:
             if not self.write(result):
                 history.steps[axis, scope] = step  # The next result keeps its own step.
             elif history.info.goals:
-                self.summary(self._improvements(result), step, at=now)
+                self.summary(
+                    self._improvements(result.values, result.as_reported()[1]), step, at=now
+                )
             return result
+
+    def encoded_results(self, scope: str, rows: list[EncodedRow]) -> None:
+        """Like `result` for each of one scope's rows, at a tenth of the cost."""
+        with self._lock:
+            history, now = self.history, time.time()
+            if not self._can_append_as_is(scope, rows):
+                for at, step, _, values, _ in rows:
+                    self.result(Flat(json.loads(values)), step, scope=scope, at=min(at, now))
+                return
+            lines, noted, scope_json = [], [], to_json(scope).encode()
+            first, last_time, step = (
+                history.results + 1,
+                history.last_time,
+                self.next_step(scope) - 1,
+            )
+            for number, (at, given, _, values, seen) in enumerate(rows, first):
+                step = step + 1 if given is None else int(given)
+                if at > last_time:  # Another node's clock may be ahead.
+                    last_time = at if at < now else max(now, last_time)
+                lines.append(result_line(last_time, number, step, scope_json, values))
+                if seen:
+                    noted.append((number, step, seen))
+            history.results, history.last_time = first + len(rows) - 1, last_time
+            history.steps["step", scope] = step
+            kept = self._append_lines(lines)
+            improved: dict[str, Scalar] = {}
+            for number, step, seen in noted:
+                if number < first + kept and (better := self._improvements(seen, step, improved)):
+                    improved, best_step = improved | better, step
+            if improved:
+                self.summary(improved, best_step, at=last_time)
 
     def summary(self, values: dict[str, Scalar], step: int = 0, *, at: float | None = None) -> None:
         if not values:
@@ -183,11 +220,11 @@ class Recorder:
         text = traceback[-limits.MAX_TEXT_CHARACTERS :].encode("utf-8", "backslashreplace").decode()
         self.write(records.Failure(time=time.time(), attempt=self.history.attempt, traceback=text))
 
-    def drop(self, key: str, cause: str) -> None:
+    def drop(self, key: str, cause: str, count: int = 1) -> None:
         """Count a value that will never reach the journal."""
         reason = f"{key!r}: {cause}"
         self._subscriber.warn(f"dropped {reason}")
-        self.write(records.Loss(time=time.time(), reason=reason))
+        self.write(records.Loss(time=time.time(), reason=reason, count=count))
 
     def close_file(self) -> None:
         with self._lock:
@@ -248,7 +285,8 @@ class Recorder:
             )
         return whole, placed_on
 
-    def _lose(self, entries: tuple[Record, ...], error: OSError) -> None:
+    def _lose(self, entries: Iterable[Record], error: OSError) -> None:
+        self.failures += 1
         cause = f"the journal could not be written ({error.strerror or explain(error)})"
         self._subscriber.warn(f"{cause}. The run goes on, and what is lost is counted.")
         for entry in entries:
@@ -296,13 +334,40 @@ class Recorder:
             log_traceback(error)
             self.drop(key, explain(error))
 
-    def _improvements(self, result: records.Result) -> dict[str, Scalar]:
+    def _improvements(
+        self, values: Mapping[str, Scalar], step: float, unwritten: Mapping[str, Scalar] = {}
+    ) -> dict[str, Scalar]:
+        """Return the summary's new entries. `unwritten` has those of the rows just before."""
         improved: dict[str, Scalar] = {}
         for key, mode in self.history.info.goals.items():
-            value = result.values.get(key)
-            if is_better(value, self.history.summary.get(BEST + key), mode):
-                improved |= {BEST + key: value, BEST_STEP + key: result.as_reported()[1]}
+            best = unwritten.get(BEST + key, self.history.summary.get(BEST + key))
+            if is_better(value := values.get(key), best, mode):
+                improved |= {BEST + key: value, BEST_STEP + key: step}
         return improved
+
+    def _can_append_as_is(self, scope: str, rows: list[EncodedRow]) -> bool:
+        """It cannot with steps that have a fraction, or with text that may need scrubbing."""
+        if ("step" + steps.EXACT, scope) in self.history.steps:
+            return False
+        if self.scrubber.texts and any(b'":"' in row[3] for row in rows):
+            return False
+        return not any(type(row[1]) is float for row in rows)
+
+    def _append_lines(self, lines: list[bytes]) -> int:
+        """Return how many were written, and count the others as lost."""
+        kept = 0
+        try:
+            self._catch_up()
+            try:
+                self.journal.append_lines(b"".join(lines))
+                kept = len(lines)
+            except OSError:
+                kept = self.journal.lines_kept
+                raise
+        except OSError as error:
+            self._lose([records.Loss(time=0, reason="", count=len(lines) - kept)], error)
+        self._subscriber.touch(self.journal)
+        return kept
 
 
 def is_better(value: object, best: object, mode: str) -> bool:

@@ -10,12 +10,15 @@ import contextlib
 import itertools
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock, Timeout
 
+from ray_trackers.channel.inbox import Inbox, Recipient
+from ray_trackers.channel.protocol import Outcome, Target
+from ray_trackers.channel.server import this_server
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
 from ray_trackers.common.ray_folders import is_deleted_by_ray
@@ -25,7 +28,8 @@ from ray_trackers.events.routing import Router
 from ray_trackers.journal.attachments import SnapshotBudget
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.ownership import writer_lock
-from ray_trackers.pipeline.client.finishing import Outcome, drain, report
+from ray_trackers.pipeline.client import finishing
+from ray_trackers.pipeline.client.finishing import drain, report
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.recording.background import Background
 from ray_trackers.recording.recorder import BEST, Recorder
@@ -52,6 +56,7 @@ class RunHost:
 
     #: Where the runs are kept. A sweep learns that only from its first trial.
     storage = Storage(Path())
+    _inbox: Inbox | None = None
 
     def __init__(self, sinks: list[Sink], settings: Settings, router: Router | None = None) -> None:
         self.settings = settings
@@ -136,6 +141,17 @@ class RunHost:
                     f"journals and all that sinks write there. Pass a storage_path that lasts."
                 )
 
+    def listen(self, find: Callable[[str], Recipient | Outcome]) -> Inbox:
+        """Return the inbox for this host's runs, which `find` looks up by id."""
+        self._inbox = Inbox(find, self.warn)
+        return self._inbox
+
+    def target(self, goals: Iterable[str]) -> Target:
+        """Open the inbox to other processes, and return what they need to reach it."""
+        assert self._inbox is not None
+        address = this_server().publish(self._inbox)
+        return Target(address, self.settings.includes, self.settings.excludes, list(goals))
+
     def finish(
         self,
         is_interrupted: Callable[[], bool],
@@ -143,7 +159,7 @@ class RunHost:
         closing_lines: Callable[[], None] = lambda: None,
     ) -> None:
         """Wait for delivery while it makes progress, let go, and say what arrived."""
-        outcome, timeout = Outcome.DETACHED, self.settings.upload_timeout
+        outcome, timeout = finishing.Outcome.DETACHED, self.settings.upload_timeout
         try:
             outcome = drain(self.session, timeout, is_interrupted, None, self.background, since)
         finally:  # Also after a second Ctrl-C, when people most need to know what is pending.
@@ -155,6 +171,8 @@ class RunHost:
 
     def close(self) -> None:
         """Let go without waiting. The supervisor goes on delivering while that makes progress."""
+        if self._inbox:
+            this_server().withdraw(self._inbox)
         self.background.wait(0.3)
         self.background.close()
         self.unlock()

@@ -34,9 +34,7 @@ class HostedRun:
         self.home = home or Source(None, str(recorder.journal.run_directory))
         self.checkpoints = Checkpoints(recorder, self.home, host.background, host.budget)
         self.tasks = self.checkpoints.tasks
-        self.messages = MessageHandler(
-            recorder, host.router.selection, host.budget, host.expectations
-        )
+        self.messages = MessageHandler(recorder, host)
 
     def hide_excluded(self, config: object) -> None:
         """From now on, scrub what `excludes` hides in `config` from all of the run's text."""

@@ -7,16 +7,21 @@ import os
 import shutil
 import signal
 import sys
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from ray_trackers.channel import messages
+from ray_trackers.channel.handle import Handle
+from ray_trackers.channel.outlets import files_by_name
+from ray_trackers.channel.protocol import Target
+from ray_trackers.common import limits
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.flattening import Flat
 from ray_trackers.events.options import clean_config
-from ray_trackers.events.records import Scalar, Status
+from ray_trackers.events.records import Status
 from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import Journal
 from ray_trackers.recording.one_at_a_time import OneAtATime
@@ -34,7 +39,7 @@ _open_runs: dict[Path, LocalRun] = {}
 
 
 class LocalRun:
-    """`name` is None if the user gave none."""
+    """It is its own handle's outlet. `name` is None if the user gave none."""
 
     def __init__(
         self,
@@ -50,7 +55,6 @@ class LocalRun:
         prepared = prepare_sinks(sinks, directory)
         self._directory, self._pid, self._closed = directory, os.getpid(), False
         self._in_turn = OneAtATime()
-        self._expected: tuple[Status, str | None] = "finished", None
         self._earlier_error = getattr(sys, "last_value", None)
         journal = Journal.of(directory, JOURNAL_NAME)
         journal.info()  # A journal that cannot be opened raises before anything starts.
@@ -72,83 +76,87 @@ class LocalRun:
         self._recorder.config(cleaned)
         for loss in dropped:
             self._recorder.drop(*loss)
+        self._inbox = host.listen(lambda run: self._run.messages)
+        self.handle = Handle(self._recorder.history.info.id, host.kinds)
+        self.handle.add(self, settings.includes, settings.excludes)
         _open_runs[directory] = self
         atexit.register(self._close_at_exit)
 
-    def result(self, flat: Flat, step: float | None, scope: str) -> None:
-        def record() -> None:
-            self._host.expectations.see(flat.values)
-            at = self._recorder.next_step(scope) if step is None else step
-            self._recorder.result(flat, at, scope=scope)
+    @property
+    def is_in_this_process(self) -> bool:
+        return os.getpid() == self._pid
 
-        self._write(record)
+    def target(self) -> Target | None:
+        return None if self._closed else self._host.target(self._recorder.history.info.goals)
 
-    def artifact(self, path: Path, name: str, type: str, aliases: list[str]) -> None:
+    def result(self, flat: Flat, step: float | None, scope: str, is_partial: bool) -> None:
+        self.send(messages.Logged(flat, step, scope, time.time(), is_partial))
+
+    def send(self, message: messages.Message) -> None:
+        if self._is_open():
+            self._in_turn(lambda: self._run.messages.handle(message))
+
+    def files(self, source: Path | Mapping[str, Path], artifact: messages.ArtifactInfo) -> None:
         if not self._is_open():
             return
-        target = self._recorder.new_snapshot()
+        snapshot = self._recorder.new_snapshot()
         try:
             skip = attachments.own_output_filter(self._directory)
-            size = attachments.tree_size(path, skip)
-            self._host.budget.reserve(target, size)
-            # Not a hard link: `torch.save` and its like write over the same file next time.
-            attachments.snapshot(path, target, shutil.copyfile, skip)
+            files = files_by_name(source, skip) if isinstance(source, Path) else source
+            self._host.budget.reserve(snapshot, size := sum(map(os.path.getsize, files.values())))
+            for name, file in files.items():
+                (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+                # Not a hard link: `torch.save` and its like write over the same file next time.
+                shutil.copyfile(file, snapshot / name)
         except (OSError, attachments.AttachmentError) as error:
-            attachments.discard(target)
-            self.drop(name, explain(error))
+            attachments.discard(snapshot)
+            self.send(messages.Dropped(artifact.name, explain(error)))
         else:
-            self._write(lambda: self._recorder.file_artifact(target, name, type, aliases, size))
-
-    def tags(self, values: dict[str, Scalar]) -> None:
-        self._write(lambda: self._recorder.tags(values))
-
-    def config(self, config: dict[str, Any]) -> None:
-        self._write(lambda: self._recorder.config(config))
-
-    def hide(self, texts: set[str]) -> None:
-        self._recorder.scrubber.add(texts)
-
-    def drop(self, key: str, cause: str) -> None:
-        self._write(lambda: self._recorder.drop(key, cause))
+            self._in_turn(lambda: self._run.messages.add_artifact(snapshot, artifact, size))
 
     def flush(self, timeout: float | None) -> bool:
-        if os.getpid() != self._pid or self._in_turn.is_interrupted:
+        if self._in_turn.is_interrupted:
             return False
+        if not self._closed:
+            self.send(messages.Committed())
         return self._host.session.flush(self._recorder.journal, timeout)
 
-    def expect(self, status: Status, traceback: str | None = None) -> None:
-        """Set how the run ends if `close` knows no better."""
-        self._expected = status, traceback
-
     def close(self, status: Status | None, traceback: str | None = None) -> None:
-        if self._closed or os.getpid() != self._pid:
+        if self._closed or not self.is_in_this_process:
             return
         self._closed = True
-        ending = (status, traceback) if status else self._expected
-        self._in_turn(lambda: self._end(*ending))
+        self._in_turn(lambda: self._end(status, traceback))
 
-    def _write(self, task: Callable[[], None]) -> None:
-        if self._is_open():
-            self._in_turn(task)
-
-    def _end(self, status: Status, traceback: str | None) -> None:
+    def _end(self, status: Status | None, traceback: str | None) -> None:
         _open_runs.pop(self._directory, None)
         atexit.unregister(self._close_at_exit)
+        began = time.monotonic()
+        patience = (
+            limits.INTERRUPT_SECONDS
+            if status == "interrupted"
+            else self._host.settings.upload_timeout
+        )
+        try:
+            self._inbox.close(
+                lambda: time.monotonic() > began + max(patience, limits.INTERRUPT_SECONDS)
+            )
+        except KeyboardInterrupt:
+            self._finish("interrupted", None, began - limits.INTERRUPT_SECONDS)
+            raise
+        self._finish(*((status, traceback) if status else self._run.messages.expected), began)
+
+    def _finish(self, status: Status, traceback: str | None, since: float) -> None:
         if traceback:
             self._recorder.failure(traceback)
         self._host.expectations.finish()
         self._run.end(status)
         self._host.unlock()
-        self._host.finish(lambda: status == "interrupted")
+        self._host.finish(lambda: status == "interrupted", since)
 
     def _is_open(self) -> bool:
-        if os.getpid() != self._pid:
-            self._host.warn("a forked process cannot use its parent's Tracker; nothing is logged")
-        elif self._closed:
+        if self._closed:
             self._host.warn(f"the Tracker for {self._directory} is closed; nothing is logged")
-        else:
-            return True
-        return False
+        return not self._closed
 
     def _close_at_exit(self) -> None:
         # Python keeps the exception that ended a script. At a prompt it is merely the last one.

@@ -1,154 +1,174 @@
-"""What each of a trial's messages does to its run."""
+"""What each message from a handle does to its run."""
 
 from __future__ import annotations
 
+import itertools
+import operator
+import pickle
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ray_trackers.channel import messages
+from ray_trackers.channel.protocol import Item
+from ray_trackers.common.errors import describe
 from ray_trackers.common.secrets import explain
-from ray_trackers.events.cleaning import as_scalar
-from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.flattening import Flat, flatten_config
-from ray_trackers.events.options import clean_config
-from ray_trackers.events.records import ChartRule
-from ray_trackers.events.selection import Selection
+from ray_trackers.events.records import ChartRule, Status
 from ray_trackers.journal import attachments
+from ray_trackers.journal.lines import EncodedRow
 from ray_trackers.recording.recorder import Recorder
-from ray_trackers.runs.messages import (
-    ArtifactBegun,
-    ArtifactPart,
-    Charted,
-    Chunk,
-    Configured,
-    Dropped,
-    Excluded,
-    Logged,
-    Message,
-    Params,
-    Summarised,
-    Tagged,
-)
+from ray_trackers.runs.host import RunHost
 
-_CUT_SHORT = "its trial stopped while it was being sent"
+#: In place of a sender's id, for a `Tracker`'s calls in the host's own process.
+LOCAL = ""
+_CUT_SHORT = "its sender stopped before all of it had come"
 #: A config's tuples are journalled as lists.
 _AS_LIST = str.maketrans("()", "[]", ",")
 
 
 class MessageHandler:
-    """Applies one trial's messages to its run."""
+    """Any thread may call it. What goes wrong with one message costs that message alone."""
 
-    def __init__(
-        self,
-        recorder: Recorder,
-        selection: Selection,
-        budget: attachments.SnapshotBudget,
-        expectations: Expectations,
-    ) -> None:
-        self._expectations = expectations
-        self._recorder, self._selection, self._budget = recorder, selection, budget
-        self._arriving: tuple[ArtifactBegun, Path] | None = None
-        self._partial: Logged | None = None
+    def __init__(self, recorder: Recorder, host: RunHost) -> None:
+        self._recorder, self._host = recorder, host
+        self._lock = threading.RLock()
+        #: The artifacts that are arriving, with their snapshots; and each sender's partial row.
+        self._transfers: dict[str, tuple[messages.TransferBegun, Path]] = {}
+        self._partial_rows: dict[str, messages.Logged] = {}
+        self._losses = 0
+        #: How the run ends, unless its host knows better: a status, and a traceback.
+        self.expected: tuple[Status, str | None] = "finished", None
 
-    def read(self, message: Message) -> None:
-        recorder, selection = self._recorder, self._selection
-        match message:
-            case Logged():
-                self._log(message)
-            case Tagged(values):
-                recorder.tags(
-                    {k: as_scalar(v) for k, v in values.items() if not selection.excluded(k)}
-                )
-            case Configured(config):
-                recorder.config(clean_config(config, selection.for_config(), recorder.drop))
-            case Params(config):
-                self._add_params(clean_config(config, selection.for_config(), recorder.drop))
-            case Summarised(values):
-                recorder.summary(self._selected(values))
-            case Charted(name, options):
-                if not selection.excluded(name):
+    def take(self, sender: str, items: list[Item]) -> bool:
+        """Journal a sender's batch, and tell whether none of it was lost."""
+        with self._lock:
+            before = self._losses + self._recorder.failures
+            for kind, alike in itertools.groupby(items, type):
+                if kind is bytes:
+                    for item in alike:
+                        self._attempt(lambda data: self.handle(pickle.loads(data), sender), item)
+                else:
+                    for _, rows in itertools.groupby(alike, operator.itemgetter(2)):  # By scope.
+                        self._attempt(self._add_rows, list(rows))
+            return self._losses + self._recorder.failures == before
+
+    def handle(self, message: messages.Message, sender: str = LOCAL) -> None:
+        recorder = self._recorder
+        with self._lock:
+            match message:
+                case messages.Logged():
+                    self._log(message, sender)
+                case messages.Committed():
+                    self._commit(sender)
+                case messages.Tagged(values):
+                    recorder.tags(values)
+                case messages.Configured(config, as_params):
+                    recorder.config(self._new_params(config) if as_params else config)
+                case messages.Excluded(texts):
+                    recorder.scrubber.add(texts)
+                case messages.Summarised(values):
+                    recorder.summary(values)
+                case messages.Charted(name, options):
                     recorder.write(ChartRule(time=time.time(), name=name, options=options))
-            case Excluded(texts):
-                recorder.scrubber.add(texts)
-            case Dropped(key, cause):
-                self._give_up_artifact(None)
-                recorder.drop(key, cause)
-            case _:
-                try:
-                    self._receive_artifact(message)
-                except (OSError, attachments.AttachmentError) as error:
-                    self._give_up_artifact(explain(error))
+                case messages.Dropped(key, cause, count):
+                    recorder.drop(key, cause, count)
+                case messages.Expected(status, traceback):
+                    self.expected = status, traceback
+                case _:
+                    try:
+                        self._transfer(message)
+                    except (OSError, attachments.AttachmentError) as error:
+                        self._give_up(message.transfer, explain(error))
+
+    def add_artifact(self, snapshot: Path, info: messages.ArtifactInfo, size_bytes: int) -> None:
+        self._recorder.file_artifact(
+            snapshot,
+            info.name,
+            info.type,
+            info.aliases,
+            size_bytes,
+            folder=info.folder,
+            metadata=info.metadata,
+        )
 
     def finish(self) -> None:
-        self._write_partial()
-        self._give_up_artifact(_CUT_SHORT)
+        with self._lock:
+            for sender in list(self._partial_rows):
+                self._commit(sender)
+            for transfer in list(self._transfers):
+                self._give_up(transfer, _CUT_SHORT)
 
-    def _log(self, message: Logged) -> None:
-        flat = Flat(self._selected(message.flat.values), self._selected(message.flat.media))
-        row = replace(message, flat=flat)
-        if (begun := self._partial) and _continues(begun, row):
-            begun.flat.values.update(flat.values)
-            begun.flat.media.update(flat.media)
-            row.flat, row.step = begun.flat, begun.step if row.step is None else row.step
+    def _attempt(self, task: Callable[[Any], None], item: Any) -> None:
+        try:
+            task(item)
+        except Exception as error:
+            self._losses += 1
+            count = len(item) if isinstance(item, list) else 1
+            self._recorder.drop("log", f"its host cannot read it: {describe(error)}", count)
+
+    def _add_rows(self, rows: list[EncodedRow]) -> None:
+        if self._host.expectations.is_waiting:
+            for *_, seen in rows:
+                self._host.expectations.see(seen or {})
+        self._recorder.encoded_results(rows[0][2], rows)
+
+    def _log(self, row: messages.Logged, sender: str) -> None:
+        if (begun := self._partial_rows.get(sender)) and _continues(begun, row):
+            flat = Flat(begun.flat.values | row.flat.values, begun.flat.media | row.flat.media)
+            row = replace(row, flat=flat, step=begun.step if row.step is None else row.step)
         else:
-            self._write_partial()
-        self._partial = row
+            self._commit(sender)
+        self._partial_rows[sender] = row
         if not row.is_partial:
-            self._write_partial()
+            self._commit(sender)
 
-    def _write_partial(self) -> None:
-        row, self._partial = self._partial, None
-        if row and (row.flat.values or row.flat.media):
-            step = self._recorder.next_step(row.scope) if row.step is None else row.step
-            self._expectations.see(row.flat.values)
-            self._recorder.result(row.flat, step, scope=row.scope, at=row.time)
+    def _commit(self, sender: str) -> None:
+        row = self._partial_rows.pop(sender, None)
+        # In a plain loop, a row that `includes` has emptied still counts as a step.
+        if row and (row.flat.values or row.flat.media or sender == LOCAL):
+            self._host.expectations.see(row.flat.values)
+            at = min(row.time, time.time())  # Another node's clock may be ahead.
+            self._recorder.result(row.flat, row.step, scope=row.scope, at=at)
 
-    def _add_params(self, config: dict[str, Any]) -> None:
+    def _new_params(self, config: dict[str, Any]) -> dict[str, Any]:
         known, new = self._recorder.history.config, {}
         for key, value in flatten_config(config).items():
             if key not in known:
                 new[key] = value
             elif str(value).translate(_AS_LIST) != str(known[key]).translate(_AS_LIST):
                 self._recorder.drop(key, "a param keeps its first value")
-        self._recorder.config(new)
+        return new
 
-    def _selected(self, values: dict[str, Any]) -> dict[str, Any]:
-        included, excluded = self._selection.included, self._selection.excluded
-        return {key: value for key, value in values.items() if included(key) and not excluded(key)}
-
-    def _receive_artifact(self, message: ArtifactPart) -> None:
-        if isinstance(message, ArtifactBegun):
-            self._give_up_artifact(_CUT_SHORT)
-            self._arriving = message, self._recorder.new_snapshot()
-            self._budget.reserve(self._arriving[1], message.size_bytes)
-        elif self._arriving is not None:
-            begun, snapshot = self._arriving
-            if isinstance(message, Chunk):
-                (snapshot / message.file).parent.mkdir(parents=True, exist_ok=True)
-                with (snapshot / message.file).open("ab") as file:
-                    file.write(message.data)
+    def _transfer(
+        self, part: messages.TransferBegun | messages.Chunk | messages.TransferEnded
+    ) -> None:
+        if isinstance(part, messages.TransferBegun):
+            self._transfers[part.transfer] = part, (snapshot := self._recorder.new_snapshot())
+            self._host.budget.reserve(snapshot, part.size_bytes)
+        elif part.transfer in self._transfers:  # Else it was given up, and counted.
+            begun, snapshot = self._transfers[part.transfer]
+            if isinstance(part, messages.Chunk):
+                (file := snapshot / part.file).parent.mkdir(parents=True, exist_ok=True)
+                with file.open("ab") as stream:
+                    stream.write(part.data)
+            elif part.error:
+                self._give_up(part.transfer, part.error)
             else:
-                self._arriving = None
-                self._recorder.file_artifact(
-                    snapshot,
-                    begun.name,
-                    message.type,
-                    message.aliases,
-                    begun.size_bytes,
-                    folder=message.folder,
-                    metadata=message.metadata,
-                )
+                del self._transfers[part.transfer]
+                self.add_artifact(snapshot, begun.artifact, begun.size_bytes)
 
-    def _give_up_artifact(self, cause: str | None) -> None:
-        if self._arriving is not None:
-            (begun, snapshot), self._arriving = self._arriving, None
-            attachments.discard(snapshot)
-            if cause:
-                self._recorder.drop(begun.name, cause)
+    def _give_up(self, transfer: str, cause: str) -> None:
+        begun, snapshot = self._transfers.pop(transfer)
+        attachments.discard(snapshot)
+        self._losses += 1
+        self._recorder.drop(begun.artifact.name, cause)
 
 
-def _continues(begun: Logged, row: Logged) -> bool:
+def _continues(begun: messages.Logged, row: messages.Logged) -> bool:
     """Tell whether two parts make one row, with no value written over."""
     steps = {begun.step, row.step} - {None}
     keys = [*row.flat.values, *row.flat.media]

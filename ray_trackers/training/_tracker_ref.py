@@ -7,21 +7,20 @@ import os
 import weakref
 from typing import Any, Literal
 
+from ray_trackers.channel.handle import Handle
+from ray_trackers.channel.messages import Expected
+from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.rank import current_rank, started_by_ray
-from ray_trackers.common.secrets import explain
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.records import Status
-from ray_trackers.events.selection import Selection
-from ray_trackers.tracker import Tracker
-from ray_trackers.training._relay import Address, Relay, Relayed
+from ray_trackers.tracker import Tracker, tracker_on
 
 UploadPolicy = bool | Literal["all", "best", "last"]
 _POLICIES = ("all", "best", "last")
 
 _warn = Warnings()
 _refs: weakref.WeakSet[TrackerRef] = weakref.WeakSet()
-_relay = Relay(_warn)
 
 
 class TrackerRef:
@@ -30,66 +29,48 @@ class TrackerRef:
     def __init__(self, tracker: Tracker | None) -> None:
         if not isinstance(tracker, Tracker | None):
             raise TypeError(f"tracker must be a Tracker or None, not {type(tracker).__name__}")
-        self._given, self._is_given, self._pid = tracker, tracker is not None, os.getpid()
+        self._given = tracker
+        #: For a child process of a trial, which cannot ask Ray.
+        self._parents: Tracker | None = None
         self.directory = tracker._directory if tracker else None
-        #: What a child needs to act as the tracker: the relay's address, the scope, the patterns.
-        self._way_back: tuple[Address, str, list[list[str]]] | None = None
-        self._stand_ins: dict[int, Tracker] = {}
         _refs.add(self)
 
     @property
     def tracker(self) -> Tracker:
         if current_rank() > 0:
-            return _unopened()
-        if self._given and self._pid == os.getpid():
+            return tracker_on(Handle())
+        if self._given:
             return self._given
         # A copy that Ray has sent to a trial or a Train worker belongs to that one's run.
-        if not (self._is_given or multiprocessing.parent_process()):
+        if not multiprocessing.parent_process():
             from ray_trackers.tune.trial_tracker import trial_tracker
 
             return trial_tracker()
-        if self._way_back:
-            return self._through_relay(*self._way_back)
+        if self._parents:
+            return self._parents
         _warn("this logger has no Tracker, and is in no trial with a callback, so it logs nothing")
-        return _unopened()
+        return tracker_on(Handle())
 
     def expect(self, status: Status, traceback: str | None = None) -> None:
         """Set the run's final status. Ending it is left to its owner, since a test may follow."""
-        if backend := self.tracker._backend:
-            backend.expect(status, traceback)
+        self.tracker._handle.send(Expected(status, traceback))
 
     def upload(self, checkpoint: str, *, is_best: bool) -> None:
         self.tracker.log_artifact(checkpoint, "model", "model", ["best"] if is_best else [])
 
     def share(self) -> None:
-        """Get ready for a child process."""
-        try:
-            is_due = self._way_back is None if self._is_given else _is_in_tracked_trial()
-            if is_due:
-                self._offer(self.tracker)
-        except Exception as error:  # Neither pickling nor a fork may fail for this.
-            _warn(f"child processes cannot log to this run: {explain(error)}")
+        """Get ready for a child process. Neither pickling nor a fork may fail for this."""
+        with guarded("child processes cannot log to this run", _warn):
+            if not self._given and _is_in_tracked_trial():
+                self._parents = self.tracker
 
     def __getstate__(self) -> dict[str, Any]:
         self.share()
-        return vars(self) | {"_given": None, "_stand_ins": {}}
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         _refs.add(self)
-
-    def _offer(self, tracker: Tracker) -> None:
-        if tracker._backend:
-            selection = tracker._selection
-            patterns = [selection.includes, selection.excludes, selection.elsewhere]
-            self._way_back = _relay.offer(tracker._backend), tracker._scope, patterns
-
-    def _through_relay(self, address: Address, scope: str, patterns: list[list[str]]) -> Tracker:
-        if os.getpid() not in self._stand_ins:
-            tracker = self._stand_ins[os.getpid()] = _unopened()
-            tracker._backend, tracker._scope = Relayed(address, _warn), scope
-            tracker._selection = Selection(*patterns)
-        return self._stand_ins[os.getpid()]
 
 
 def check_policy(upload_checkpoints: UploadPolicy) -> str | None:
@@ -98,10 +79,6 @@ def check_policy(upload_checkpoints: UploadPolicy) -> str | None:
     if isinstance(upload_checkpoints, str):
         return upload_checkpoints
     return "all" if upload_checkpoints else None
-
-
-def _unopened() -> Tracker:
-    return Tracker.__new__(Tracker)
 
 
 def _is_in_tracked_trial() -> bool:
@@ -117,4 +94,5 @@ def _share_all() -> None:
         ref.share()
 
 
+# Later hooks run first, so the handles that this makes are then got ready for the child too.
 os.register_at_fork(before=_share_all)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
+import sys
+import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import ray
 from ray import tune
+from ray.tune.trainable import FunctionTrainable
 
-from ray_trackers.common.rank import current_rank
+from ray_trackers.common.rank import ray_train_rank
 
 #: Train's controller sets these for its workers: the id and place of the Tune trial that runs it,
 #: as JSON, and the place of its own callbacks.
@@ -21,53 +24,80 @@ TRIAL_VARIABLE = "RAY_TRACKERS_TRIAL"
 TRAIN_RUN_VARIABLE = "RAY_TRACKERS_TRAIN_RUN"
 
 
+class RunLocation(NamedTuple):
+    #: The trial's id, or "" for a Train run.
+    run: str
+    #: The experiment's name or a path that holds it, or the Train run's key.
+    place: str
+
+
 @dataclass
 class WorkerContext:
-    #: Whose messages these are: the trial's id if there is a trial.
-    id: str
-    #: Where callbacks may have put up a sign. Train inside Tune has two such places.
-    places: list[str]
+    #: A worker of Train inside Tune may have two.
+    runs: list[RunLocation]
     rank: int
     is_train_worker: bool = False
+    #: It is a `Trainable` class, which Tune may hand to another trial with all that it holds.
+    is_class: bool = False
+
+    @property
+    def id(self) -> str:
+        return next((each.run for each in self.runs if each.run), "train")
 
 
 def worker_context() -> WorkerContext | None:
     if not ray.is_initialized():
         return None
-    if (rank := _train_rank()) is not None:
-        return WorkerContext(*sender_in(os.environ), rank, is_train_worker=True)
-    if trial := current_trial():
-        return WorkerContext(trial[0], [trial[1]], current_rank())
+    if (rank := _train_v2_rank()) is not None:
+        runs = (
+            [RunLocation(*json.loads(trial))] if (trial := os.environ.get(TRIAL_VARIABLE)) else []
+        )
+        runs += [RunLocation("", place)] if (place := os.environ.get(TRAIN_RUN_VARIABLE)) else []
+        return WorkerContext(runs, rank, is_train_worker=True)
+    # A trial is rank 0 whatever its variables say. Only Train v1's workers share their trial's id.
+    if location := _function_trial():
+        return WorkerContext([location], ray_train_rank() or 0)
+    # A class has no context, and no other public way to its instance from a helper function.
+    owners = [each for frame in sys._current_frames().values() for each in _trainables_in(frame)]
+    # While Ray creates an actor, its class is such a `self` too, and has no directory.
+    owners = [each for each in owners if getattr(each, "logdir", None)]
+    # The outermost, since a trial may use another `Trainable`, such as an RLlib algorithm.
+    if owners and not any(isinstance(each, FunctionTrainable) for each in owners):
+        return WorkerContext(
+            [RunLocation(owners[-1].trial_id, owners[-1].logdir)], 0, is_class=True
+        )
     return None
 
 
-def sender_in(variables: Mapping[str, str]) -> tuple[str, list[str]]:
-    """Return the id and the places of a Train worker that has these variables."""
-    trial_id, *places = json.loads(variables.get(TRIAL_VARIABLE, '["train"]'))
-    if train_run := variables.get(TRAIN_RUN_VARIABLE):
-        places.append(train_run)
-    return trial_id, places
+def threads_running(trainable: object) -> list[threading.Thread]:
+    """Return the other threads that are inside a method of `trainable`: its function's."""
+    frames = sys._current_frames()
+    return [
+        thread
+        for thread in threading.enumerate()
+        if thread is not threading.current_thread()
+        if any(each is trainable for each in _trainables_in(frames.get(thread.ident or 0)))
+    ]
 
 
-def current_trial() -> tuple[str, str] | None:
-    """Return the trial's id, and its experiment's name or a path that holds it."""
-    # A class has no context, and no other public way to its instance from a helper function.
-    frame = inspect.currentframe()
+def _trainables_in(frame: FrameType | None) -> Iterator[Any]:
     while frame is not None:
-        code = frame.f_code
-        owner = frame.f_locals.get("self") if code.co_varnames[:1] == ("self",) else None
-        # While Ray creates an actor, its class is such a `self` too, and has no directory.
-        if isinstance(owner, tune.Trainable) and getattr(owner, "logdir", None):
-            return owner.trial_id, owner.logdir
+        owner = frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
+        if issubclass(type(owner), tune.Trainable):
+            yield owner
         frame = frame.f_back
+
+
+def _function_trial() -> RunLocation | None:
+    """Unlike its `Trainable`, a function's context keeps the trial's id until it has returned."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Outside a trial each call warns, and returns None.
         context: Any = (tune if hasattr(tune, "get_context") else ray.train).get_context()
         trial_id = context.get_trial_id()
-        return (trial_id, context.get_experiment_name()) if trial_id else None
+        return RunLocation(trial_id, context.get_experiment_name()) if trial_id else None
 
 
-def _train_rank() -> int | None:
+def _train_v2_rank() -> int | None:
     """Return the world rank in a worker of Train v2, whose workers are no part of a trial."""
     if not hasattr(ray.train, "UserCallback"):
         return None

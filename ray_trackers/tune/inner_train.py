@@ -25,29 +25,7 @@ _NOTES = KeyValueStore("checkpoints")
 _warn = Warnings()
 
 
-def equip(trial: Any) -> None:
-    """Have each trainer that the trial fits take our callback. This runs before its first line."""
-
-    # Defined here so that it is pickled by value: a trial's node need not have this package.
-    def add_callback(trainable: object) -> None:
-        import importlib.util
-        import os
-
-        ours = "ray_trackers.ray_train.inside_tune.InsideTune"
-        given = os.environ.get("RAY_TRAIN_CALLBACKS", "")
-        is_installed = all(
-            map(importlib.util.find_spec, ["ray_trackers", "ray_trackers.ray_train"])
-        )
-        if is_installed and ours not in given:
-            os.environ["RAY_TRAIN_CALLBACKS"] = f"{given},{ours}".lstrip(",")
-
-    actor = getattr(getattr(trial, "temporary_state", None), "ray_actor", None)
-    if actor is not None and hasattr(ray.train, "UserCallback"):
-        # With no result, Ray has no error to print should the actor die first.
-        actor.__ray_call__.options(num_returns=0).remote(add_callback)
-
-
-def leave_note(trial_id: str, checkpoint: Any) -> None:
+def note_filesystem(trial_id: str, checkpoint: Any) -> None:
     key = f"{trial_id}/{posixpath.dirname(checkpoint.path)}"
     _NOTES.put(key, cloudpickle.dumps(checkpoint.filesystem))
 

@@ -6,32 +6,34 @@ import atexit
 import enum
 import functools
 import os
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ray_trackers.cluster.collector import Collector
+from ray_trackers.channel.inbox import Recipient
+from ray_trackers.channel.protocol import Outcome
+from ray_trackers.cluster.endpoints import Endpoint
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
 from ray_trackers.events.records import Status
-from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs.host import RunHost
-from ray_trackers.runs.hosted_run import HostedRun
-from ray_trackers.runs.messages import Message
 from ray_trackers.tune.best_model import BestModel
 from ray_trackers.tune.best_trial import BestTrial
-from ray_trackers.tune.inner_train import equip
 from ray_trackers.tune.journals import SweepJournals
 from ray_trackers.tune.run_frame import RunFrame
 from ray_trackers.tune.trial_run import TrialRun
+from ray_trackers.tune.trial_setup import prepare_process
 
 if TYPE_CHECKING:
     from ray_trackers.tune.trial_watch import TrialWatches
 
 _PAUSE_CHECK_SECONDS = 0.2
+#: A run that was opened again for late values ends once none have come for this long.
+_LATE_SECONDS = 2.0
 
 #: By the directory of their own journal.
 _unfinished: dict[Path, Sweep] = {}
@@ -41,9 +43,9 @@ class _State(enum.Enum):
     LIVE = enum.auto()
     #: It holds neither a file nor a logging process.
     PAUSED = enum.auto()
-    #: Tune has ended it, and may still be saving its last checkpoint.
+    #: Tune has ended it. Its last checkpoint, and what its processes have logged, are awaited.
     ENDING = enum.auto()
-    #: Tune is done with it. Its last messages and snapshots are awaited.
+    #: Tune is done with it. Its last lines and snapshots are awaited.
     CLOSING = enum.auto()
 
 
@@ -53,11 +55,13 @@ class _Trial:
     state: _State = _State.LIVE
     #: How it ends, unless Tune says otherwise.
     status: Status = "interrupted"
+    #: For a run that had ended, and was opened again: when the last values came.
+    reopened_at: float | None = None
 
 
 class Sweep:
     _journals: SweepJournals | None = None
-    _collector: Collector | None = None
+    _endpoint: Endpoint | None = None
     _first_trial: object = None
     _best: BestTrial | None = None
     _watches: TrialWatches | None = None
@@ -70,6 +74,12 @@ class Sweep:
         if self._objective is None and host.wants_sweep:
             self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
         self._trials: dict[str, _Trial] = {}
+        #: Tune's own list of all trials, which grows; and those that we have seen in it, by id.
+        self._tunes_trials: Sequence[Any] = ()
+        self._known: dict[str, Any] = {}
+        #: The channel's threads open runs too.
+        self._lock = threading.RLock()
+        self._inbox = host.listen(self._recipient)
         self._has_ending = self._is_decided = False
         self._next_pause_check = 0.0
         self._pid = os.getpid()
@@ -78,6 +88,8 @@ class Sweep:
 
     def begin(self, trials: Sequence[Any]) -> None:
         """Find the sweep's storage, which Tune tells only through a trial."""
+        if len(trials) >= len(self._tunes_trials):
+            self._tunes_trials = trials
         if self._journals is not None or not trials:
             return
         host, settings = self._host, self._settings
@@ -99,10 +111,8 @@ class Sweep:
         with guarded("no link to the sweep is shown", self.warn):
             host.links.at_start(journals.recorder.history.info, host.storage.place)
         with guarded("trial_tracker() will log nothing", self.warn):
-            excludes = settings.excludes
-            self._collector = Collector(
-                journals.name, excludes, host.kinds, self._deliver, self.warn
-            )
+            self._endpoint = Endpoint(journals.name, host.target(settings.goals), host.kinds)
+            self._endpoint.publish()
         if settings.capture_output or settings.system_metrics:
             with guarded("output and system metrics are not logged", self.warn):
                 from ray_trackers.tune.trial_watch import TrialWatches
@@ -110,11 +120,15 @@ class Sweep:
                 self._watches = TrialWatches(host)
 
     def start(self, trial: Any) -> TrialRun:
-        entry = self._trials[trial.trial_id] = self._unclosed(trial) or _Trial(self._open(trial))
-        entry.state, entry.status = _State.LIVE, "interrupted"
-        entry.run.start()
-        with guarded("Ray Train inside a trial cannot log to its run", self.warn):
-            equip(trial)
+        with self._lock:
+            entry = self._unclosed(trial) or _Trial(self._open(trial))
+            self._trials[trial.trial_id] = entry
+            entry.state, entry.status, entry.reopened_at = _State.LIVE, "interrupted", None
+            entry.run.start()
+        with guarded(
+            "what a trial logs as it stops, or through Ray Train, may be missing", self.warn
+        ):
+            prepare_process(trial)
         if self._watches:
             with guarded("a trial's output and system metrics are not logged", self.warn):
                 self._watches.start(trial, entry.run.recorder)
@@ -143,10 +157,11 @@ class Sweep:
         for entry in list(self._trials.values()):
             trial = entry.run.trial
             if entry.state is _State.ENDING:
-                if trial.status == "RUNNING" and trial.is_saving:
-                    self._has_ending = True
-                else:
-                    self._end(entry)
+                with self._lock:
+                    if self._is_complete(entry):
+                        self._end(entry)
+                    else:
+                        self._has_ending = True
             elif entry.state is _State.LIVE and trial.status in ("PAUSED", "PENDING"):
                 self._pause(entry)  # Tune has no hook for that.
         self._host.links.follow_up()
@@ -174,8 +189,6 @@ class Sweep:
             return
         atexit.unregister(self.abandon)
         self._end_runs(0.0)
-        if self._collector:
-            self._collector.close(0.0)
         self._host.close()
         if self._journals and _unfinished.get(self._journals.journal.directory) is self:
             del _unfinished[self._journals.journal.directory]
@@ -202,7 +215,7 @@ class Sweep:
         config = self._host.router.config(trial.config, lambda *loss: dropped.append(loss))
         recorder = self._journals.recorder_for(trial, config)
         self._host.links.learn_from(recorder.journal)
-        for loss in dropped:
+        for loss in () if recorder.history.status else dropped:  # Else they were counted before.
             recorder.drop(*loss)
         return TrialRun(trial, self._host, recorder, self._objective)
 
@@ -210,7 +223,17 @@ class Sweep:
         entry = self._trials.get(trial.trial_id)
         return None if entry is None or entry.state is _State.CLOSING else entry
 
+    def _is_complete(self, entry: _Trial) -> bool:
+        trial = entry.run.trial
+        if trial.status == "RUNNING" and trial.is_saving:
+            return False
+        if entry.reopened_at and time.monotonic() < entry.reopened_at + _LATE_SECONDS:
+            return False
+        return self._inbox.is_settled(trial.trial_id)
+
     def _pause(self, entry: _Trial) -> None:
+        if entry.run.is_early:  # It is about to start.
+            return
         run, entry.state = entry.run, _State.PAUSED
 
         def let_go() -> None:
@@ -236,59 +259,63 @@ class Sweep:
                     beaten = self._best.consider(run.trial, run.recorder, run.last_values)
                     if self._model and status != "interrupted":
                         self._model.rule_out(filter(self._is_over, beaten))
-            run.end_trial(status)
+            run.end_trial(status, with_directory=entry.reopened_at is None)
             run.tasks.after_pending(forget)
             self._host.storage.unwatch(run.recorder.journal, ended=True)
 
-        after_messages = functools.partial(self._after_last_message, trial_id, close)
         if self._watches:
-            self._watches.end(run.trial, after_messages)
+            self._watches.end(run.trial, close)
         else:
-            after_messages()
+            close()
 
     def _is_over(self, trial_id: str) -> bool:
         entry = self._trials.get(trial_id)
         return entry is None or entry.state is _State.CLOSING
 
-    def _after_last_message(self, trial_id: str, task: Callable[[], None]) -> None:
-        if self._collector:
-            self._collector.after_last_message(trial_id, task)
-        else:
-            task()
-
     def _end_runs(self, timeout: float) -> None:
         if self._ended_at is not None:
             return
         self._ended_at = time.monotonic()
+        if self._endpoint:
+            self._endpoint.withdraw()
+        deadline = self._ended_at + timeout
+        # After Ctrl-C only briefly, and else for as long as values are arriving.
+        self._inbox.close(
+            lambda: (not timeout or self._is_interrupted()) and time.monotonic() > deadline
+        )
         entries = [e for e in list(self._trials.values()) if e.state is not _State.CLOSING]
         cut_short = any(entry.state is not _State.ENDING for entry in entries)
         for entry in entries:
             self._end(entry)
         if self._watches:
             self._watches.close(timeout)
-        if self._collector:
-            self._collector.close(timeout)
         self._host.expectations.finish()
         if self._journals is not None:
             self._journals.recorder.end("interrupted" if cut_short else "finished")
 
-    def _deliver(self, trial_id: str, messages: list[Message]) -> bool:
-        """Take what a trial logged itself. The collector's thread calls this."""
-        assert self._journals is not None
-        if entry := self._trials.get(trial_id):
-            for message in messages:
-                entry.run.messages.read(message)
-            if entry.state is not _State.LIVE:
-                entry.run.recorder.close_file()
-        elif (recorder := self._journals.ended_recorder(trial_id)) is not None:
-            self._add_to_ended_run(recorder, messages)
-        return bool(entry or recorder)
+    def _recipient(self, trial_id: str) -> Recipient | Outcome:
+        """Return the open run for what a trial has logged itself. The channel's threads ask."""
+        with self._lock:
+            entry = self._trials.get(trial_id) or self._open_for_messages(trial_id)
+            if entry is None:
+                return Outcome.ENDED
+            if entry.state is _State.CLOSING:  # Once its end is written, it can be opened again.
+                return Outcome.NOT_NOW
+            entry.reopened_at = entry.reopened_at and time.monotonic()
+            return entry.run.messages
 
-    def _add_to_ended_run(self, recorder: Recorder, messages: list[Message]) -> None:
-        status = recorder.history.status or "finished"
-        recorder.open(new_attempt=False)
-        reader = HostedRun(self._host, recorder).messages
-        for message in messages:
-            reader.read(message)
-        reader.finish()
-        recorder.end(status)
+    def _open_for_messages(self, trial_id: str) -> _Trial | None:
+        """A class logs in `setup`, before Tune tells of it; and a task may outlive its trial."""
+        if trial_id not in self._known:
+            self._known |= {each.trial_id: each for each in self._tunes_trials[len(self._known) :]}
+        if (trial := self._known.get(trial_id)) is None:
+            return None
+        entry = self._trials[trial_id] = _Trial(self._open(trial))
+        status = entry.run.recorder.history.status
+        if status and trial.status in ("TERMINATED", "ERROR"):
+            entry.state, entry.status, entry.reopened_at = _State.ENDING, status, time.monotonic()
+            self._has_ending = True
+            self._host.open(entry.run.recorder, new_attempt=False)
+        else:
+            entry.run.start(is_early=True)
+        return entry

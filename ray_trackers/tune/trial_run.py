@@ -30,14 +30,20 @@ class TrialRun(HostedRun):
         self.names_are_secret = host.router.hides_any(trial.evaluated_params or {})
         self._raw_config: object = None
         self._error_bytes_read = 0
-        self._just_resumed = self._failed = self._opened = False
+        self._just_resumed = self._failed = self._opened = self.is_early = False
 
     @property
     def last_values(self) -> Mapping[str, records.Scalar]:
         return self.last_result.values if self.last_result else {}
 
-    def start(self) -> None:
-        """Take up the run: for the first time, or after a pause, a failure or a restore."""
+    def start(self, *, is_early: bool = False) -> None:
+        """Take up the run: for the first time, or after a pause, a failure or a restore.
+
+        With `is_early`, Tune has yet to tell of this start, and its call then changes nothing.
+        """
+        was_early, self.is_early = self.is_early, is_early
+        if was_early:
+            return
         is_first, is_new_attempt = not self._opened, self._failed or not self._opened
         self._just_resumed, self._failed, self._opened = not is_new_attempt, False, True
         self.host.open(self.recorder, new_attempt=is_new_attempt)
@@ -84,13 +90,13 @@ class TrialRun(HostedRun):
         except OSError:
             errors = b""
         newest = errors[self._error_bytes_read :] or errors
-        self._error_bytes_read, self._failed = len(errors), True
+        self._error_bytes_read, self._failed, self.is_early = len(errors), True, False
         self.recorder.failure(newest.decode(errors="replace") or "Tune recorded no traceback.")
 
-    def end_trial(self, status: records.Status) -> None:
+    def end_trial(self, status: records.Status, *, with_directory: bool) -> None:
         self._of_train.forget()
         # Ray's staging directory has the logs, and the trial's storage has its checkpoints.
-        self.end(status, [self.home, Source(None, self.trial.local_path)])
+        self.end(status, [self.home, Source(None, self.trial.local_path)] * with_directory)
 
     def _error_file(self) -> Path:
         return Path(self.trial.local_path, "error.txt")

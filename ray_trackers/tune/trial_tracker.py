@@ -4,84 +4,162 @@ from __future__ import annotations
 
 import os
 import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ray_trackers.cluster.endpoints import Endpoint, find_signs
-from ray_trackers.cluster.sender import Sender
+from ray.tune.trainable import FunctionTrainable
+
+from ray_trackers.channel.handle import Handle
+from ray_trackers.channel.outlets import RemoteOutlet
+from ray_trackers.channel.routes import ray_relay
+from ray_trackers.channel.sender import Sender
+from ray_trackers.cluster.endpoints import find_endpoints
+from ray_trackers.common import limits
+from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.rank import current_rank
-from ray_trackers.common.secrets import explain
-from ray_trackers.events.selection import Selection
-from ray_trackers.tracker import Tracker
-from ray_trackers.tune.context import WorkerContext, worker_context
+from ray_trackers.tracker import Tracker, tracker_on
+from ray_trackers.tune.context import WorkerContext, threads_running, worker_context
 
 _warn = Warnings()
-_lock = threading.Lock()
-#: A reused actor runs one trial after another, so only the newest tracker is kept.
-_newest: dict[tuple[int, str], _TrialTracker] = {}
 
 
-class _TrialTracker(Tracker):
-    def __init__(self, sender: Sender | None = None) -> None:
-        self._backend = self.sender = sender
-        if sender:
-            self._selection = Selection(excludes=sender.excludes, elsewhere=sender.some_exclude)
+@dataclass
+class _Current:
+    """This process's trial or Train run."""
+
+    context: WorkerContext
+    #: Made on first use.
+    tracker: Tracker | None = None
+    senders: list[Sender] = field(default_factory=list)
+
+
+_lock = threading.RLock()
+_current: _Current | None = None
 
 
 def trial_tracker() -> Tracker:
     """Return a `Tracker` that logs into the run of this trial or Train run, from any node.
 
-    It needs neither credentials nor a shared filesystem: all travels over Ray to the callbacks.
-    They end the run, so `close` only flushes. On ranks above 0, and with no callback, it does
-    nothing.
+    It stays with that run, and can be passed to any task, actor or child process. It needs neither
+    credentials nor a shared filesystem. The callbacks end the run, so `close` only flushes.
+    On ranks above 0, and with no callback, it does nothing.
     """
     with _lock:
-        here = worker_context()
-        if (here.rank if here else current_rank()) > 0:
-            return _TrialTracker()
-        if here is None:
-            if tracker := _of_another_thread():
-                return tracker
-            _warn(
-                "trial_tracker() was called outside a Tune trial or a Ray Train worker, "
-                "so it logs nothing"
-            )
-            return _TrialTracker()
-        if (os.getpid(), here.id) not in _newest:
-            for earlier in _newest.values():
-                if earlier.sender:
-                    earlier.sender.retire()
-            _newest.clear()
-            _newest[os.getpid(), here.id] = _TrialTracker(_connect(here))
-        return _newest[os.getpid(), here.id]
+        if (current := _find_current()) is None:
+            if current_rank() == 0:
+                _warn(
+                    "trial_tracker() was called outside a Tune trial or a Ray Train worker, "
+                    "so it logs nothing. Pass the trial's tracker to its tasks and actors"
+                )
+            return tracker_on(Handle())
+        if current.tracker is None:
+            current.tracker = tracker_on(Handle())
+            if current.context.rank == 0 and ray_relay():
+                with guarded("trial_tracker() cannot reach the callback, and logs nothing", _warn):
+                    current.tracker = tracker_on(_connect(current))
+        return current.tracker
+
+
+def current_context() -> WorkerContext | None:
+    with _lock:
+        return current.context if (current := _find_current()) else None
 
 
 def attached_kinds() -> set[str]:
-    """Return the kinds of the sinks that this trial or Train run logs to, on any rank.
-
-    It neither warns nor starts the mailbox.
-    """
-    if here := worker_context():
-        return {kind for sign in _signs(here) for kind in sign.kinds}
+    """Return the kinds of the sinks that this trial or Train run logs to, on any rank."""
     with _lock:
-        tracker = _of_another_thread()
-    return set(tracker.sender.kinds) if tracker and tracker.sender else set()
+        if (current := _find_current()) is None:
+            return set()
+        if current.tracker and current.tracker._handle:
+            return set(current.tracker._handle.kinds)
+    places = [run.place for run in current.context.runs] if ray_relay() else []
+    return {kind for place in places for each in find_endpoints(place) for kind in each.kinds}
 
 
-def _of_another_thread() -> _TrialTracker | None:
-    """A thread that a `Trainable` class started cannot tell that it is in a trial."""
-    return next((each for (pid, _), each in _newest.items() if pid == os.getpid()), None)
+def around_trials_end(trainable: object, method: str, call: Callable[[], Any]) -> Any:
+    """Run a trial's `cleanup` or `reset_config`, and see that all it logs reaches its own run.
 
-
-def _signs(here: WorkerContext) -> list[Endpoint]:
-    return [sign for place in here.places for sign in find_signs(place)]
-
-
-def _connect(here: WorkerContext) -> Sender | None:
+    `tune/trial_setup.py` arranges the call.
+    """
+    is_function = isinstance(trainable, FunctionTrainable)
+    if method == "reset_config" and not is_function:  # This sets up the next trial already.
+        _leave(notice=_STALE)
+        return call()
+    if is_function:
+        with guarded("a trial's last values may be missing", _warn), _lock:
+            _find_current()  # Its `finally` blocks may ask when Tune no longer knows.
+    outcome = None
     try:
-        if signs := _signs(here):
-            return Sender(here.id, signs, _warn)
-        whole = "training run" if here.is_train_worker else "sweep"
+        return (outcome := call())
+    finally:
+        if method == "cleanup" or outcome:  # A reset that fails is followed by `cleanup`.
+            with guarded("a trial's last values may be missing", _warn):
+                if method == "cleanup" and is_function:
+                    _wait_for_function(trainable)
+                _leave()
+
+
+_STALE = (
+    "this tracker logs to the run of an earlier trial of this actor. For the present trial's, "
+    "call trial_tracker() again in reset_config"
+)
+
+
+def _find_current() -> _Current | None:
+    """Where Ray cannot tell, as in a class's thread or a forked child, the last one stands."""
+    global _current
+    context = worker_context() if ray_relay() else None
+    if context and (_current is None or _current.context.runs != context.runs):
+        _leave()
+        _current = _Current(context)
+    return _current
+
+
+def _connect(current: _Current) -> Handle:
+    context, handle = current.context, Handle(current.context.id)
+    for run, place in context.runs:
+        for endpoint in find_endpoints(place):
+            target = replace(endpoint.target, address=replace(endpoint.target.address, run=run))
+            outlet = RemoteOutlet(target)
+            outlet.sender.hold_run(not context.is_train_worker)  # Train kills its workers.
+            if not outlet.sender.has_ended:  # A dead driver's, or another sweep's of this name.
+                handle.add(outlet, target.includes, target.excludes)
+                handle.kinds.update(endpoint.kinds)
+                current.senders.append(outlet.sender)
+    if not handle:
+        whole = "training run" if context.is_train_worker else "sweep"
         _warn(f"this {whole} has no ray_trackers callback, so trial_tracker() logs nothing")
-    except Exception as error:
-        _warn(f"trial_tracker() cannot reach the callback, and logs nothing: {explain(error)}")
-    return None
+    return handle
+
+
+def _wait_for_function(trainable: object) -> None:
+    """Tune tells a function to stop, and ends its process without waiting for that."""
+    deadline = time.monotonic() + limits.STALL_SECONDS
+    threads = threads_running(trainable)
+    while any(thread.is_alive() for thread in threads):
+        if time.monotonic() > deadline:
+            _warn("a stopped trial's function still runs, and what it logs from now on is missing")
+            return
+        time.sleep(0.005)
+
+
+def _leave(notice: str | None = None) -> None:
+    """Send all that the current trial has logged, and let its run end."""
+    global _current
+    with _lock:
+        current, _current = _current, None
+    if current and current.tracker:
+        for sender in current.senders:
+            sender.hold_run(False)
+        current.tracker._handle.notice = notice
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()  # Another thread may have held it.
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -22,7 +22,7 @@ def test_broken_extras_and_a_users_signal_handler_cost_nothing(
     def broken(*arguments):
         raise KeyError("x")
 
-    monkeypatch.setattr(sweep_module, "equip", broken)
+    monkeypatch.setattr(sweep_module, "prepare_process", broken)
     monkeypatch.setattr(BestTrial, "announce", lambda *_: None)
     monkeypatch.setattr("ray_trackers.runs.link_printer.links_to", broken)
     callback = TrackerCallback([jsonl.sink()], goals={"loss": "min"}, register_model="m")

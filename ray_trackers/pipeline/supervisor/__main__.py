@@ -16,13 +16,12 @@ import time
 import traceback
 
 from ray_trackers.common import limits
+from ray_trackers.common.files import socket_directory
 from ray_trackers.common.rank import started_by_ray
 from ray_trackers.common.shortages import is_shortage
 from ray_trackers.pipeline.message_socket import END_SIGNAL, MessageSocket
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
 
-#: A socket's path may have about 100 bytes, and multiprocessing adds 32 to its directory's.
-_LONGEST_SOCKET_DIRECTORY = 45
 _OPEN_FILES = 10_240
 
 
@@ -50,7 +49,7 @@ def _run(channel: MessageSocket, parent_pid: int, directory: str, kinds: list[st
     os.set_inheritable(descriptor, False)
     if started_by_ray():
         parent_pid = _become_grandchild(descriptor, parent_pid)
-    scratch = tempfile.tempdir = _scratch_directory()
+    scratch = tempfile.tempdir = socket_directory()
 
     def end(*_: object) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -103,15 +102,6 @@ def _become_grandchild(descriptor: int, parent_pid: int) -> int:
             time.sleep(0.5)
         os._exit(1)
     return intermediate
-
-
-def _scratch_directory() -> str:
-    """Return a new directory for the fork server's socket, however long `TMPDIR` is."""
-    for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"):
-        if len(os.fsencode(parent)) <= _LONGEST_SOCKET_DIRECTORY:
-            with contextlib.suppress(OSError):
-                return tempfile.mkdtemp(prefix="ray_trackers-", dir=parent)
-    return tempfile.mkdtemp()
 
 
 def _allow_many_files() -> None:

@@ -1,0 +1,109 @@
+"""What a handle tells a run's host. All values in them are clean already."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ray_trackers.events.flattening import Flat
+from ray_trackers.events.records import Scalar, Status
+
+
+@dataclass
+class Logged:
+    flat: Flat
+    step: float | None
+    scope: str
+    time: float
+    #: More values of the same row may follow, as after W&B's `commit=False`.
+    is_partial: bool = False
+
+
+@dataclass
+class Committed:
+    """No more values follow for the partial row."""
+
+
+@dataclass
+class Tagged:
+    values: dict[str, Scalar]
+
+
+@dataclass
+class Configured:
+    config: dict[str, Any]
+    #: As MLflow's params are: a value counts as its text, and cannot be changed.
+    as_params: bool = False
+
+
+@dataclass
+class Excluded:
+    """The texts that `excludes` has hidden in a config, for the host to scrub from other text."""
+
+    texts: set[str]
+
+
+@dataclass
+class Summarised:
+    values: dict[str, Scalar]
+
+
+@dataclass
+class Charted:
+    name: str
+    options: dict[str, Any]
+
+
+@dataclass
+class Dropped:
+    key: str
+    cause: str
+    count: int = 1
+
+
+@dataclass
+class Expected:
+    """How a `Tracker`'s run ends, if `close` knows no better."""
+
+    status: Status
+    traceback: str | None = None
+
+
+@dataclass
+class ArtifactInfo:
+    name: str
+    type: str
+    aliases: list[str] = field(default_factory=list)
+    #: Where in the run's tree the files go. By default each version gets a folder of its own.
+    folder: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class TransferBegun:
+    #: Several artifacts may be under way at once, so each part names its own.
+    transfer: str
+    artifact: ArtifactInfo
+    size_bytes: int
+
+
+@dataclass
+class Chunk:
+    """The next bytes of one file."""
+
+    transfer: str
+    file: str
+    data: bytes
+
+
+@dataclass
+class TransferEnded:
+    transfer: str
+    #: Why the sender has given it up, if it has.
+    error: str | None = None
+
+
+Message = (
+    Logged | Committed | Tagged | Configured | Excluded | Summarised | Charted | Dropped | Expected
+    | TransferBegun | Chunk | TransferEnded
+)  # fmt: skip
