@@ -32,6 +32,8 @@ class History:
         #: The best checkpoint for `register_model`, and the names that it has been given.
         self.best_checkpoint: records.BestCheckpoint | None = None
         self.registered_as: set[str] = set()
+        #: The flat config as it held at that checkpoint.
+        self.best_checkpoint_config: dict[str, Any] = {}
         self.output_characters = 0
         #: The end of the last whole line, when the journal was read.
         self.end = Position()
@@ -69,6 +71,7 @@ class History:
                     self.candidate = None
             case records.BestCheckpoint():
                 self.best_checkpoint, self.registered_as = record, set()
+                self.best_checkpoint_config = dict(self.config)
             case records.Output():
                 self.output_characters += len(record.text)
             case records.Open():

@@ -18,10 +18,10 @@ from ray_trackers.events.routing import Router
 from ray_trackers.journal.lines import Journal
 from ray_trackers.ray_train.handover import Handover
 from ray_trackers.ray_train.hooks import Training, warn
-from ray_trackers.runs.checkpoints import NO_MODEL
 from ray_trackers.runs.file_copying import Source
 from ray_trackers.runs.host import InUseError, RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
+from ray_trackers.runs.registering import NO_MODEL, register
 from ray_trackers.runs.settings import Settings
 from ray_trackers.runs.storage import storage_for
 from ray_trackers.tune.context import TRAIN_RUN_VARIABLE
@@ -173,4 +173,5 @@ class TrainRun:
         self._inbox.close(lambda: self.is_interrupted and time.monotonic() > deadline)
 
     def _register(self, name: str) -> None:
-        self._model_outcome = self._run.checkpoints.register(name)
+        assert self._settings.objective is not None
+        self._model_outcome = register(self._run.checkpoints, name, self._settings.objective)

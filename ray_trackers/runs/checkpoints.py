@@ -21,7 +21,6 @@ from ray_trackers.runs.storage import uri_of
 
 BEST_CHECKPOINT = "best_checkpoint/"
 ALIAS = "best"
-NO_MODEL = "no model is registered"
 #: The folder beside the journal that holds the best checkpoint. The name is part of the format.
 _HELD = "nominee"
 
@@ -39,7 +38,7 @@ class Checkpoints:
         background: Background,
         budget: attachments.SnapshotBudget,
     ) -> None:
-        self._recorder, self._home = recorder, home
+        self.recorder, self._home = recorder, home
         self._background, self._budget = background, budget
         #: Journals the run's snapshots in the order in which they were asked for.
         self.tasks = TaskQueue(background)
@@ -50,7 +49,7 @@ class Checkpoints:
         self, checkpoint: Source, policy: str, result: records.Result | None, *, hide_uri: bool
     ) -> None:
         """Journal a checkpoint as `upload_checkpoints` says. `result` is what it came with."""
-        recorder, improvement = self._recorder, self._improvement(result)
+        recorder, improvement = self.recorder, self._improvement(result)
         if policy == "best" and not improvement:
             return
         artifact = (records.Candidate if policy in ("last", "best") else records.Artifact)(
@@ -94,7 +93,7 @@ class Checkpoints:
         may_vanish: bool = True,
     ) -> None:
         """Keep a checkpoint for `register` if it is the best so far, or none has the metric."""
-        (metric, mode), best = objective, self._recorder.history.best_checkpoint
+        (metric, mode), best = objective, self.recorder.history.best_checkpoint
         value = result and result.values.get(metric)
         if not is_better(value, best and best.value, mode):
             if best and best.value is not None:
@@ -107,13 +106,13 @@ class Checkpoints:
             value=value,
             step=result.step if result else None,
         )
-        if not self._recorder.write(record):
+        if not self.recorder.write(record):
             return
         target = self._copy_of(record)
         draft = target.with_name(f"{target.name}.part")
 
         def check_still_best(size_bytes: int) -> None:
-            if record is not self._recorder.history.best_checkpoint:
+            if record is not self.recorder.history.best_checkpoint:
                 raise attachments.AttachmentError("a better one has come")
 
         def keep(error: Exception | None) -> None:
@@ -125,46 +124,16 @@ class Checkpoints:
         if best and (may_vanish or self._copy_of(best).exists()):
             self._background.submit(functools.partial(attachments.discard, self._copy_of(best)))
 
-    def register(self, name: str) -> str:
-        """Journal the best checkpoint as the model `name`, and return a line on what was done.
-
-        It may download, so call it in the background.
-        """
-        recorder, history = self._recorder, self._recorder.history
-        if (best := history.best_checkpoint) is None:
-            return f"{NO_MODEL}: {history.info.name} has reported no checkpoint"
-        snapshot, label = recorder.new_snapshot(), as_text(posixpath.basename(best.folder))
-        checkpoint = f"{label} of {history.info.name}"
-        done = f"model {name}@{ALIAS}: {checkpoint}"
-        if name in history.registered_as:
-            return done
-        try:
-            snapshot.parent.mkdir(exist_ok=True)
-            if self._copy_of(best).exists():
-                self._copy_of(best).rename(snapshot)
-            else:
-                path = posixpath.normpath(posixpath.join(self._home.path, best.folder))
-                copy_files(list_files(self._home._replace(path=path)), snapshot, self._background)
-        except OSError as error:
-            attachments.discard(snapshot)
-            cause = "it was deleted" if isinstance(error, FileNotFoundError) else explain(error)
-            return f"{NO_MODEL}: {checkpoint} cannot be read: {cause}"
-        model = records.Artifact(
-            time=time.time(),
-            name=name,
-            type="model",
-            folder=f"{records.REGISTERED_MODEL}/{label}",
-            source=records.REGISTERED_MODEL,
-            aliases=[ALIAS],
-            size_bytes=sum(file.stat().st_size for file in snapshot.rglob("*") if file.is_file()),
-            step=best.step,
-        )
-        if not recorder.artifact(model, snapshot):
-            return f"{NO_MODEL}: the journal could not be written"
-        if history.status is not None:
-            recorder.pause()  # Nothing else would tell the supervisor of an ended run.
-        discard_best(recorder.journal)
-        return done
+    def move_best_to(self, target: Path) -> None:
+        """Make `target` a directory with the best result's files, or raise `OSError`."""
+        best = self.recorder.history.best_checkpoint
+        assert best is not None
+        target.parent.mkdir(exist_ok=True)
+        if self._copy_of(best).exists():
+            self._copy_of(best).rename(target)
+        else:
+            path = posixpath.normpath(posixpath.join(self._home.path, best.folder))
+            copy_files(list_files(self._home._replace(path=path)), target, self._background)
 
     def _hold(
         self,
@@ -201,7 +170,7 @@ class Checkpoints:
 
     def _improvement(self, result: records.Result | None) -> dict[str, records.Scalar]:
         """Return the summary's new entry, if no earlier checkpoint is as good by the first goal."""
-        history = self._recorder.history
+        history = self.recorder.history
         if not history.info.goals or result is None:
             return {}
         key, mode = next(iter(history.info.goals.items()))
@@ -215,7 +184,7 @@ class Checkpoints:
         return {BEST_CHECKPOINT + key: value}
 
     def _copy_of(self, best: records.BestCheckpoint) -> Path:
-        return self._recorder.journal.directory / _HELD / repr(float(best.time))
+        return self.recorder.journal.directory / _HELD / repr(float(best.time))
 
 
 def discard_best(journal: Journal) -> None:

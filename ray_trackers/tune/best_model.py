@@ -6,10 +6,11 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ray_trackers.runs.checkpoints import NO_MODEL, discard_best
+from ray_trackers.runs.checkpoints import discard_best
 from ray_trackers.runs.file_copying import Source
 from ray_trackers.runs.host import RunHost
 from ray_trackers.runs.hosted_run import HostedRun
+from ray_trackers.runs.registering import NO_MODEL, register
 from ray_trackers.tune.best_trial import BestTrial
 from ray_trackers.tune.journals import SweepJournals
 
@@ -49,7 +50,8 @@ class BestModel:
             self.outcome = f"{NO_MODEL}: the journal of {trial} is missing"
         else:
             home = Source(trial.storage.storage_filesystem, trial.path)
-            self.outcome = HostedRun(self._host, recorder, home).checkpoints.register(self._name)
+            checkpoints = HostedRun(self._host, recorder, home).checkpoints
+            self.outcome = register(checkpoints, self._name, best.objective)
             self._host.storage.unwatch(recorder.journal, ended=True)
         for journal in list(self._host.journals.values()):
             discard_best(journal)

@@ -11,6 +11,7 @@ from ray_trackers.journal.attachments import SnapshotBudget
 from ray_trackers.recording.background import Background
 from ray_trackers.runs.checkpoints import Checkpoints
 from ray_trackers.runs.file_copying import Source
+from ray_trackers.runs.registering import register
 from tests.support.recording import journalled, recorder_in
 from tests.support.trackers import files_in
 
@@ -42,6 +43,9 @@ class Trial:
         assert self.background.wait(30)
         return path.parent
 
+    def register(self):
+        return register(self.checkpoints, "m", ("loss", "min"))
+
     def models(self):
         home = self.recorder.journal.directory
         return [files_in(home / each.path) for each in journalled(self.recorder, Artifact)]
@@ -57,18 +61,16 @@ def test_the_best_outlives_its_deletion_and_a_restore(losses, best, tmp_path, fi
         assert len([*tmp_path.glob(".ray_trackers/*/nominee/*")]) == 1
         trial.restore()
     for _ in range(2):
-        assert trial.checkpoints.register("m") == f"model m@best: checkpoint_{best} of run"
+        assert trial.register() == f"model m@best: checkpoint_{best} of run"
     assert trial.models() == [{"net/weights": str(best).encode()}]
 
 
 def test_one_that_stays_is_copied_only_if_it_wins(tmp_path, filesystem):
     trial = Trial(tmp_path, filesystem)
-    assert trial.checkpoints.register("m").endswith("run has reported no checkpoint")
+    assert trial.register().endswith("run has reported no checkpoint")
     shutil.rmtree(trial.save(0, 2, may_vanish=False))
-    assert trial.checkpoints.register("m").endswith(
-        "checkpoint_0 of run cannot be read: it was deleted"
-    )
+    assert trial.register().endswith("checkpoint_0 of run cannot be read: it was deleted")
     trial.save(1, 1, may_vanish=False)
     assert not [*tmp_path.glob(".ray_trackers/*/nominee")]
-    trial.checkpoints.register("m")
+    trial.register()
     assert trial.models() == [{"net/weights": b"1"}]
