@@ -88,8 +88,6 @@ def files_imported_by_each_file():
 def test_no_files_import_each_other_in_a_circle():
     graph = files_imported_by_each_file()
     assert "ray_trackers.events.media.recognition" in graph["ray_trackers.events.flattening"]
-    for sink in ("mlflow", "wandb"):
-        del graph[f"ray_trackers.sinks.{sink}.sink"]
     graphlib.TopologicalSorter(graph).prepare()  # Its error lists the files of a circle.
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlflow.entities import RunTag
 from mlflow.tracking import MlflowClient
@@ -17,21 +17,19 @@ from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.events import records
 from ray_trackers.sinks.mlflow.defaults import REGISTRY, check_routing
 from ray_trackers.sinks.mlflow.errors import classified_errors
+from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.file_names import fit_for
 from ray_trackers.sinks.mlflow.models import register
 from ray_trackers.sinks.mlflow.store import default_server
 from ray_trackers.sinks.shared.contract import OUTPUT_FILE, BadValueError, FatalError, Upload
 from ray_trackers.sinks.shared.names import safe_path
 
-if TYPE_CHECKING:
-    from ray_trackers.sinks.mlflow.sink import MLflowSink
-
 
 class RunUploads:
     """File names are fixed, so a request that is repeated writes over its own file."""
 
     def __init__(
-        self, client: MlflowClient, sink: MLflowSink, found: Any, name: Callable[[str], str]
+        self, client: MlflowClient, sink: MLflowSinkFields, found: Any, name: Callable[[str], str]
     ) -> None:
         assert sink.address is not None
         self._client, self._uri, self._run, self._name = client, sink.address.whole, sink.run, name

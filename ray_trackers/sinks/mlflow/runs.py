@@ -6,19 +6,17 @@ import hashlib
 import os
 import re
 import tempfile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
 from ray_trackers.common.compatibility import unsupported
+from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.store import open_sql_store
 from ray_trackers.sinks.shared.contract import FatalError
 from ray_trackers.sinks.shared.names import within
-
-if TYPE_CHECKING:
-    from ray_trackers.sinks.mlflow.sink import MLflowSink
 
 #: `create_run` is not idempotent, so a run is found again by this tag.
 KEY_TAG = "ray_trackers.key"
@@ -31,7 +29,7 @@ _MAX_EXPERIMENT_NAME, _MAX_RUN_NAME = 500, 250
 _ALL_RUNS = 3  # ViewType.ALL: a deleted run must be noticed, not made again.
 
 
-def find_or_create_run(client: MlflowClient, sink: MLflowSink, tags: dict[str, str]) -> Any:
+def find_or_create_run(client: MlflowClient, sink: MLflowSinkFields, tags: dict[str, str]) -> Any:
     run, info = sink.run, sink.run.info
     if "run_id" in run.state:
         return client.get_run(run.state["run_id"])
@@ -50,7 +48,7 @@ def find_or_create_run(client: MlflowClient, sink: MLflowSink, tags: dict[str, s
     return _create(client, sink, experiment, info.key, info.name, tags)
 
 
-def _experiment_id(client: MlflowClient, sink: MLflowSink) -> str:
+def _experiment_id(client: MlflowClient, sink: MLflowSinkFields) -> str:
     experiment = None
     if sink.experiment_id is not None:
         try:
@@ -84,7 +82,7 @@ def _experiment_id(client: MlflowClient, sink: MLflowSink) -> str:
     return str(experiment.experiment_id)
 
 
-def _create_experiment(client: MlflowClient, sink: MLflowSink, name: str) -> str:
+def _create_experiment(client: MlflowClient, sink: MLflowSinkFields, name: str) -> str:
     if sink.address and sink.artifact_root and not sink.artifact_location:
         if (store := open_sql_store(sink.address.whole, sink.artifact_root)) is not None:
             return str(store.create_experiment(name))
@@ -93,7 +91,7 @@ def _create_experiment(client: MlflowClient, sink: MLflowSink, name: str) -> str
 
 
 def _sweep_run(
-    client: MlflowClient, sink: MLflowSink, experiment: str, key: str, tags: dict[str, str]
+    client: MlflowClient, sink: MLflowSinkFields, experiment: str, key: str, tags: dict[str, str]
 ) -> Any:
     if found := _find(client, experiment, key):
         return found
@@ -113,7 +111,7 @@ def _find(client: MlflowClient, experiment: str, key: str) -> Any:
 
 def _create(
     client: MlflowClient,
-    sink: MLflowSink,
+    sink: MLflowSinkFields,
     experiment: str,
     key: str,
     name: str,

@@ -14,6 +14,7 @@ from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import Output, Record, Status
 from ray_trackers.sinks.mlflow import defaults, own_store
 from ray_trackers.sinks.mlflow.address import SQL_SCHEMES, Address, default_uri
+from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.notebook import notebook_login
 from ray_trackers.sinks.mlflow.preload import warm_up
 from ray_trackers.sinks.shared.contract import Sink, Upload
@@ -23,7 +24,7 @@ _TOKEN_VARIABLE = "MLFLOW_TRACKING_TOKEN"
 _FOUND = ("experiment_id", "artifact_location", "workspace", "artifact_root", "routing")
 
 
-class MLflowSink(Sink):
+class MLflowSink(MLflowSinkFields):
     """Logs each run to MLflow, in batches.
 
     The workspace is that of `mlflow.set_workspace` or `MLFLOW_WORKSPACE`.
@@ -44,11 +45,6 @@ class MLflowSink(Sink):
 
     kind = "mlflow"
     newer_records = (Output,)
-    workspace: str | None = None
-    #: Where the experiments that a SQL store creates keep their files.
-    artifact_root: str | None = None
-    #: The variables that decided which service each URI led to, when the run was made.
-    routing: Mapping[str, str] | None = None
     #: What `describe` calls a store inside the run's directory. Only that has `artifact_location`.
     _store_name: str | None = None
     #: The defaults of the process that pickled the sink, or that made the journal.
@@ -74,8 +70,8 @@ class MLflowSink(Sink):
         self.address = Address(tracking_uri) if tracking_uri else None
         self.registry = Address(registry_uri) if registry_uri else None
         self.experiment_name = as_text(experiment_name) if experiment_name else None
-        self.experiment_id: str | None = None
-        self.artifact_location: str | None = None
+        self.experiment_id = None
+        self.artifact_location = None
         self.tags = dict(tags or {})
         self.token = Secret(tracking_token)
         self.log_params_on_trial_end = log_params_on_trial_end

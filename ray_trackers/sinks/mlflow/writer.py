@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 
@@ -16,6 +16,7 @@ from ray_trackers.events.records import Record, Scalar, Status
 from ray_trackers.sinks.mlflow.batches import BatchSender
 from ray_trackers.sinks.mlflow.clock import Clock
 from ray_trackers.sinks.mlflow.errors import refusal_is_fatal
+from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.files import RunUploads
 from ray_trackers.sinks.mlflow.held import mark
 from ray_trackers.sinks.mlflow.own_store import relocate_artifacts
@@ -26,16 +27,13 @@ from ray_trackers.sinks.mlflow.store import connect, use_workspace
 from ray_trackers.sinks.shared.contract import FatalError, Upload
 from ray_trackers.sinks.shared.names import Renamer, repair_path
 
-if TYPE_CHECKING:
-    from ray_trackers.sinks.mlflow.sink import MLflowSink
-
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _MAX_KEY, _MAX_PARAM, _MAX_TAG = 250, 6000, 8000
 _repair_key = functools.partial(repair_path, forbidden=r"[^\w\-. :]")
 
 
 class RunWriter:
-    def __init__(self, sink: MLflowSink) -> None:
+    def __init__(self, sink: MLflowSinkFields) -> None:
         assert sink.address is not None
         self._sink, self._run = sink, sink.run
         self._name = Renamer("MLflow", _repair_key, _MAX_KEY, sink.run.warn)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import wandb
 
@@ -18,10 +18,8 @@ from ray_trackers.sinks.shared.names import Renamer, repair_path
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.charts import Charts
 from ray_trackers.sinks.wandb.core import Core
+from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.opening import open_run
-
-if TYPE_CHECKING:
-    from ray_trackers.sinks.wandb.sink import WandbSink
 
 _RESERVED = ("_step", "_timestamp", "_runtime", "_wandb")
 #: A media file is named after its key, its step and a hash.
@@ -35,7 +33,7 @@ _REFUSED_ARTIFACT = re.compile(
 
 
 class Client:
-    def __init__(self, sink: WandbSink, resume: object, settings: Mapping[str, Any]) -> None:
+    def __init__(self, sink: WandbSinkFields, resume: object, settings: Mapping[str, Any]) -> None:
         self._sink, self._run = sink, sink.run
         self._name = Renamer("W&B", _repair_key, 1000, sink.run.warn)
         self._media_name = Renamer("W&B", _repair_media_key, 200, sink.run.warn, _MEDIA_BYTES)

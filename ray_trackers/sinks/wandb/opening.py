@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import wandb
 
@@ -13,11 +13,9 @@ from ray_trackers.common import limits
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.sinks.shared.contract import FatalError, TransientError
 from ray_trackers.sinks.wandb import login
+from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.labels import repair_labels
 from ray_trackers.sinks.wandb.sdk_config import LAUNCHERS_VARIABLE, refusal
-
-if TYPE_CHECKING:
-    from ray_trackers.sinks.wandb.sink import WandbSink
 
 _SETTINGS = {
     # These would describe the logging process, not the trial.
@@ -47,7 +45,7 @@ _REFUSED_RUN = re.compile(
 )
 
 
-def open_run(sink: WandbSink, resume: object, defaults: Mapping[str, Any]) -> Any:
+def open_run(sink: WandbSinkFields, resume: object, defaults: Mapping[str, Any]) -> Any:
     """Return a `wandb.Run`. The user's own settings win over `defaults`."""
     info = sink.run.info
     settings = _supported({**_SETTINGS, **defaults}, sink.run.warn) | sink.settings

@@ -17,6 +17,7 @@ from ray_trackers.events.records import ChartRule, Output, Record, Status
 from ray_trackers.sinks.shared.contract import Sink, Upload
 from ray_trackers.sinks.shared.links import public_url
 from ray_trackers.sinks.wandb import login
+from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.labels import check_place
 from ray_trackers.sinks.wandb.preload import warm_up
 from ray_trackers.sinks.wandb.sdk_config import HOSTED_URL, MODES, ConfigLookup, SdkConfig
@@ -33,7 +34,7 @@ _SETTING_NAMES |= {"notes": "run_notes", "tags": "run_tags"}
 _NOT_IN_PROJECTS = "/\\#?%:"
 
 
-class WandbSink(Sink):
+class WandbSink(WandbSinkFields):
     """Logs each run to Weights & Biases, online or offline.
 
     Args:
@@ -51,10 +52,6 @@ class WandbSink(Sink):
 
     #: The user named no server, so `base_url` is the SDK's default.
     is_default_server = False
-    #: The address of the server's web pages, if the SDK was asked for it.
-    app_url: str | None = None
-    #: The SDK's group, for a run that has no other.
-    default_group: str | None = None
     #: A journal has said where the runs belong, so this process's environment has no say.
     _is_from_journal = False
 
@@ -83,11 +80,7 @@ class WandbSink(Sink):
             self.init["tags"] = [self.init["tags"]]
         if "dir" in self.init:
             self.init["dir"] = os.path.abspath(os.path.expanduser(self.init["dir"]))
-        self.base_url: str = self.settings.pop("base_url", None) or ""
-
-    @property
-    def mode(self) -> str:
-        return str(self.init.get("mode", "online"))
+        self.base_url = self.settings.pop("base_url", None) or ""
 
     def options(self) -> dict[str, Any]:
         options = {name: self.init[name] for name in _JOURNALLED if name in self.init}

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.shared.contract import Upload
 from ray_trackers.sinks.wandb.client import Client
 from ray_trackers.sinks.wandb.core import kill_core
-
-if TYPE_CHECKING:
-    from ray_trackers.sinks.wandb.sink import WandbSink
+from ray_trackers.sinks.wandb.fields import WandbSinkFields
 
 # W&B has no state for a run that goes on later. Resuming sets it running again.
 EXIT_CODES = {None: 0, "finished": 0, "failed": 1, "interrupted": 255}
@@ -24,7 +22,7 @@ NOTHING = -1
 class Writer(ABC):
     _client: Client
 
-    def __init__(self, sink: WandbSink) -> None:
+    def __init__(self, sink: WandbSinkFields) -> None:
         self._sink, self._run, self._state = sink, sink.run, sink.run.state
         self._run_id = str(sink.init.get("id", sink.run.info.id))
 
