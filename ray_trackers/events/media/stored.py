@@ -20,7 +20,7 @@ from ray_trackers.events.media.record import Media
 
 
 @dataclass
-class Stored:
+class StoredMedia:
     """One value in memory. Its methods raise if it is not what its `kind` says."""
 
     kind: str
@@ -28,9 +28,9 @@ class Stored:
     content: bytes = field(repr=False)
     meta: dict[str, Any]
     #: The members, if this is a list.
-    items: list[Stored] = field(default_factory=list)
+    items: list[StoredMedia] = field(default_factory=list)
     #: An image's segmentation masks, by name.
-    masks: dict[str, Stored] = field(default_factory=dict)
+    masks: dict[str, StoredMedia] = field(default_factory=dict)
 
     @property
     def caption(self) -> str | None:
@@ -60,7 +60,7 @@ class Stored:
         )
 
     def table(self) -> tuple[list[str], list[list[Any]]]:
-        """Return column names and rows. A cell is a JSON scalar or list, or a `Stored`."""
+        """Return column names and rows. A cell is a JSON scalar or list, or a `StoredMedia`."""
         table = json.loads(self.content)
         columns = [str(name) for name in table["columns"]]
         if any(len(row) != len(columns) for row in table["rows"]):
@@ -68,7 +68,7 @@ class Stored:
         return columns, [[_cell(cell) for cell in row] for row in table["rows"]]
 
 
-def load(media: Media) -> Stored:
+def load(media: Media) -> StoredMedia:
     content = b"" if media.path is None else Path(media.path).read_bytes()
     return _stored(media.kind, media.format, content, media.meta)
 
@@ -80,21 +80,21 @@ def _cell(cell: Any) -> Any:
     return value.text() if value.kind == "text" and not value.items else value
 
 
-def _stored(kind: str, format: str, content: bytes, meta: dict[str, Any]) -> Stored:
+def _stored(kind: str, format: str, content: bytes, meta: dict[str, Any]) -> StoredMedia:
     # Sinks put the format into file names.
     if not re.fullmatch(r"[a-z0-9]{0,16}", format):
         raise ValueError("its format is not a file extension")
     if format != "zip":
-        return Stored(kind, format, content, meta)
+        return StoredMedia(kind, format, content, meta)
     parts = _unzip(content)
     if "masks" in meta:
         return replace(parts[0], masks=dict(zip(meta["masks"], parts[1:], strict=True)))
     # A batch inside a list joins that list.
     items = [item for part in parts for item in part.items or [part]]
-    return Stored(kind, format, b"", meta, items=items)
+    return StoredMedia(kind, format, b"", meta, items=items)
 
 
-def _unzip(content: bytes) -> list[Stored]:
+def _unzip(content: bytes) -> list[StoredMedia]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(member.file_size for member in archive.infolist()) > len(content):
             raise ValueError("its archive unpacks to more than its own size")

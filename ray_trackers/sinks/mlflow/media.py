@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from ray_trackers.events.media.histograms import Bins
-from ray_trackers.events.media.stored import Stored
+from ray_trackers.events.media.stored import StoredMedia
 from ray_trackers.events.records import Media
 from ray_trackers.sinks.shared import encoding
 from ray_trackers.sinks.shared.contract import BadValueError
@@ -39,7 +39,7 @@ def stage(media: Media, key: str, step: int, time: float, into: Path) -> dict[st
     return {"mlflow.loggedImages": "True"} if pictures else {}
 
 
-def _split(value: Stored, stem: str) -> tuple[list[Image.Image], dict[str, bytes]]:
+def _split(value: StoredMedia, stem: str) -> tuple[list[Image.Image], dict[str, bytes]]:
     """Part a value into the pictures that the UI steps through, and other files by name."""
     if value.items:
         splits = [_split(item, f"{stem}.{number}") for number, item in enumerate(value.items)]

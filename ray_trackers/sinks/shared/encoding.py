@@ -20,7 +20,7 @@ from ray_trackers.events.media.bundles import zipped
 from ray_trackers.events.media.capture import cause_of
 from ray_trackers.events.media.images import CHANNELS, DEFAULT_FPS
 from ray_trackers.events.media.inputs import Array, positive_number
-from ray_trackers.events.media.stored import Stored, load
+from ray_trackers.events.media.stored import StoredMedia, load
 from ray_trackers.events.records import Media
 from ray_trackers.sinks.shared.contract import BadValueError
 
@@ -34,7 +34,7 @@ _SHORTEST_FRAME_MS = 20
 
 
 @contextmanager
-def decoded(media: Media) -> Iterator[Stored]:
+def decoded(media: Media) -> Iterator[StoredMedia]:
     """Load a value, and turn whatever its content makes the block raise into `BadValueError`."""
     try:
         yield load(media)
@@ -69,7 +69,7 @@ def inline(media: Media) -> object | None:
         return value.meta["values"] if "values" in value.meta else value.bins().as_json()
 
 
-def to_files(value: Stored, stem: str) -> dict[str, bytes]:
+def to_files(value: StoredMedia, stem: str) -> dict[str, bytes]:
     """Return, by name, every file that it takes to show a value. Each name starts with `stem`."""
     files: dict[str, bytes] = {}
     if value.items:
@@ -89,7 +89,7 @@ def caption_name(stem: str) -> str:
     return f"{stem}.caption.txt"
 
 
-def encode(value: Stored) -> tuple[str, bytes]:
+def encode(value: StoredMedia) -> tuple[str, bytes]:
     """Return the extension and content of one value that is not a list or a table."""
     match value.kind, value.format:
         case "image", _:
@@ -113,13 +113,13 @@ def encode(value: Stored) -> tuple[str, bytes]:
     raise ValueError("its kind or format is unknown")
 
 
-def picture(value: Stored) -> Image.Image:
+def picture(value: StoredMedia) -> Image.Image:
     """Return an image with its masks and boxes drawn on, for viewers that have no overlays."""
     masks = [np.asarray(open_image(mask.content)) for mask in value.masks.values()]
     return annotate(plain_picture(value), masks, value.meta.get("boxes", {}))
 
 
-def plain_picture(value: Stored) -> Image.Image:
+def plain_picture(value: StoredMedia) -> Image.Image:
     """Return an 8-bit image in mode L, RGB or RGBA."""
     if value.format == "npy":
         return _from_pixels(_to_uint8(value.array()))
@@ -164,7 +164,7 @@ def gif(frames: Array, fps: object) -> bytes:
     )
 
 
-def plotly_figure(value: Stored) -> Any:
+def plotly_figure(value: StoredMedia) -> Any:
     # plotly uses pandas if it is in `sys.modules`, also while another sink is still importing it.
     with contextlib.suppress(ImportError):
         importlib.import_module("pandas")
@@ -232,7 +232,7 @@ def _to_int16(samples: Array) -> Array:
     return scaled.round().astype(np.int16)
 
 
-def _table_files(value: Stored, stem: str) -> dict[str, bytes]:
+def _table_files(value: StoredMedia, stem: str) -> dict[str, bytes]:
     """Return a CSV file, and a file for each cell of media, which that cell names."""
     columns, rows = value.table()
     files: dict[str, bytes] = {}
@@ -241,7 +241,7 @@ def _table_files(value: Stored, stem: str) -> dict[str, bytes]:
     writer.writerow(map(_spreadsheet_text, columns))
     for row_number, row in enumerate(rows):
         for column_number, cell in enumerate(row):
-            if isinstance(cell, Stored):
+            if isinstance(cell, StoredMedia):
                 cell_files = to_files(cell, f"{stem}.row{row_number}.column{column_number}")
                 files |= cell_files
                 row[column_number] = " ".join(cell_files)

@@ -11,7 +11,7 @@ from tensorboardX.proto.summary_pb2 import HistogramProto, Summary, SummaryMetad
 from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.proto.tensor_shape_pb2 import TensorShapeProto
 
-from ray_trackers.events.media.stored import Stored
+from ray_trackers.events.media.stored import StoredMedia
 from ray_trackers.events.records import Media
 from ray_trackers.sinks.shared import encoding
 from ray_trackers.sinks.shared.contract import BadValueError
@@ -33,7 +33,7 @@ def text_value(tag: str, text: str) -> Summary.Value:
     return _text_tensor(tag, [text], shape=[])
 
 
-def _summaries(value: Stored, tag: str) -> list[Summary.Value]:
+def _summaries(value: StoredMedia, tag: str) -> list[Summary.Value]:
     if value.items:
         numbered = enumerate(value.items)
         return [each for number, item in numbered for each in _summaries(item, f"{tag}/{number}")]
@@ -43,7 +43,7 @@ def _summaries(value: Stored, tag: str) -> list[Summary.Value]:
     return [_summary(value, tag), *captions]
 
 
-def _summary(value: Stored, tag: str) -> Summary.Value:
+def _summary(value: StoredMedia, tag: str) -> Summary.Value:
     match value.kind, value.format:
         case ("image", _) | ("video", "npy" | "gif"):
             _, content = encoding.encode(value)
@@ -71,7 +71,7 @@ def _image(image: Image.Image, content: bytes) -> Summary.Image:
     )
 
 
-def _audio(value: Stored) -> Summary.Audio:
+def _audio(value: StoredMedia) -> Summary.Audio:
     audio = Summary.Audio(encoded_audio_string=encoding.encode(value)[1], content_type="audio/wav")
     # The player needs only the file, so a ready one is not parsed for these.
     if value.format == "npy":
@@ -80,7 +80,7 @@ def _audio(value: Stored) -> Summary.Audio:
     return audio
 
 
-def _histogram(value: Stored) -> HistogramProto:
+def _histogram(value: StoredMedia) -> HistogramProto:
     bins = value.bins()
     return HistogramProto(
         min=bins.edges[0],
@@ -93,7 +93,7 @@ def _histogram(value: Stored) -> HistogramProto:
     )
 
 
-def _table(value: Stored, tag: str) -> list[Summary.Value]:
+def _table(value: StoredMedia, tag: str) -> list[Summary.Value]:
     """Return a grid of text, and a summary for each cell of media, which that cell names."""
     columns, rows = value.table()
     if len(columns) * len(rows) > _MAX_TABLE_CELLS:
@@ -108,7 +108,7 @@ def _table(value: Stored, tag: str) -> list[Summary.Value]:
 
 
 def _cell(cell: Any, tag: str) -> tuple[str, list[Summary.Value]]:
-    if not isinstance(cell, Stored):
+    if not isinstance(cell, StoredMedia):
         return encoding.cell_text(cell), []
     try:
         return tag, _summaries(cell, tag)

@@ -17,7 +17,7 @@ import wandb
 
 from ray_trackers.common.templates import TEMPLATES
 from ray_trackers.events.media.images import DEFAULT_FPS
-from ray_trackers.events.media.stored import Stored
+from ray_trackers.events.media.stored import StoredMedia
 from ray_trackers.events.records import Media
 from ray_trackers.sinks.shared import encoding
 from ray_trackers.sinks.shared.contract import BadValueError
@@ -36,7 +36,7 @@ class _Converter:
     image_kwargs: dict[str, Any]
     video_kwargs: dict[str, Any]
 
-    def convert(self, value: Stored) -> Any:
+    def convert(self, value: StoredMedia) -> Any:
         if value.items:
             return self._list(value.items)
         match value.kind:
@@ -61,12 +61,12 @@ class _Converter:
                 return wandb.Plotly(encoding.plotly_figure(value))
         return _special_file(value)
 
-    def _list(self, items: list[Stored]) -> Any:
+    def _list(self, items: list[StoredMedia]) -> Any:
         if _has_gallery(items):
             return self._gallery(items)
         return self.convert(items[0]) if len(items) == 1 else self._table_of(items)
 
-    def _gallery(self, items: list[Stored]) -> list[Any]:
+    def _gallery(self, items: list[StoredMedia]) -> list[Any]:
         # W&B drops every caption unless the first item has one, and the items past its limit.
         blank = {"caption": ""} if any(item.caption for item in items) else {}
         converter = _Converter(blank | self.image_kwargs, blank | self.video_kwargs)
@@ -74,7 +74,7 @@ class _Converter:
         values[0].MAX_ITEMS = len(values)
         return values
 
-    def _table_of(self, items: list[Stored]) -> Any:
+    def _table_of(self, items: list[StoredMedia]) -> Any:
         kinds = list(dict.fromkeys(item.kind for item in items))
         rows = [
             [item.caption, *(self._cell(item) if item.kind == kind else None for kind in kinds)]
@@ -82,7 +82,7 @@ class _Converter:
         ]
         return _new_table(["caption", *kinds], rows)
 
-    def _image(self, value: Stored) -> Any:
+    def _image(self, value: StoredMedia) -> Any:
         options = dict(self.image_kwargs)
         options |= {key: value.meta[key] for key in ("grouping", "classes") if key in value.meta}
         if value.caption is not None:
@@ -111,7 +111,7 @@ class _Converter:
             picture = picture.convert("RGB")
         return wandb.Image(picture, **options)
 
-    def _video(self, value: Stored) -> Any:
+    def _video(self, value: StoredMedia) -> Any:
         options = dict(self.video_kwargs)
         fps = options.pop("fps", None) or DEFAULT_FPS
         if value.caption is not None:
@@ -125,7 +125,7 @@ class _Converter:
             raise BadValueError(f"W&B plays only {', '.join(_VIDEO_FORMATS)} videos")
         return wandb.Video(io.BytesIO(content), **options)
 
-    def _table(self, value: Stored) -> Any:
+    def _table(self, value: StoredMedia) -> Any:
         columns, rows = value.table()
         if len(rows) > wandb.Table.MAX_ARTIFACT_ROWS:
             raise BadValueError(f"a W&B table holds at most {wandb.Table.MAX_ARTIFACT_ROWS} rows")
@@ -135,7 +135,7 @@ class _Converter:
         return table
 
     def _cell(self, cell: Any) -> Any:
-        if not isinstance(cell, Stored):
+        if not isinstance(cell, StoredMedia):
             return cell
         if any(item.kind == "audio" for item in cell.items):
             # W&B fails to work out the type of a cell that is a list of sounds.
@@ -150,7 +150,7 @@ class _Converter:
         return self.convert(cell)
 
 
-def _has_gallery(items: list[Stored]) -> bool:
+def _has_gallery(items: list[StoredMedia]) -> bool:
     """Tell whether W&B can show these values side by side under one key."""
     galleries = {"image", "video", "text", "html", "Object3D", "Molecule"}
     # W&B asks for soundfile to log a list of sounds, even of ready files.
@@ -178,7 +178,7 @@ def _page(markup: str) -> Any:
     return wandb.Html(io.StringIO(markup), inject=False)
 
 
-def _special_file(value: Stored) -> Any:
+def _special_file(value: StoredMedia) -> Any:
     match value.meta.get("wandb_type"):
         case "Object3D":
             extension = "pts.json" if value.format == "json" else value.format
