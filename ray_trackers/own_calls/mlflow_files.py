@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import posixpath
 import re
@@ -20,15 +19,10 @@ from mlflow.utils.async_logging.run_operations import RunOperations
 from ray_trackers.channel.messages import ArtifactInfo
 from ray_trackers.channel.outlets import files_by_name
 from ray_trackers.common.secrets import explain
-from ray_trackers.own_calls.copies import Copies
-from ray_trackers.own_calls.current import Current, unserved, warn
-from ray_trackers.own_calls.mlflow_run import ID_PREFIX
-from ray_trackers.own_calls.mlflow_uri import URI
-
-
-@functools.lru_cache(maxsize=1)
-def _copies_of(trial_id: str) -> Copies:
-    return Copies()
+from ray_trackers.own_calls.current import unserved, warn
+from ray_trackers.own_calls.mlflow_run import MLflowRun
+from ray_trackers.own_calls.mlflow_runs import runs
+from ray_trackers.own_calls.mlflow_uri import ID_PREFIX, SCHEME
 
 
 class TrialFiles(ArtifactRepository):  # type: ignore[misc]
@@ -48,7 +42,7 @@ class TrialFiles(ArtifactRepository):  # type: ignore[misc]
         return RunOperations([])
 
     def list_artifacts(self, path: str | None = None) -> list[Any]:
-        entries = _copies_of(Current().id).listing(self._place(path))
+        entries = runs.copies_of(self._run()).listing(self._place(path))
         return [
             FileInfo(posixpath.join(path or "", name), size is None, size)
             for name, size in sorted(entries.items())
@@ -58,32 +52,39 @@ class TrialFiles(ArtifactRepository):  # type: ignore[misc]
         warn(unserved("MLflow's delete_artifacts"))
 
     def _download_file(self, remote_file_path: str, local_path: str) -> None:
-        if not _copies_of(Current().id).restore(self._place(remote_file_path), Path(local_path)):
+        if not runs.copies_of(self._run()).restore(self._place(remote_file_path), Path(local_path)):
             raise MlflowException(
-                f"No such artifact: {remote_file_path!r}. Inside a trial, only the last GiB of "
-                f"what this process logged can be read back."
+                f"No such artifact: {remote_file_path!r}. Only the last GiB of what this "
+                f"process logged can be read back."
             )
 
+    def _run(self) -> MLflowRun:
+        run_id = urllib.parse.urlsplit(self.artifact_uri).netloc
+        return runs.find(run_id if run_id.startswith(ID_PREFIX) else None)
+
     def _place(self, artifact_path: str | None) -> str:
-        base = urllib.parse.unquote(self.artifact_uri.removeprefix(URI))
+        base = urllib.parse.unquote(self.artifact_uri.partition("://")[2].partition("/")[2])
         place = posixpath.normpath(posixpath.join(base.strip("/"), artifact_path or ""))
         verify_artifact_path(None if place == "." else place)
         return "" if place == "." else place
 
     def _log(self, source: Path, folder: str) -> None:
         source.stat()  # A wrong path raises, as it does in MLflow.
-        current, label = Current(), folder or (source.name if source.is_file() else "files")
+        run = self._run()
+        current = run.root.current
+        label = current.scoped(folder or (source.name if source.is_file() else "files"))
         name = "mlflow-" + re.sub(r"[^\w.-]", "-", label, flags=re.ASCII)[:120]
         files = files_by_name(source)
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 if "MLmodel" in files:
                     files["MLmodel"] = _portable(files["MLmodel"], Path(scratch, "MLmodel"))
-                _copies_of(current.id).add({posixpath.join(folder, n): files[n] for n in files})
+                runs.copies_of(run).add({posixpath.join(folder, n): files[n] for n in files})
             except (OSError, UnicodeError, sqlite3.Error) as error:
-                warn(f"{label!r} cannot be read back in this trial: {explain(error)}")
+                warn(f"{label!r} cannot be read back in this process: {explain(error)}")
             if files:
-                current.handle.log_files(files, ArtifactInfo(name, "mlflow", folder=folder))
+                place = current.scoped(folder).rstrip("/")
+                current.handle.log_files(files, ArtifactInfo(name, "mlflow", folder=place))
 
 
 def _portable(description: Path, target: Path) -> Path:
@@ -91,5 +92,5 @@ def _portable(description: Path, target: Path) -> Path:
     if f"\nrun_id: {ID_PREFIX}" not in (text := description.read_text("utf-8")):
         return description
     text = re.sub(r"(?m)^(run_id|model_id): .*\n", "", text)
-    target.write_text(text.replace(f" {URI}/", " "), "utf-8")
+    target.write_text(re.sub(rf" {SCHEME}://[^/]*/", " ", text), "utf-8")
     return target

@@ -1,4 +1,4 @@
-"""One MLflow run inside a trial: what is sent for it, and what it remembers for reading back."""
+"""One MLflow run: what is sent for it, and what it remembers for reading back."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import json
 import re
 import time
-from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,13 +13,9 @@ from mlflow import entities
 
 from ray_trackers.events.records import Scalar
 from ray_trackers.own_calls.current import Current
-from ray_trackers.own_calls.mlflow_uri import URI
+from ray_trackers.own_calls.mlflow_points import Points
+from ray_trackers.own_calls.mlflow_uri import EXPERIMENT_ID, SCHEME
 
-EXPERIMENT_ID = "0"
-#: The server gives the run its true id later. Ours cannot be taken for one.
-ID_PREFIX = "trial-"
-#: How many of each key's last points `get_metric_history` has.
-_KEPT_POINTS = 10_000
 #: MLflow would fill these in from the worker, over what the callback knows of the sweep.
 _OF_THE_WORKER = re.compile(r"mlflow\.(user$|source\.|parentRunId$|databricks\.)")
 _CONSTANTS = {"True": True, "False": False, "None": None}
@@ -29,13 +24,24 @@ _CONSTANTS = {"True": True, "False": False, "None": None}
 class MLflowRun:
     """A nested run has a `scope`: the start of its keys, and the folder of its files."""
 
-    def __init__(self, run_id: str, scope: str = "") -> None:
-        self.id, self.scope = run_id, scope
-        self.artifact_uri = f"{URI}/{scope}".rstrip("/")
+    def __init__(
+        self,
+        run_id: str,
+        current: Current,
+        points: Points,
+        parent: MLflowRun | None = None,
+        name: str = "",
+    ) -> None:
+        self.id, self.current, self.points = run_id, current, points
+        self.root: MLflowRun = parent.root if parent else self
+        self.scope: str = f"{parent.scope}/{name}".lstrip("/") if parent else ""
+        self.artifact_uri = f"{SCHEME}://{self.root.id}/{self.scope}".rstrip("/")
         self.params: dict[str, str] = {}
         self.tags: dict[str, str] = {}
-        self.points: dict[str, OrderedDict[object, Any]] = defaultdict(OrderedDict)
-        self._prefix = f"{scope}/" if scope else ""
+        #: How many runs were nested in it, and its logged models by their ids.
+        self.nested = 0
+        self.models: dict[str, Any] = {}
+        self._prefix = f"{self.scope}/" if self.scope else ""
         self._started_ms = int(time.time() * 1000)
 
     def as_entity(self, status: str = "RUNNING") -> Any:
@@ -53,7 +59,7 @@ class MLflowRun:
         if hasattr(entities.RunInfo, "run_uuid"):  # MLflow 2
             fields["run_uuid"] = self.id
         data = entities.RunData(
-            [next(reversed(points.values())) for points in self.points.values()],
+            self.points.latest(self.id),
             [entities.Param(*param) for param in self.params.items()],
             [entities.RunTag(*tag) for tag in self.tags.items()],
         )
@@ -80,26 +86,22 @@ class MLflowRun:
     def set_tags(self, current: Current, tags: Mapping[str, str]) -> None:
         self.tags |= tags
         kept = {key: text for key, text in tags.items() if not _OF_THE_WORKER.match(key)}
+        if current.scope and not self.scope:  # One of many writers does not name the whole run.
+            kept.pop("mlflow.runName", None)
         if kept:
             current.tracker.set_tags(self._shown(current, kept))
 
     def _remember(self, metric: Any) -> bool:
         """Tell whether a point is to be sent. MLflow 3 logs points again for each model."""
-        points, mark = self.points[metric.key], (metric.step, metric.timestamp, repr(metric.value))
-        if mark in points and getattr(metric, "model_id", None):
-            return False
-        points[mark] = metric
-        if len(points) > _KEPT_POINTS:
-            points.popitem(last=False)
-        return True
+        return self.points.add(self.id, metric) or not getattr(metric, "model_id", None)
 
     def _shown(self, current: Current, texts: Mapping[str, str]) -> dict[str, str]:
         """MLflow has printed each value already, so `excludes` cannot reach inside a dict."""
         shown = {}
         for key, text in texts.items():
-            if not (current.selection.mentioned_in(text) and re.search(r"[{(=]", text)):
+            if not (current.handle.selection.mentioned_in(text) and re.search(r"[{(=]", text)):
                 shown[self._prefix + key] = text
-            elif not current.selection.excluded(key):
+            elif not current.handle.selection.excluded(key):
                 current.drop(self._prefix + key, "its text shows a key that is excluded")
         return shown
 

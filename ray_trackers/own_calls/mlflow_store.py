@@ -1,4 +1,4 @@
-"""The tracking store behind `setup_mlflow`. It holds one run: the current trial's."""
+"""The tracking store behind `setup_mlflow`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import abc
 import contextlib
 import inspect
 import re
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,40 +17,34 @@ from mlflow.utils.async_logging.run_operations import RunOperations
 
 from ray_trackers.own_calls.current import Current, say_unused, unserved, warn
 from ray_trackers.own_calls.mlflow_models import LoggedModels
-from ray_trackers.own_calls.mlflow_run import EXPERIMENT_ID, ID_PREFIX, MLflowRun
-from ray_trackers.own_calls.mlflow_uri import URI
-
-_ASK_THE_SERVER = "To reach the server itself, use MlflowClient(tracking_uri=...)."
+from ray_trackers.own_calls.mlflow_run import MLflowRun
+from ray_trackers.own_calls.mlflow_runs import ASK_THE_SERVER, runs
+from ray_trackers.own_calls.mlflow_uri import EXPERIMENT_ID, URI
 
 
 class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__()
-        self._lock = threading.RLock()
-        self._runs: dict[str, MLflowRun] = {}
-
     def create_run(
         self, experiment_id: str, user_id: str, start_time: int, tags: Any, run_name: str | None
     ) -> Any:
         texts = _texts(tags) | ({"mlflow.runName": run_name} if run_name else {})
-        with self._open(texts.get("mlflow.parentRunId")) as (current, run):
-            if "mlflow.parentRunId" in texts:
-                number = len(self._runs)
-                name = re.sub(r"[^\w-]", "_", texts.get("mlflow.runName") or f"run-{number}")
-                run = MLflowRun(f"{run.id}-{number}", f"{run.scope}/{name}".lstrip("/"))
-                self._runs[run.id] = run
-            run.set_tags(current, texts)
+        with runs.lock:
+            if parent := texts.get("mlflow.parentRunId"):
+                run = runs.nest(runs.find(parent), texts.get("mlflow.runName"))
+            else:
+                run = runs.start()
+            run.set_tags(run.root.current, texts)
             return run.as_entity()
 
     def get_run(self, run_id: str) -> Any:
         with self._open(run_id) as (_, run):
             # MLflow's system monitor, left by an earlier trial, stops on seeing its run finished.
-            return run.as_entity("RUNNING" if run.id == run_id else "FINISHED")
+            is_running = run.id == run_id and runs.is_bound(run)
+            return run.as_entity("RUNNING" if is_running else "FINISHED")
 
     def update_run_info(
         self, run_id: str, run_status: object, end_time: object, run_name: str | None
     ) -> Any:
-        """Ray says how the run ends, so `end_run` changes nothing."""
+        """Ray or the `Tracker` says how the run ends, so `end_run` changes nothing."""
         with self._open(run_id) as (current, run):
             if run_name:
                 run.set_tags(current, {"mlflow.runName": run_name})
@@ -78,7 +71,7 @@ class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
 
     def get_metric_history(self, run_id: str, metric_key: str, *_: Any, **__: Any) -> Any:
         with self._open(run_id) as (_current, run):
-            return PagedList(list(run.points.get(metric_key, {}).values()), None)
+            return PagedList(run.points.history(run.id, metric_key), None)
 
     def get_experiment(self, experiment_id: str) -> Any:
         if str(experiment_id) != EXPERIMENT_ID:
@@ -95,15 +88,10 @@ class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def _open(self, run_id: str | None) -> Iterator[tuple[Current, MLflowRun]]:
-        """An id from an earlier trial leads to this one's run: a `Trainable` class may hold it."""
-        if run_id and not run_id.startswith(ID_PREFIX):
-            raise MlflowException(unserved(f"The MLflow run {run_id!r}", _ASK_THE_SERVER))
-        current = Current()
-        own_id = ID_PREFIX + re.sub(r"[^\w-]", "_", current.id)
-        with self._lock:
-            if own_id not in self._runs:
-                self._runs, self._models = {own_id: MLflowRun(own_id)}, {}
-            yield current, self._runs.get(run_id or "") or self._runs[own_id]
+        with runs.lock:
+            run = runs.find(run_id)
+            self._models = run.root.models
+            yield run.root.current, run
 
 
 def refusal(name: str) -> Callable[..., None]:
@@ -111,8 +99,8 @@ def refusal(name: str) -> Callable[..., None]:
 
     def refuse(*arguments: object, **options: object) -> None:
         if name.startswith(("get_", "batch_get_", "search_", "list_", "query_")):
-            raise MlflowException(unserved(f"MLflow's {name}", _ASK_THE_SERVER))
-        warn(unserved(f"MLflow's {name}", _ASK_THE_SERVER))
+            raise MlflowException(unserved(f"MLflow's {name}", ASK_THE_SERVER))
+        warn(unserved(f"MLflow's {name}", ASK_THE_SERVER))
 
     return refuse
 

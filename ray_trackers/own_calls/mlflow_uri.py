@@ -1,5 +1,8 @@
-"""The tracking URI that leads a trial's `mlflow` calls to our plugin."""
+"""The tracking URI and the run ids that lead `mlflow` calls to our plugin."""
 
 #: As the entry points in `setup.cfg` name it.
 SCHEME = "ray-trackers"
 URI = f"{SCHEME}://trial"
+EXPERIMENT_ID = "0"
+#: The server gives the run its true id later. Ours cannot be taken for one.
+ID_PREFIX = "trial-"

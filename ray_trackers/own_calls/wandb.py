@@ -1,11 +1,11 @@
-"""`setup_wandb`: a W&B run that is the trial's own."""
+"""`setup_wandb`: a W&B run that is a trial's or a `Tracker`'s own."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from ray_trackers.own_calls.current import is_ours, say_unused
+from ray_trackers.own_calls.current import Current, bind, renewed, say_unused
+from ray_trackers.tracker import Tracker
 
 #: What `wandb.init` makes of the run's methods, where the installed release has them.
 _FUNCTIONS = (
@@ -21,27 +21,46 @@ def setup_wandb(
     api_key: str | None = None,
     api_key_file: str | None = None,
     rank_zero_only: bool = True,
+    *,
+    tracker: Tracker | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Return the W&B run of this trial or Train run. `wandb.log` and its like lead to it too.
+    """Return a W&B run for `tracker`, or this trial or Train run. `wandb.log` leads to it too.
 
-    Its calls go through the callback's journal, so they need no key and wait for no server. The
-    callback sets up the run: of `wandb.init`'s arguments, only those about the config are used.
-    If no callback of ours logs to W&B, this is Ray's `setup_wandb`.
+    Its calls go through the journal, so they need no key and wait for no server. The callback or
+    sink sets up the run: of `wandb.init`'s arguments, only those about the config are used.
+    With no `tracker`, and no callback of ours that logs to W&B, this is Ray's `setup_wandb`.
     """
-    if not is_ours("wandb", rank_zero_only):
+    if (current := bind("wandb", tracker, rank_zero_only)) is None:
         from ray.air.integrations import wandb as rays
 
         return rays.setup_wandb(config, api_key, api_key_file, rank_zero_only, **kwargs)
+    return _join(_take_over(current), "setup_wandb", config=config, **kwargs)
+
+
+def _take_over(current: Current) -> Any:
     import wandb
 
     from ray_trackers.own_calls.wandb_run import WandbRun
 
-    run = wandb.run = WandbRun()
+    run = wandb.run = WandbRun(current.now)
     for name in _FUNCTIONS:
         setattr(wandb, name, getattr(run, name))
-    wandb.init = functools.partial(_join, run, "wandb.init")
-    return _join(run, "setup_wandb", config=config, **kwargs)
+    real_init = getattr(wandb.init, "_real_init", wandb.init)
+
+    def init(*arguments: Any, **options: Any) -> Any:
+        if wandb.init is not init:  # The caller has kept this name from an earlier setup.
+            return wandb.init(*arguments, **options)
+        if current.local_run and current.local_run.is_closed:  # So a new run is wanted.
+            wandb.run, wandb.init = None, real_init
+            return real_init(*arguments, **options)
+        present = renewed(current.now())
+        joined = run if present is current.now() else _take_over(present)
+        return _join(joined, "wandb.init", *arguments, **options)
+
+    vars(init)["_real_init"] = real_init
+    wandb.init = init
+    return run
 
 
 def _join(run: Any, call: str, *arguments: object, config: object = None, **options: Any) -> Any:

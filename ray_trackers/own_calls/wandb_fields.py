@@ -9,21 +9,22 @@ from ray_trackers.events.flattening import Flat
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
-from ray_trackers.own_calls.current import Current, log_config, unserved, warn
+from ray_trackers.own_calls.current import Bound, Current, unserved, warn
 
 
 class _Fields(MutableMapping[str, Any]):
     _name: str
+    _bound: Bound
     _items: dict[str, Any]
 
-    def __init__(self) -> None:
-        vars(self)["_items"] = {}
+    def __init__(self, bound: Bound) -> None:
+        vars(self).update(_items={}, _bound=bound)
 
     def _send(self, values: dict[str, Any]) -> None:
         raise NotImplementedError
 
     def update(self, values: object = None, allow_val_change: object = None, **more: Any) -> None:  # type: ignore[override]
-        changes = _as_dict(values) | more
+        changes = _as_dict(values, self._bound()) | more
         self._items.update(changes)
         self._send(changes)
 
@@ -65,29 +66,32 @@ class WandbConfig(_Fields):
 
     def begin(self, config: object, is_kept: Callable[[str], bool]) -> None:
         """Take the config of `setup_wandb` or `wandb.init`."""
-        kept = {key: value for key, value in _as_dict(config).items() if is_kept(key)}
+        given = _as_dict(config, self._bound())
+        kept = {key: value for key, value in given.items() if is_kept(key)}
         self._items.update(kept)
-        log_config(kept)
+        self._bound().log_config(kept)
 
     def setdefaults(self, values: object) -> None:
-        self.update({key: value for key, value in _as_dict(values).items() if key not in self})
+        given = _as_dict(values, self._bound())
+        self.update({key: value for key, value in given.items() if key not in self})
 
     def _send(self, values: dict[str, Any]) -> None:
-        Current().tracker.update_config(values)
+        self._bound().tracker.update_config(values)
 
 
 class WandbSummary(_Fields):
     _name = "summary"
 
-    def _note_row(self, flat: Flat) -> None:
-        self._items.update(flat.values)
+    def _note_row(self, flat: Flat, prefix: str) -> None:
+        self._items.update({key.removeprefix(prefix): value for key, value in flat.values.items()})
 
     def _send(self, values: dict[str, Any]) -> None:
-        Current().handle.update_summary(values)
+        current = self._bound()
+        current.handle.update_summary({current.scope: values} if current.scope else values)
 
 
-def _as_dict(values: object) -> dict[str, Any]:
+def _as_dict(values: object, current: Current) -> dict[str, Any]:
     if values is None or isinstance(values, Mapping):
         return dict(values or {})
-    fields = fields_of(values, Current().selection.mentioned_in)
-    return dict(fields or clean_config(values, Selection(), Current().drop))
+    fields = fields_of(values, current.handle.selection.mentioned_in)
+    return dict(fields or clean_config(values, Selection(), current.drop))

@@ -59,7 +59,8 @@ def save(current: Current, pattern: str, base_path: Any, *, is_glob: bool) -> li
     if not files:
         warn(f"wandb's save sends files as they are now, and none matches {pattern!r}")
     else:
-        current.handle.log_files(files, ArtifactInfo(f"run-{current.id}-files", "files", folder=""))
+        info = ArtifactInfo(f"run-{current.id}-files", "files", folder=current.scope)
+        current.handle.log_files(files, info)
     return [str(file) for file in files.values()]
 
 

@@ -15,7 +15,7 @@ import wandb
 from ray_trackers.events.cleaning import as_number, as_text
 from ray_trackers.events.steps import as_step
 from ray_trackers.own_calls import wandb_files
-from ray_trackers.own_calls.current import Current, unserved, warn
+from ray_trackers.own_calls.current import Bound, unserved, warn
 from ray_trackers.own_calls.wandb_fields import WandbConfig, WandbSummary
 from ray_trackers.own_calls.wandb_watch import ModelWatcher
 
@@ -32,8 +32,9 @@ class WandbRun:
     disabled = offline = resumed = False
     tags = ()
 
-    def __init__(self) -> None:
-        self.config, self.summary = WandbConfig(), WandbSummary()
+    def __init__(self, bound: Bound) -> None:
+        self._bound = bound
+        self.config, self.summary = WandbConfig(bound), WandbSummary(bound)
         #: The next row's step, as far as this process knows. The journal has the last word.
         self.step: float = 0
         watcher = ModelWatcher(functools.partial(self.log, commit=False))
@@ -42,7 +43,7 @@ class WandbRun:
 
     @property
     def id(self) -> str:
-        return Current().id
+        return self._bound().id
 
     name = id
 
@@ -68,7 +69,9 @@ class WandbRun:
         checked = None if step is None else as_step(as_number(step))
         if step is not None and checked is None:
             raise ValueError(f"step must be a number, not {as_text(step)}")
-        self.summary._note_row(Current().handle.log(data, checked, is_partial=commit is False))
+        current = self._bound()
+        flat = current.handle.log(data, checked, current.scope, is_partial=commit is False)
+        self.summary._note_row(flat, current.scoped(""))
         self.step = self.step if checked is None else checked
         self.step += bool(step is None if commit is None else commit)
 
@@ -86,7 +89,10 @@ class WandbRun:
         options = {key: value for key, value in (given | more).items() if value is not None}
         if not all(isinstance(value, str | bool) for value in [name, *options.values()]):
             raise wandb.Error(f"define_metric takes strings and booleans, not {name!r}, {options}")
-        Current().handle.define_chart(name, options)
+        current = self._bound()
+        if axis:
+            options["step_metric"] = current.scoped(axis)
+        current.handle.define_chart(current.scoped(name), options)
         return SimpleNamespace(name=name, **given)
 
     def log_artifact(
@@ -99,7 +105,7 @@ class WandbRun:
     ) -> Any:
         if tags:
             warn(unserved("The argument `tags` of wandb's log_artifact"))
-        return wandb_files.log_artifact(Current(), artifact_or_path, name, type, aliases)
+        return wandb_files.log_artifact(self._bound(), artifact_or_path, name, type, aliases)
 
     def log_model(self, path: Any, name: str | None = None, aliases: Any = None) -> None:
         self.log_artifact(path, name, "model", aliases)
@@ -110,14 +116,14 @@ class WandbRun:
         pattern = os.fsdecode(glob_str)
         if base_path is None and self._scratch and pattern.startswith(self._scratch.name):
             base_path = self._scratch.name
-        return wandb_files.save(Current(), pattern, base_path, is_glob=glob)
+        return wandb_files.save(self._bound(), pattern, base_path, is_glob=glob)
 
     def finish(self, exit_code: int | None = None, quiet: object = None) -> None:
-        """Ray ends the run, and says how. What is logged after this still lands."""
-        current = Current()
+        """Ray or the `Tracker` ends the run. What is logged after this still lands."""
+        current = self._bound()
         if self._scratch and any(Path(self._scratch.name).iterdir()):
             wandb_files.save(current, self._scratch.name, self._scratch.name, is_glob=False)
-        current.tracker.flush()
+        current.flush()
 
     def __enter__(self) -> WandbRun:
         return self
@@ -136,7 +142,7 @@ class WandbRun:
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("name", "notes", "tags"):
-            warn(unserved(f"Setting wandb's run.{name}", "Give it to the callback."))
+            warn(unserved(f"Setting wandb's run.{name}", "Give it to the callback or the sink."))
         else:
             super().__setattr__(name, value)
 

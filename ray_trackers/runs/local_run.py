@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ray_trackers.channel import messages
@@ -17,6 +17,7 @@ from ray_trackers.channel.handle import Handle
 from ray_trackers.channel.outlets import files_by_name
 from ray_trackers.channel.protocol import Target
 from ray_trackers.common import limits
+from ray_trackers.common.errors import guarded
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.flattening import Flat
@@ -54,7 +55,8 @@ class LocalRun:
         cleaned = clean_config(config, selection, lambda *loss: dropped.append(loss))
         prepared = prepare_sinks(sinks, directory)
         self._directory, self._pid, self._closed = directory, os.getpid(), False
-        self._in_turn = OneAtATime()
+        self.sinks, self._in_turn = prepared, OneAtATime()
+        self._when_ended: Callable[[], None] = lambda: None
         self._earlier_error = getattr(sys, "last_value", None)
         journal = Journal.of(directory, JOURNAL_NAME)
         journal.info()  # A journal that cannot be opened raises before anything starts.
@@ -85,6 +87,14 @@ class LocalRun:
     @property
     def is_in_this_process(self) -> bool:
         return os.getpid() == self._pid
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
+    def when_ended(self, call: Callable[[], None]) -> None:
+        """Have `call` made at the run's end, in place of any before it."""
+        self._when_ended = call
 
     def target(self) -> Target | None:
         return None if self._closed else self._host.target(self._recorder.history.info.goals)
@@ -151,6 +161,8 @@ class LocalRun:
         self._host.expectations.finish()
         self._run.end(status)
         self._host.unlock()
+        with guarded("MLflow's own calls may not reach its server", self._host.warn):
+            self._when_ended()
         self._host.finish(lambda: status == "interrupted", since)
 
     def _is_open(self) -> bool:

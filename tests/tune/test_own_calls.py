@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +57,7 @@ def call_mlflow(config):
     client.log_metric(run_id, "by_client", n)
     client.delete_tag(run_id, "phase")
     return {
+        "id": run_id,
         "history": [point.value for point in client.get_metric_history(run_id, "m")],
         "facts": mlflow.artifacts.load_dict(f"runs:/{run_id}/facts/n.json"),
         "errors": [
@@ -106,10 +109,33 @@ def call_wandb(config):
     }
 
 
+def log_late(config, mlflow_id, run):
+    """Have a thread log once the actor is in its next trial, and a forked child at once."""
+    import mlflow
+
+    def late():
+        next_trial.wait(60)
+        run.log({"leftover_w": config["n"]})
+        mlflow.MlflowClient().log_metric(mlflow_id, "leftover_m", config["n"])
+
+    if (child := os.fork()) == 0:
+        run.log({"forked_w": config["n"]})
+        mlflow.log_metric("forked_m", config["n"])
+        os._exit(0)
+    os.waitpid(child, 0)
+    if config["n"] == 0:
+        sys.leftover = next_trial, thread = threading.Event(), threading.Thread(target=late)
+        thread.start()
+    else:
+        sys.leftover[0].set()
+        sys.leftover[1].join(60)
+
+
 def train(config):
     said = []  # Not a buffering handler, which MLflow 2 empties when it is imported.
     logging.getLogger("ray_trackers").addFilter(lambda record: not said.append(record))
     seen = {"mlflow": call_mlflow(config), "wandb": call_wandb(config), "pid": os.getpid()}
+    log_late(config, seen["mlflow"]["id"], sys.modules["wandb"].run)
     seen["said"] = [record.getMessage() for record in said]
     Path(config["out"], f"{config['n']}.json").write_text(json.dumps(seen))
 
@@ -149,6 +175,13 @@ def test_each_trial_of_a_reused_actor_has_one_run(swept):
     for name in ("mlflow", "wandb", "jsonl"):
         assert [run.status for run in swept[name].runs()] == ["finished"] * 2
     assert swept["mlflow"].client.get_experiment_by_name("elsewhere") is None
+
+
+def test_a_leftover_thread_and_a_forked_child_log_to_their_own_trial(swept):
+    runs = swept["jsonl"].runs()
+    for kind in "mw":
+        assert [run.values(f"leftover_{kind}") for run in runs] == [[0], []]
+        assert [run.values(f"forked_{kind}") for run in runs] == [[0], [1]]
 
 
 def test_mlflows_metrics_params_and_tags(swept):

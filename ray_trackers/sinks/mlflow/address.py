@@ -19,6 +19,8 @@ _SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^?]+)(.*)", re.DOTALL)
 _VARIABLE = "MLFLOW_TRACKING_URI"
 #: The value that `share_with_driver` set. A later sink must not take it for the user's choice.
 _shared: dict[str, bytes | None] = {}
+#: The user's MLflow variables, while `setup_mlflow` has the module lead to a journal instead.
+set_aside: dict[str, str | None] = {}
 
 
 class Address(Stored):
@@ -55,6 +57,8 @@ class Address(Stored):
 
 def configured_uri() -> str | None:
     """Return the tracking URI that the user set outside our arguments, if any."""
+    if set_aside:
+        return set_aside[_VARIABLE]
     mlflow = sys.modules.get("mlflow")
     if mlflow is not None and mlflow.is_tracking_uri_set():
         uri: str | None = str(mlflow.get_tracking_uri())
@@ -69,7 +73,7 @@ def configured_uri() -> str | None:
 def share_with_driver(address: Address) -> None:
     """Point the user's own MLflow calls at `address`, as Ray's callback does, unless they chose."""
     is_needed = "mlflow" in sys.modules or address.whole == address.public
-    if is_needed and configured_uri() is None:
+    if is_needed and not set_aside and configured_uri() is None:
         os.environ[_VARIABLE] = address.whole
         _shared["value"] = os.environb.get(_VARIABLE.encode())
 

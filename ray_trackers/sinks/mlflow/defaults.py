@@ -15,7 +15,13 @@ from packaging.version import Version
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.common.secrets import redact_uri
-from ray_trackers.sinks.mlflow.address import SQL_SCHEMES, Address, configured_uri, sqlite_path
+from ray_trackers.sinks.mlflow.address import (
+    SQL_SCHEMES,
+    Address,
+    configured_uri,
+    set_aside,
+    sqlite_path,
+)
 from ray_trackers.sinks.shared.contract import FatalError
 
 #: `mlflow.set_workspace`, `set_registry_uri` and `set_experiment` set these variables too.
@@ -35,13 +41,12 @@ _RAY_SESSION = re.compile(r"/session_[^/]+/artifacts/")
 
 def current_defaults(*, with_tracking_uri: bool) -> dict[str, Any]:
     """Return the settings by their variables' names. A pickle of them holds no password."""
+    users = {**os.environ, **set_aside}
     uris = {
         TRACKING: configured_uri() if with_tracking_uri else None,
-        REGISTRY: os.environ.get(REGISTRY),
+        REGISTRY: users.get(REGISTRY),
     }
-    found: dict[str, Any] = {
-        name: os.environ.get(name) for name in (EXPERIMENT_ID, EXPERIMENT_NAME)
-    }
+    found: dict[str, Any] = {name: users.get(name) for name in (EXPERIMENT_ID, EXPERIMENT_NAME)}
     found |= {name: Address(uri) for name, uri in uris.items() if uri}
     if (workspace := os.environ.get(WORKSPACE, "").strip()) and _has_workspaces():
         found[WORKSPACE] = workspace
