@@ -85,6 +85,19 @@ class Tracker:
             )
         self._handle.log(values, checked, self._scope)
 
+    def log_rows(self, name: str, rows: object) -> None:
+        """Append rows to the table `name`: a list of dicts, or anything else that `Table` takes.
+
+        Rows may differ in their columns, and cells may hold media. It takes no step.
+        """
+        if not isinstance(name, str) or not name.strip("/"):
+            raise ValueError(f"a table needs a name such as 'generations', not {name!r}")
+        if self._handle:
+            from ray_trackers.events.values import Table
+
+            table = rows if isinstance(rows, Table) else Table(rows)
+            self._handle.log_rows(name, table, self._scope)
+
     def scope(self: _Self, name: str) -> _Self:
         """Return a tracker for the same run whose keys start with `<name>/`."""
         if not isinstance(name, str) or not name.strip("/"):

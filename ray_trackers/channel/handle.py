@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -20,6 +21,9 @@ from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
 from ray_trackers.events.cleaning import as_scalar
 from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
+from ray_trackers.events.media.capture import Captured
+from ray_trackers.events.media.record import ROW_COUNT
+from ray_trackers.events.media.rows import as_rows
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.selection import Selection
@@ -42,6 +46,10 @@ class _Group:
 
     def drop(self, key: str, cause: str) -> None:
         self.send(messages.Dropped(key, cause))
+
+    def append(self, key: str, rows: Captured, scope: str) -> None:
+        if rows.meta[ROW_COUNT]:
+            self.send(messages.Appended(key, rows, scope, time.time()))
 
     def clean(self, config: object, selection: Selection) -> dict[str, Any]:
         if texts := excluded_texts(config, selection, self.drop):
@@ -100,6 +108,18 @@ class Handle:
             for outlet in group.outlets:
                 outlet.result(flat, step, scope, is_partial)
         return flat
+
+    def log_rows(self, name: str, table: object, scope: str = "") -> None:
+        """Append a `Table`'s rows to the table `name`, where a host wants that key."""
+        for group in self._open():
+            flat = flatten_result({name: table}, group.selection, group.drop, scope and f"{scope}/")
+            for key, captured in flat.media.items():
+                group.append(key, as_rows(captured), scope)
+
+    def append(self, key: str, rows: Captured, scope: str = "") -> None:
+        """Append rows that stand for a file, to which `includes` does not apply."""
+        for group in self._open():
+            group.append(key, rows, scope)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         for group in self._open():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ray_trackers.events.flattening import Flat
+from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.records import Scalar, Status
 
 
@@ -22,6 +23,16 @@ class Logged:
 @dataclass
 class Committed:
     """No more values follow for the partial row."""
+
+
+@dataclass
+class Appended:
+    """More rows for the table `key`."""
+
+    key: str
+    rows: Captured
+    scope: str
+    time: float
 
 
 @dataclass
@@ -105,5 +116,5 @@ class TransferEnded:
 
 Message = (
     Logged | Committed | Tagged | Configured | Excluded | Summarised | Charted | Dropped | Expected
-    | TransferBegun | Chunk | TransferEnded
+    | Appended | TransferBegun | Chunk | TransferEnded
 )  # fmt: skip

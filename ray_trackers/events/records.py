@@ -68,6 +68,11 @@ class Result(Record):
         """Tell whether it is a sample of resource use, which nobody reported."""
         return self.axis == SYSTEM_AXIS and self.scope == SYSTEM
 
+    @property
+    def appends_rows(self) -> bool:
+        """Tell whether it comes from `log_rows`, which takes no step of its own."""
+        return bool(self.media) and all(media.appends for media in self.media.values())
+
     def as_reported(self) -> tuple[str, float, dict[str, Scalar]]:
         """Return the axis, step and values for a destination whose steps may have a fraction."""
         exact = self.values.get(self.axis) if self.axis.endswith(EXACT) else None

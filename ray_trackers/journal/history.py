@@ -7,6 +7,7 @@ from typing import Any
 
 from ray_trackers.events import records
 from ray_trackers.events.flattening import flatten_config
+from ray_trackers.events.media.record import ROW_COUNT
 from ray_trackers.events.records import Record, RunInfo, Scalar, Status
 from ray_trackers.journal.lines import Journal, Position
 
@@ -27,6 +28,7 @@ class History:
         self.tags: dict[str, Scalar] = {}
         self.summary: dict[str, Scalar] = {}
         self.last_summary: records.Summary | None = None
+        self.table_rows: Counter[str] = Counter()
         self.versions: Counter[str] = Counter()
         self.candidate: records.Candidate | None = None
         #: The best checkpoint for `register_model`, and the names that it has been given.
@@ -50,7 +52,10 @@ class History:
         match record:
             case records.Result():
                 self.results = max(self.results, record.number)
-                self.steps[record.axis, record.scope] = record.step
+                if record.appends_rows:
+                    self.table_rows.update({k: m.meta[ROW_COUNT] for k, m in record.media.items()})
+                else:
+                    self.steps[record.axis, record.scope] = record.step
                 self.last_time = record.time
             case records.Config():
                 self.config.update(record.added, **record.changed)

@@ -116,11 +116,15 @@ class Journal:
         )
 
     def read(
-        self, start: Position | None = None, only: type[Record] | None = None
+        self,
+        start: Position | None = None,
+        only: type[Record] | None = None,
+        mentioning: bytes = b"",
     ) -> Iterator[tuple[Record | Damage, Position]]:
         """Yield each whole line after `start` and the header, with the position after it.
 
-        With `only`, lines of other types are passed over, at next to no cost.
+        With `only`, lines of other types are passed over, at next to no cost. So are those
+        that lack the bytes `mentioning`.
         """
         begins = f'"record":"{_NAMES[only]}"'.encode() if only else b""
         offset, number = (start.offset, start.line) if start else (0, 0)
@@ -133,6 +137,7 @@ class Journal:
                 if (
                     number > 1
                     and not line.isspace()
+                    and mentioning in line
                     and (not only or line.startswith(begins, _BODY_START))
                 ):
                     yield _decode(line, number), Position(offset, number)

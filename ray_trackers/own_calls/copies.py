@@ -22,6 +22,8 @@ class Copies:
         self._database.execute("CREATE INDEX by_name ON chunks (name)")
         self._lock = threading.Lock()
         self._sizes: dict[str, int] = {}
+        #: How many rows of each table's copy the run has.
+        self.rows_sent: dict[str, int] = {}
         #: The names that may make way, oldest first, and the room that is left beside them.
         self._spare: dict[str, None] = {}
         self._room_bytes = kept_bytes
@@ -62,6 +64,7 @@ class Copies:
 
     def _remove(self, name: str) -> None:
         self._database.execute("DELETE FROM chunks WHERE name = ?", [name])
+        self.rows_sent.pop(name, None)
         size = self._sizes.pop(name, 0)
         if name in self._spare:
             del self._spare[name]

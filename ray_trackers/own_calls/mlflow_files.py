@@ -22,12 +22,14 @@ from ray_trackers.common.secrets import explain
 from ray_trackers.own_calls.current import unserved, warn
 from ray_trackers.own_calls.mlflow_run import MLflowRun
 from ray_trackers.own_calls.mlflow_runs import runs
+from ray_trackers.own_calls.mlflow_tables import append_rows, is_table
 from ray_trackers.own_calls.mlflow_uri import ID_PREFIX, SCHEME
 
 
 class TrialFiles(ArtifactRepository):  # type: ignore[misc]
     def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
-        self._log(Path(local_file), self._place(artifact_path))
+        log = self._log_table if is_table(Path(local_file)) else self._log
+        log(Path(local_file), self._place(artifact_path))
 
     def log_artifacts(self, local_dir: str, artifact_path: str | None = None) -> None:
         self._log(Path(local_dir), self._place(artifact_path))
@@ -67,6 +69,16 @@ class TrialFiles(ArtifactRepository):  # type: ignore[misc]
         place = posixpath.normpath(posixpath.join(base.strip("/"), artifact_path or ""))
         verify_artifact_path(None if place == "." else place)
         return "" if place == "." else place
+
+    def _log_table(self, file: Path, folder: str) -> None:
+        run, name = self._run(), posixpath.join(folder, file.name)
+        copies = runs.copies_of(run)
+        row_count = append_rows(run, file, name, copies.rows_sent.get(name, 0))
+        try:
+            copies.add({name: file})
+            copies.rows_sent[name] = row_count
+        except (OSError, sqlite3.Error) as error:
+            warn(f"{name!r} cannot be read back in this process: {explain(error)}")
 
     def _log(self, source: Path, folder: str) -> None:
         source.stat()  # A wrong path raises, as it does in MLflow.

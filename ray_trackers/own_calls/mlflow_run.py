@@ -15,6 +15,7 @@ from ray_trackers.events.records import Scalar
 from ray_trackers.own_calls.current import Current
 from ray_trackers.own_calls.mlflow_points import Points
 from ray_trackers.own_calls.mlflow_uri import EXPERIMENT_ID, SCHEME
+from ray_trackers.sinks.mlflow.tables import TABLES_TAG
 
 #: MLflow would fill these in from the worker, over what the callback knows of the sweep.
 _OF_THE_WORKER = re.compile(r"mlflow\.(user$|source\.|parentRunId$|databricks\.)")
@@ -86,6 +87,7 @@ class MLflowRun:
     def set_tags(self, current: Current, tags: Mapping[str, str]) -> None:
         self.tags |= tags
         kept = {key: text for key, text in tags.items() if not _OF_THE_WORKER.match(key)}
+        kept.pop(TABLES_TAG, None)  # The sink lists the tables of all attempts and processes.
         if current.scope and not self.scope:  # One of many writers does not name the whole run.
             kept.pop("mlflow.runName", None)
         if kept:

@@ -23,6 +23,8 @@ ASK_THE_SERVER = "To reach the server itself, use MlflowClient(tracking_uri=...)
 class Runs:
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        #: `log_table` holds this one, since it waits for threads that need the other.
+        self.table_lock = threading.RLock()
         self._runs: dict[str, MLflowRun] = {}
         self._points = Points()
         #: Where a new run leads.
@@ -81,8 +83,9 @@ class Runs:
             return copies
 
     def after_fork(self) -> None:
-        """Another thread may have held the lock. SQLite's file is not ours to use or close."""
-        self.lock, self._inherited, self._copies = threading.RLock(), self._copies, None
+        """Another thread may have held a lock. SQLite's file is not ours to use or close."""
+        self.lock, self.table_lock = threading.RLock(), threading.RLock()
+        self._parents_copies, self._copies = self._copies, None
 
 
 runs = Runs()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -15,6 +16,7 @@ from mlflow.tracking import fluent
 from ray_trackers.own_calls import mlflow_plugin
 from ray_trackers.own_calls.current import Current, unserved, warn
 from ray_trackers.own_calls.mlflow_runs import runs
+from ray_trackers.own_calls.mlflow_tables import logging_table
 from ray_trackers.own_calls.mlflow_uri import EXPERIMENT_ID, ID_PREFIX, SCHEME, URI
 from ray_trackers.sinks.mlflow import address, defaults
 from ray_trackers.sinks.mlflow.sink import MLflowSink
@@ -130,9 +132,12 @@ def _routed(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(client: Any, *arguments: Any, **options: Any) -> Any:
         run_id = arguments[0] if arguments else options.get("run_id")
-        if _is_ours(run_id) and client.tracking_uri != URI:
+        if not _is_ours(run_id):
+            return method(client, *arguments, **options)
+        if client.tracking_uri != URI:
             client = mlflow.MlflowClient(URI, URI)
-        return method(client, *arguments, **options)
+        with logging_table() if method.__name__ == "log_table" else contextlib.nullcontext():
+            return method(client, *arguments, **options)
 
     return call
 

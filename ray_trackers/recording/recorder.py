@@ -10,6 +10,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ray_trackers.common.secrets import Scrubber, explain
 from ray_trackers.events import records, steps
 from ray_trackers.events.flattening import Flat, flatten_config
 from ray_trackers.events.media.capture import Captured
+from ray_trackers.events.media.record import FIRST_ROW
 from ray_trackers.events.records import Record, RunInfo, Scalar, Status
 from ray_trackers.events.scrubbing import scrub, scrubbed_media
 from ray_trackers.journal import attachments
@@ -104,6 +106,13 @@ class Recorder:
                     self._improvements(result.values, result.as_reported()[1]), step, at=now
                 )
             return result
+
+    def rows(self, key: str, rows: Captured, scope: str, at: float) -> None:
+        """Append rows to a table, at the step that the scope has reached."""
+        with self._lock:
+            rows = replace(rows, meta=rows.meta | {FIRST_ROW: self.history.table_rows[key]})
+            step = steps.last_step("step", scope, self.history.steps) or 0
+            self.result(Flat(media={key: rows}), step, scope=scope, at=at)
 
     def encoded_results(self, scope: str, rows: list[EncodedRow]) -> None:
         """Like `result` for each of one scope's rows, at a tenth of the cost."""

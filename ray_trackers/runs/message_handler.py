@@ -64,6 +64,8 @@ class MessageHandler:
                     self._log(message, sender)
                 case messages.Committed():
                     self._commit(sender)
+                case messages.Appended(key, rows, scope, at):
+                    recorder.rows(key, rows, scope, min(at, time.time()))
                 case messages.Tagged(values):
                     recorder.tags(values)
                 case messages.Configured(config, as_params):

@@ -22,7 +22,8 @@ from ray_trackers.sinks.shared.names import safe_file_name, safe_path
 class JsonlSink(FileSink):
     """Writes `metrics.jsonl`, or `metrics.<scope>.jsonl`, with one line for each result.
 
-    Beside them go `run.json` (config, tags, summary, status), `media/` and `artifacts/`.
+    Beside them go `run.json` (config, tags, summary, status), `rows.<table>.jsonl`, `media/` and
+    `artifacts/`.
 
     Args:
         directory: A path or a URI, in which each run gets a folder. Default: the run's own
@@ -40,6 +41,9 @@ class JsonlSink(FileSink):
         files: dict[str, bytearray] = defaultdict(bytearray)
         for record in batch:
             match record:
+                case records.Result() if record.appends_rows:
+                    for key in record.media:
+                        files[self._rows_file(key)] += self._appended(key, record)
                 case records.Result(scope=scope):
                     files[self._metrics_file(scope)] += _json(self._row(record)) + b"\n"
                 case records.Artifact():
@@ -63,6 +67,10 @@ class JsonlSink(FileSink):
 
     def uploads(self, record: Record) -> Iterator[Upload]:
         match record:
+            case records.Result() if record.appends_rows:
+                for key, part in record.media.items():
+                    for name, content in self._rows(key, part)[1].items():
+                        yield name, functools.partial(self.folder.put, name, content)
             case records.Result():
                 for key in record.media:
                     yield key, functools.partial(self._upload_media, key, record)
@@ -81,6 +89,36 @@ class JsonlSink(FileSink):
         if not scope:
             return "metrics.jsonl"
         return f"metrics.{safe_file_name(scope, self.run.warn, spare=len('metrics..jsonl'))}.jsonl"
+
+    def _rows_file(self, key: str) -> str:
+        return f"rows.{safe_file_name(key, self.run.warn, spare=len('rows..jsonl'))}.jsonl"
+
+    def _appended(self, key: str, result: records.Result) -> bytes:
+        try:
+            rows, files = self._rows(key, result.media[key])
+            for name, content in files.items() if self.folder.is_local else ():
+                self.folder.put(name, content)
+        except BadValueError as error:
+            self.run.drop(f"{key!r}: {error}")
+            return b""
+        if files and not self.folder.is_local:
+            self.upload_later(result)
+        return b"".join(_json(row) + b"\n" for row in rows)
+
+    def _rows(self, key: str, part: records.Media) -> tuple[list[Any], dict[str, bytes]]:
+        """Return appended rows, and the files that their cells of media name."""
+        from ray_trackers.sinks.shared import encoding
+        from ray_trackers.sinks.shared.rows import read_rows
+
+        files: dict[str, bytes] = {}
+
+        def show(cell: Any, name: str) -> object:
+            own = encoding.to_files(cell, f"media/{safe_path(key, self.run.warn)}/{name}")
+            files.update(own)
+            first, *more = own
+            return {"type": cell.kind, "path": first} | ({"more": more} if more else {})
+
+        return read_rows(part, show), files
 
     def _note(self, section: str, values: dict[str, Any]) -> None:
         self._facts.setdefault(section, {}).update(values)

@@ -55,6 +55,7 @@ with Tracker("second", [JsonlSink(), MLflowSink(sys.argv[1], experiment_name=sys
     mlflow.end_run()
 
 mlflow.log_metric("m", 4), mlflow.log_text("x", "x.txt"), mlflow.log_table({"a": [1]}, "t.json")
+mlflow.log_table({"a": [2]}, "t.json")
 pool.submit(mlflow.log_metric, "thread", 3).result()
 wandb.log({"w": 4}), wandb.run.summary.update(late=1), wandb.finish()
 seen["found"] = list(mlflow.search_runs(experiment_names=[sys.argv[2]])["metrics.m"])

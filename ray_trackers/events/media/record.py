@@ -9,6 +9,9 @@ MediaKind = Literal[
     "image", "audio", "video", "text", "histogram", "table", "plotly", "html", "file"
 ]
 
+#: In `meta`, these mark a table as rows to append: how many came before, and how many it has.
+FIRST_ROW, ROW_COUNT = "first_row", "row_count"
+
 
 @dataclass(kw_only=True)
 class Media:
@@ -22,3 +25,9 @@ class Media:
     meta: dict[str, Any] = field(default_factory=dict)
     #: A sink that cannot show this value natively may pass over it without a warning.
     optional: bool = False
+
+    @property
+    def appends(self) -> bool:
+        """Tell whether it is more rows for the table of its key, and not a table of its own."""
+        counts = self.meta.get(FIRST_ROW), self.meta.get(ROW_COUNT)
+        return self.kind == "table" and all(type(count) is int for count in counts)

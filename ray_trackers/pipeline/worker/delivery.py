@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from ray_trackers.journal.destination import Destination
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
 from ray_trackers.journal.output import OutputReader
+from ray_trackers.journal.table_parts import table_parts
 from ray_trackers.pipeline.worker.batches import next_batch
 from ray_trackers.pipeline.worker.heartbeat import heartbeats
 from ray_trackers.pipeline.worker.reporting import Reporter
@@ -151,6 +153,7 @@ class Delivery:
                 failing=self._note_failing,
                 defer=self._defer,
                 output=self._output,
+                table_parts=functools.partial(table_parts, self._journal, self._until),
             )
             self._fresh = False
             sink.open()

@@ -21,6 +21,7 @@ from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.file_names import fit_for
 from ray_trackers.sinks.mlflow.models import register
 from ray_trackers.sinks.mlflow.store import default_server
+from ray_trackers.sinks.mlflow.tables import TableUploads
 from ray_trackers.sinks.shared.contract import OUTPUT_FILE, BadValueError, FatalError, Upload
 from ray_trackers.sinks.shared.names import safe_path
 
@@ -37,11 +38,15 @@ class RunUploads:
         self._output_sent = 0
         self._id, self._artifact_uri = found.info.run_id, found.info.artifact_uri
         self._tags = dict(found.data.tags)
+        self._tables = TableUploads(sink.run, self._tags, self._tree, self._tagging)
 
     def uploads(self, record: records.Record) -> Iterator[Upload]:
         if isinstance(record, records.Result):
             for key, media in record.media.items():
-                yield from self._media(key, media, record)
+                if media.appends:
+                    yield from self._tables.uploads(key, media)
+                else:
+                    yield from self._media(key, media, record)
         elif isinstance(record, records.Output):
             yield OUTPUT_FILE, self._send_output
         elif isinstance(record, records.Artifact) and record.source == records.REGISTERED_MODEL:

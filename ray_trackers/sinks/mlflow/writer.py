@@ -24,6 +24,7 @@ from ray_trackers.sinks.mlflow.preload import features_off
 from ray_trackers.sinks.mlflow.replies import sees_replies
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
 from ray_trackers.sinks.mlflow.store import connect, use_workspace
+from ray_trackers.sinks.mlflow.tables import needs_upload, send_due_tables
 from ray_trackers.sinks.shared.contract import FatalError, Upload
 from ray_trackers.sinks.shared.names import Renamer, repair_path
 
@@ -80,6 +81,7 @@ class RunWriter:
         for record in batch:
             self._add(record)
         self._send()
+        send_due_tables(self._sink, batch)
         if printed := [record for record in batch if isinstance(record, records.Output)]:
             self._sink.upload_later(replace(printed[-1], text=""))
         # Only now, because a state that is saved in between goes with the batch's start.
@@ -154,6 +156,7 @@ class RunWriter:
 
     def _add_media(self, result: records.Result, ms: int) -> None:
         shown = {k: m for k, m in result.media.items() if m.kind == "image" or not m.optional}
+        shown = {key: media for key, media in shown.items() if needs_upload(media)}
         if shown:  # An image's file name holds its millisecond.
             time = (ms + 0.5) / 1000
             self._sink.upload_later(replace(result, time=time, values={}, media=shown))

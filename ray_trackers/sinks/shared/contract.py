@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ray_trackers.common.pickling import Stored
-from ray_trackers.events.records import Record, RunInfo, Status
+from ray_trackers.events.records import Media, Record, RunInfo, Status
 
 #: The name of the file with what a run printed.
 OUTPUT_FILE = "output.log"
@@ -70,6 +70,8 @@ class Run:
     defer: Callable[[Record], bool] = lambda record: False
     #: Returns the text of all of the run's `Output` so far, also of what is not yet written.
     output: Callable[[], str] = lambda: ""
+    #: Returns all that `log_rows` has appended to a key so far, also what is not yet written.
+    table_parts: Callable[[str], list[Media]] = lambda key: []
 
 
 class Sink(Stored, ABC):

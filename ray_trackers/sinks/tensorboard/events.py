@@ -21,7 +21,7 @@ from ray_trackers.events import records
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import Record, Scalar, Status
 from ray_trackers.sinks.shared.contract import BadValueError, Run
-from ray_trackers.sinks.tensorboard.media import text_value, to_summary_values
+from ray_trackers.sinks.tensorboard.media import row_summaries, text_value, to_summary_values
 
 _ENDING_TAG = b"_hparams_/session_end_info"
 #: An event's length, and the checksum of that.
@@ -60,6 +60,8 @@ class EventEncoder:
         match record:
             case records.Result() if record.is_system:
                 return _event(record.time, record.step, list(self._scalars(record.values)))
+            case records.Result() if record.appends_rows:
+                return b"".join(self._rows(record))
             case records.Result():
                 state["step"] = record.step
                 values = [*self._scalars(record.values), *self._media(record)]
@@ -85,6 +87,15 @@ class EventEncoder:
                     yield text_value(f"{key}/text", value)
             elif value is not None:
                 yield Summary.Value(tag=key, simple_value=float(value))
+
+    def _rows(self, result: records.Result) -> Iterator[bytes]:
+        """A grid's step is the number of its first row, as TensorBoard keeps one for each step."""
+        for key, part in result.media.items():
+            try:
+                for number, values in row_summaries(part, key):
+                    yield _event(result.time, number, values)
+            except BadValueError as error:
+                self._run.drop(f"{key!r}: {error}")
 
     def _media(self, result: records.Result) -> Iterator[Summary.Value]:
         for key, media in result.media.items():

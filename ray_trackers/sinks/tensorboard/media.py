@@ -11,6 +11,7 @@ from tensorboardX.proto.summary_pb2 import HistogramProto, Summary, SummaryMetad
 from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.proto.tensor_shape_pb2 import TensorShapeProto
 
+from ray_trackers.events.media.record import FIRST_ROW
 from ray_trackers.events.media.stored import StoredMedia
 from ray_trackers.events.records import Media
 from ray_trackers.sinks.shared import encoding
@@ -28,6 +29,17 @@ def to_summary_values(media: Media, tag: str) -> list[Summary.Value]:
         return _summaries(value, tag)
 
 
+def row_summaries(part: Media, tag: str) -> list[tuple[int, list[Summary.Value]]]:
+    """Return appended rows as grids that are not too large, each with its first row's number."""
+    with encoding.decoded(part) as value:
+        columns, rows = value.table()
+        first, size = part.meta[FIRST_ROW], max(1, _MAX_TABLE_CELLS // max(1, len(columns)))
+        return [
+            (first + start, _table(columns, rows[start : start + size], tag, first + start))
+            for start in range(0, len(rows), size)
+        ]
+
+
 def text_value(tag: str, text: str) -> Summary.Value:
     """Return a summary that shows text exactly as it is written."""
     return _text_tensor(tag, [text], shape=[])
@@ -38,7 +50,7 @@ def _summaries(value: StoredMedia, tag: str) -> list[Summary.Value]:
         numbered = enumerate(value.items)
         return [each for number, item in numbered for each in _summaries(item, f"{tag}/{number}")]
     if value.kind == "table":
-        return _table(value, tag)
+        return _table(*value.table(), tag)
     captions = [] if value.caption is None else [text_value(f"{tag}/caption", value.caption)]
     return [_summary(value, tag), *captions]
 
@@ -93,13 +105,14 @@ def _histogram(value: StoredMedia) -> HistogramProto:
     )
 
 
-def _table(value: StoredMedia, tag: str) -> list[Summary.Value]:
+def _table(
+    columns: list[str], rows: list[list[Any]], tag: str, first: int = 0
+) -> list[Summary.Value]:
     """Return a grid of text, and a summary for each cell of media, which that cell names."""
-    columns, rows = value.table()
     if len(columns) * len(rows) > _MAX_TABLE_CELLS:
         raise BadValueError(f"TensorBoard cannot show a table of over {_MAX_TABLE_CELLS} cells")
     cells, media = list(columns), []
-    for number, row in enumerate(rows):
+    for number, row in enumerate(rows, first):
         for column, cell in zip(columns, row, strict=True):
             text, summaries = _cell(cell, f"{tag}/{column}/{number}")
             cells.append(text)

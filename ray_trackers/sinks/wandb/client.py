@@ -92,6 +92,25 @@ class Client:
                 item.bind_to_run(self.wandb_run, f"{key}_table" if is_chart else key, result.step)
         return self._file_names(media.values())
 
+    def show_tables(self, row_counts: Mapping[str, int]) -> list[str]:
+        """Put tables that grow into the summary, and return the names of their files."""
+        if not row_counts:
+            return []
+        from ray_trackers.sinks.wandb.media import Converter
+        from ray_trackers.sinks.wandb.tables import whole_table
+
+        converter, names = Converter(self._sink.image_kwargs, self._sink.video_kwargs), []
+        for key, row_count in row_counts.items():
+            for name, table in whole_table(self._run, key, row_count, converter).items():
+                try:
+                    self.wandb_run.summary[self._table_name(name)] = table
+                except (ValueError, TypeError) as error:  # The SDK binds media only now.
+                    self._run.drop(f"{key!r}: {explain(error)}")
+                else:
+                    names += self._file_names([table])
+                self._run.progress()
+        return names
+
     def update(self, config: dict[str, Any], summary: dict[str, Any]) -> None:
         if config:
             renamed = {self._name(key): value for key, value in config.items()}
@@ -164,7 +183,7 @@ class Client:
         from ray_trackers.sinks.wandb.media import to_wandb
 
         row = {}
-        for key, media in result.media.items():
+        for key, media in () if result.appends_rows else result.media.items():
             try:
                 value = to_wandb(media, self._sink.image_kwargs, self._sink.video_kwargs)
                 row[(self._table_name if media.kind == "table" else self._media_name)(key)] = value

@@ -28,11 +28,11 @@ _VIDEO_FORMATS = ("gif", "mp4", "webm", "ogg")
 def to_wandb(media: Media, image_kwargs: dict[str, Any], video_kwargs: dict[str, Any]) -> object:
     """Return the value to give to `run.log`. What a value says of itself wins over the kwargs."""
     with encoding.decoded(media) as value:
-        return _Converter(image_kwargs, video_kwargs).convert(value)
+        return Converter(image_kwargs, video_kwargs).convert(value)
 
 
 @dataclass
-class _Converter:
+class Converter:
     image_kwargs: dict[str, Any]
     video_kwargs: dict[str, Any]
 
@@ -69,7 +69,7 @@ class _Converter:
     def _gallery(self, items: list[StoredMedia]) -> list[Any]:
         # W&B drops every caption unless the first item has one, and the items past its limit.
         blank = {"caption": ""} if any(item.caption for item in items) else {}
-        converter = _Converter(blank | self.image_kwargs, blank | self.video_kwargs)
+        converter = Converter(blank | self.image_kwargs, blank | self.video_kwargs)
         values = [converter.convert(item) for item in items]
         values[0].MAX_ITEMS = len(values)
         return values
@@ -77,10 +77,10 @@ class _Converter:
     def _table_of(self, items: list[StoredMedia]) -> Any:
         kinds = list(dict.fromkeys(item.kind for item in items))
         rows = [
-            [item.caption, *(self._cell(item) if item.kind == kind else None for kind in kinds)]
+            [item.caption, *(self.cell(item) if item.kind == kind else None for kind in kinds)]
             for item in items
         ]
-        return _new_table(["caption", *kinds], rows)
+        return new_table(["caption", *kinds], rows)
 
     def _image(self, value: StoredMedia) -> Any:
         options = dict(self.image_kwargs)
@@ -129,19 +129,19 @@ class _Converter:
         columns, rows = value.table()
         if len(rows) > wandb.Table.MAX_ARTIFACT_ROWS:
             raise BadValueError(f"a W&B table holds at most {wandb.Table.MAX_ARTIFACT_ROWS} rows")
-        table = _new_table(columns, [[self._cell(cell) for cell in row] for row in rows])
+        table = new_table(columns, [[self.cell(cell) for cell in row] for row in rows])
         if "chart" in value.meta:
             return wandb.plot_table(data_table=table, **value.meta["chart"])
         return table
 
-    def _cell(self, cell: Any) -> Any:
+    def cell(self, cell: Any) -> Any:
         if not isinstance(cell, StoredMedia):
             return cell
         if any(item.kind == "audio" for item in cell.items):
             # W&B fails to work out the type of a cell that is a list of sounds.
             return self._table_of(cell.items)
         if cell.items:
-            return [self._cell(item) for item in cell.items]
+            return [self.cell(item) for item in cell.items]
         if "chart" in cell.meta:
             raise BadValueError("W&B shows a chart only under a key of its own")
         if cell.kind == "histogram":
@@ -160,7 +160,7 @@ def _has_gallery(items: list[StoredMedia]) -> bool:
     return len(types) == 1 and types <= galleries
 
 
-def _new_table(columns: list[str], rows: list[list[Any]]) -> Any:
+def new_table(columns: list[str], rows: list[list[Any]]) -> Any:
     # W&B shows media and charts numbers by each column's type, so give types up only if needed.
     try:
         return wandb.Table(columns=columns, data=rows)

@@ -52,6 +52,8 @@ class OfflineWriter(Writer):
             if status is None:
                 return
             self.open()
+        if status:
+            self._complete_tables()
         self._client.finish(EXIT_CODES[status])
         del self._state["finished_folders"]  # Saved together with the cursor that passes it.
         self._between_folders = True

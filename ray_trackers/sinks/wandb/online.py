@@ -77,13 +77,18 @@ class OnlineWriter(Writer):
         code, rows = EXIT_CODES[status], self._rows
         if not self._is_started and (status is None or self._state.get("exit_code") == code):
             return
-        self._started().finish(code, self._look_at_rows)
+        client = self._started()
+        tables = self._complete_tables() if status else []
+        self._files.note_sending(client.wandb_run.dir, tables)
+        client.finish(code, self._look_at_rows)
         if self._can_ask:
             if rows.are_held:
                 with contextlib.suppress(TransientError):  # `finish` hides a refused key.
                     self._server.check_key()
             elif not rows.wait_for(rows.sent, since=time.time()):
                 self._fail_for_lack_of_rows()
+            if not self._files.are_held(tables):
+                raise TransientError("the server's storage did not take a table")
         self._state["exit_code"] = code
 
     def abort(self) -> None:
@@ -144,7 +149,7 @@ class OnlineWriter(Writer):
             if not names:
                 return
         # A row that the server has may still lack its files, whose names only the SDK knows.
-        if result.media and self._can_ask:
+        if result.media and not result.appends_rows and self._can_ask:
             self._files.note_sending(self._client.wandb_run.dir, names)
             self._sink.upload_later(replace(result, step=step, values=dict.fromkeys(names)))
 

@@ -9,6 +9,7 @@ from typing import Any
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
 from ray_trackers.sinks.shared.contract import Upload
+from ray_trackers.sinks.shared.growing_tables import due_tables
 from ray_trackers.sinks.wandb.client import Client
 from ray_trackers.sinks.wandb.core import kill_core
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
@@ -63,6 +64,9 @@ class Writer(ABC):
                     )
                     self._client.attach_text(name, record.traceback)
         self._client.update(config, summary)
+        due = due_tables(self._run, batch)
+        if not any(isinstance(record, records.End) for record in batch):  # Else `close` follows.
+            self._client.show_tables(due)
         if any(isinstance(record, records.Output) for record in batch):
             self._show_output()
         # The cursor follows rows alone, so these are kept, and sent again on each open.
@@ -77,6 +81,11 @@ class Writer(ABC):
         self._client.update(self._state.get("config", {}), self._state.get("summary", {}))
         if "output_lines" in self._state:  # The last core may have died with some of them.
             self._show_output()
+
+    def _complete_tables(self) -> list[str]:
+        """Send each table once more at the run's end: a core may have died with the last one."""
+        tables = self._state.get("tables", {})
+        return self._client.show_tables({key: table["rows"] for key, table in tables.items()})
 
     def _show_output(self) -> None:
         held = self._state.get("output_lines", 0)
