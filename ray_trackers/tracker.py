@@ -127,6 +127,21 @@ class Tracker:
 
             self.log(weight_values(model), step)
 
+    def follow_tensorboard(self, directory: str | os.PathLike[str]) -> None:
+        """Log what TensorBoard's event files under `directory` hold, now and while they grow.
+
+        A key is the tag, after its file's sub-folder. The directory need not exist yet. `flush`
+        and the run's end read the last events, and no event is logged twice.
+        """
+        if is_uri(directory := normalized(directory)):
+            raise ValueError(
+                f"follow_tensorboard reads a local directory, not {without_credentials(directory)}"
+            )
+        path = Path(os.path.abspath(os.path.expanduser(directory)))
+        if os.path.isfile(path):
+            raise ValueError(f"follow_tensorboard takes a directory, and {path} is a file")
+        self._handle.follow(path, self._scope)
+
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         """Set facts that are not charted: tags in MLflow, config in W&B."""
         self._handle.set_tags(tags)

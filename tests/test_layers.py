@@ -11,7 +11,7 @@ from tests.support.processes import ROOT, run_python
 
 #: Each folder may import those before it, and no others. A folder's own modules are one part.
 ORDER = """
-    common  events.media events  journal journal.remote
+    common  events.media events  event_files  journal journal.remote
     sinks.shared sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
     channel  runs  tracker  cluster.watching cluster  tune  ray_train  own_calls  training  readers
@@ -118,6 +118,7 @@ def test_every_library_that_is_imported_is_declared():
     declared = re.findall(r"^\w+", setup["options"]["install_requires"], re.MULTILINE)
     packages = {name.partition(".")[0] for _, name in imports()} - sys.stdlib_module_names
     distributions = {"PIL": "pillow", "bs4": "beautifulsoup4", "yaml": "pyyaml"}
+    distributions |= {"google": "protobuf"}
     libraries = {distributions.get(name, name) for name in packages}
     # An extra brings these, or the user does.
     optional = {"pytest", "optuna", "plotly", "pynvml", "torch", "lightning", "transformers"}

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ray_trackers.channel import messages
 from ray_trackers.channel.outlets import Outlet, RemoteOutlet
@@ -27,6 +27,11 @@ from ray_trackers.events.media.rows import as_rows
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.selection import Selection
+from ray_trackers.recording.followed import flatten_events
+
+if TYPE_CHECKING:
+    from ray_trackers.channel.following import Follower
+    from ray_trackers.event_files.reading import Event
 
 _warn = Warnings()
 _opening = threading.RLock()
@@ -72,6 +77,7 @@ class Handle:
         self._inherited: _Shared | None = None
         #: What a child that is being forked will inherit.
         self._for_child: _Shared | None = None
+        self._followers: dict[Path, Follower] = {}
         _handles.add(self)
 
     def __bool__(self) -> bool:
@@ -121,6 +127,18 @@ class Handle:
         for group in self._open():
             group.append(key, rows, scope)
 
+    def follow(self, directory: Path, scope: str = "") -> None:
+        """Log the TensorBoard event files under `directory` from a thread of this process."""
+        if self and directory not in self._followers:
+            from ray_trackers.channel.following import Follower  # It loads numpy and protobuf.
+
+            self._followers[directory] = Follower(directory, lambda e: self._log_events(e, scope))
+
+    def stop_following(self, timeout: float | None = None) -> None:
+        """Log the last events. Call it before the run ends."""
+        while self._followers:
+            self._followers.popitem()[1].stop(timeout)
+
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         for group in self._open():
             flat = flatten_config(group.clean(tags, group.selection))
@@ -156,11 +174,21 @@ class Handle:
         self.send(messages.Dropped(key, cause))
 
     def flush(self, timeout: float | None = None) -> bool:
-        flushed = [outlet.flush(timeout) for group in self._open() for outlet in group.outlets]
+        flushed = [follower.read(timeout) for follower in list(self._followers.values())]
+        flushed += [outlet.flush(timeout) for group in self._open() for outlet in group.outlets]
         return all(flushed) and self.notice != ENDED
 
     def __reduce__(self) -> tuple[Callable[..., Handle], tuple[object, ...]]:
         return _copy, (self.id, self.kinds, self._share())
+
+    def _log_events(self, events: list[Event], scope: str) -> bool:
+        """Tell whether the run is still there."""
+        hparams = {name: value for event in events for name, value in event.hparams.items()}
+        prefix, groups = f"{scope}/" if scope else "", self._open()
+        for group in groups:
+            flat = list(flatten_events(events, group.selection, group.drop, prefix))
+            group.send(messages.Followed(flat, scope, group.clean(hparams, group.config_selection)))
+        return not all(outlet.is_closed for group in groups for outlet in group.outlets)
 
     def _open(self) -> list[_Group]:
         if self.notice:
@@ -218,7 +246,7 @@ def _after_fork() -> None:
     global _opening
     _opening = threading.RLock()  # Another thread may have held it.
     for handle in list(_handles):
-        handle._groups, handle._inherited = [], handle._for_child
+        handle._groups, handle._inherited, handle._followers = [], handle._for_child, {}
 
 
 os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -8,6 +8,7 @@ from typing import Any
 from ray_trackers.events.flattening import Flat
 from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.records import Scalar, Status
+from ray_trackers.recording.followed import FlatEvent
 
 
 @dataclass
@@ -18,6 +19,16 @@ class Logged:
     time: float
     #: More values of the same row may follow, as after W&B's `commit=False`.
     is_partial: bool = False
+
+
+@dataclass
+class Followed:
+    """Events from TensorBoard's files, of which the run may have some already."""
+
+    events: list[FlatEvent]
+    scope: str
+    #: The files keep them less exactly than a config does, so they only add to that.
+    hparams: dict[str, Any]
 
 
 @dataclass
@@ -116,5 +127,5 @@ class TransferEnded:
 
 Message = (
     Logged | Committed | Tagged | Configured | Excluded | Summarised | Charted | Dropped | Expected
-    | Appended | TransferBegun | Chunk | TransferEnded
+    | Appended | Followed | TransferBegun | Chunk | TransferEnded
 )  # fmt: skip

@@ -23,6 +23,8 @@ _MAX_KEYS_SEEN = 2_000
 
 
 class Outlet(Protocol):
+    @property
+    def is_closed(self) -> bool: ...
     def target(self) -> Target | None:
         """Return how another process reaches the run, or None if it has ended."""
 
@@ -42,6 +44,10 @@ class RemoteOutlet:
         self.sender = sender_for(target.address, parent_socket)
         self._keys_seen: set[str] = set()
         self._has_partial_row = False
+
+    @property
+    def is_closed(self) -> bool:
+        return self.sender.has_ended
 
     def target(self) -> Target:
         return self._target

@@ -18,6 +18,8 @@ BACKLOG_BYTES = 8 << 20
 #: No call waits for a host that has been out of reach for this long.
 UNREACHABLE_SECONDS = 5.0
 
+#: How often `follow_tensorboard` looks for new events.
+FOLLOW_SECONDS = 1.0
 #: How often `system_metrics` measures a run that is well under way.
 SYSTEM_METRICS_SECONDS = 10.0
 

@@ -62,6 +62,8 @@ class Result(Record):
     scope: str = ""
     values: dict[str, Scalar] = field(default_factory=dict)
     media: dict[str, Media] = field(default_factory=dict)
+    #: If it comes from TensorBoard's files: up to which byte each is now read, by the file's id.
+    event_offsets: dict[str, int] = field(default_factory=dict)
 
     @property
     def is_system(self) -> bool:

@@ -22,6 +22,8 @@ class History:
         #: The last step of each axis and scope.
         self.steps: dict[tuple[str, str], int] = {}
         self.last_time = 0.0
+        #: Up to which byte each of TensorBoard's files is journalled.
+        self.event_offsets: dict[str, int] = {}
         self.config: dict[str, Any] = flatten_config(info.config)
         #: The config keys that no longer have their first value, or once did not.
         self.changed: dict[str, None] = {}
@@ -57,6 +59,7 @@ class History:
                 else:
                     self.steps[record.axis, record.scope] = record.step
                 self.last_time = record.time
+                self.event_offsets |= record.event_offsets
             case records.Config():
                 self.config.update(record.added, **record.changed)
                 self.changed.update(dict.fromkeys(record.changed))

@@ -18,7 +18,7 @@ from ray_trackers.events import records
 from ray_trackers.events.records import Media, Record, Result, RunInfo
 
 FORMAT = "ray_trackers.journal"
-VERSION = 2
+VERSION = 3
 
 #: A run's directory holds `<HOME>/<name>/<FILE>`, with one name for each callback.
 HOME = ".ray_trackers"
@@ -208,8 +208,9 @@ def find_journals(root: Path) -> Iterator[Journal]:
 
 def to_fields(record: Record) -> dict[str, Any]:
     fields = {"record": _NAMES[type(record)], **vars(record)}
-    if not fields.get("metadata", True):  # The format leaves it out when it is empty.
-        del fields["metadata"]
+    for name in ("metadata", "event_offsets"):  # The format leaves these out when they are empty.
+        if not fields.get(name, True):
+            del fields[name]
     return fields
 
 

@@ -85,6 +85,7 @@ class Recorder:
         *,
         at: float | None = None,
         defer: Defer | None = None,
+        event_offsets: dict[str, int] | None = None,
     ) -> records.Result:
         with self._lock:
             history = self.history
@@ -96,7 +97,7 @@ class Recorder:
             result = records.Result(
                 time=now, number=history.results, step=step, axis=axis, scope=scope
             )
-            result.values = flat.values
+            result.values, result.event_offsets = flat.values, event_offsets or {}
             for index, (key, captured) in enumerate(flat.media.items()):
                 self._attach(result, key, captured, f"{result.number}-{index}", defer)
             if not self.write(result):

@@ -134,8 +134,12 @@ class LocalRun:
     def close(self, status: Status | None, traceback: str | None = None) -> None:
         if self._closed or not self.is_in_this_process:
             return
-        self._closed = True
-        self._in_turn(lambda: self._end(status, traceback))
+        try:
+            self.handle.stop_following(limits.FOLLOW_SECONDS if status == "interrupted" else None)
+        finally:  # Also after Ctrl-C.
+            if not self._closed:
+                self._closed = True
+                self._in_turn(lambda: self._end(status, traceback))
 
     def _end(self, status: Status | None, traceback: str | None) -> None:
         _open_runs.pop(self._directory, None)

@@ -20,11 +20,14 @@ from ray_trackers.events.flattening import Flat, flatten_config
 from ray_trackers.events.records import ChartRule, Status
 from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import EncodedRow
+from ray_trackers.recording.followed import record_events
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs.host import RunHost
 
 #: In place of a sender's id, for a `Tracker`'s calls in the host's own process.
 LOCAL = ""
+#: As W&B names it. It is apart from the steps that `log` counts.
+_TENSORBOARD_AXIS = "global_step"
 _CUT_SHORT = "its sender stopped before all of it had come"
 #: A config's tuples are journalled as lists.
 _AS_LIST = str.maketrans("()", "[]", ",")
@@ -62,6 +65,8 @@ class MessageHandler:
             match message:
                 case messages.Logged():
                     self._log(message, sender)
+                case messages.Followed():
+                    self._add_events(message)
                 case messages.Committed():
                     self._commit(sender)
                 case messages.Appended(key, rows, scope, at):
@@ -117,6 +122,13 @@ class MessageHandler:
             for *_, seen in rows:
                 self._host.expectations.see(seen or {})
         self._recorder.encoded_results(rows[0][2], rows)
+
+    def _add_events(self, followed: messages.Followed) -> None:
+        known, hparams = self._recorder.history.config, flatten_config(followed.hparams)
+        self._recorder.config({key: value for key, value in hparams.items() if key not in known})
+        for event in followed.events:
+            self._host.expectations.see(event.flat.values)
+        record_events(self._recorder, followed.events, _TENSORBOARD_AXIS, followed.scope)
 
     def _log(self, row: messages.Logged, sender: str) -> None:
         if (begun := self._partial_rows.get(sender)) and _continues(begun, row):

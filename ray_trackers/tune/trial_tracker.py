@@ -152,6 +152,7 @@ def _leave(notice: str | None = None) -> None:
     with _lock:
         current, _current = _current, None
     if current and current.tracker:
+        current.tracker._handle.stop_following()
         for sender in current.senders:
             sender.hold_run(False)
         current.tracker._handle.notice = notice

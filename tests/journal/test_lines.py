@@ -38,7 +38,8 @@ def test_version_2_is_delivered_whole_and_is_what_this_release_writes(tmp_path):
     copy = Journal(tmp_path / "copy")
     copy.create(journal.info())
     copy.append(*(record for record, _ in journal.read()))
-    assert copy.path.read_bytes() == journal.path.read_bytes()
+    raised = journal.path.read_bytes().replace(b'"version":2', b'"version":3')
+    assert copy.path.read_bytes() == raised
     said = run_command("sync", journal.run_directory).stderr
     assert "jsonl: 1 result and 2 artifacts of 1 run delivered\n" in said
     run, files = Jsonl.read(journal.run_directory), files_in(journal.run_directory)
@@ -52,14 +53,14 @@ def test_version_1s_records_are_written_as_they_were(journal, tmp_path):
     copy = Journal(tmp_path / "copy")
     copy.create(journal.info())
     copy.append(*(record for record, _ in journal.read()))
-    expected = journal.path.read_bytes().replace(b'"version":1', b'"version":2')
+    expected = journal.path.read_bytes().replace(b'"version":1', b'"version":3')
     assert copy.path.read_bytes() == expected
 
 
 def test_a_version_1_journal_that_is_continued_rises_to_version_2(journal):
     before = journal.path.read_bytes()
     journal.append(rule := records.ChartRule(time=0, name="loss", options={"summary": "min"}))
-    assert journal.path.read_bytes().startswith(before.replace(b'"version":1', b'"version":2'))
+    assert journal.path.read_bytes().startswith(before.replace(b'"version":1', b'"version":3'))
     assert (journal.info().name, [*journal.read()][-1][0]) == ("run-v1", rule)
 
 
@@ -94,9 +95,9 @@ def test_damage_is_reported_by_line_and_the_rest_is_delivered(journal):
 
 
 def test_a_newer_version_is_refused_and_left_alone(journal):
-    newer = journal.path.read_bytes().replace(b'"version":1', b'"version":3')
+    newer = journal.path.read_bytes().replace(b'"version":1', b'"version":4')
     journal.path.write_bytes(newer)
-    with pytest.raises(JournalError, match=r"version 3 journal.*Upgrade"):
+    with pytest.raises(JournalError, match=r"version 4 journal.*Upgrade"):
         Tracker(journal.run_directory)
     assert "Upgrade" in run_command("sync", journal.run_directory, exit_code=1).stderr
     assert "Upgrade" in run_command("status", journal.run_directory, exit_code=2).stderr
