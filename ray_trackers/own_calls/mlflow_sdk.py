@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import inspect
@@ -136,7 +135,13 @@ def _routed(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(client, *arguments, **options)
         if client.tracking_uri != URI:
             client = mlflow.MlflowClient(URI, URI)
-        with logging_table() if method.__name__ == "log_table" else contextlib.nullcontext():
+        if method.__name__ != "log_table":
+            return method(client, *arguments, **options)
+        current = runs.find(run_id).root.current
+        if current.local_run and current.local_run.is_closed:
+            # MLflow 2 would look for the table's earlier rows on the server, and raise.
+            return current.drop("log_table", "the run has ended")
+        with logging_table():
             return method(client, *arguments, **options)
 
     return call

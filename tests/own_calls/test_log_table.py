@@ -27,11 +27,12 @@ for epochs in ([0, 1, 2, 3], [4, 5], [6]):
 """
 
 
-def test_every_attempts_rows_are_where_load_table_finds_them(mlflow_sqlite, tmp_path):
+def test_every_attempts_rows_are_where_load_table_finds_them(mlflow_sqlite, tmp_path, monkeypatch):
     given = str(tmp_path), mlflow_sqlite.uri, mlflow_sqlite.experiment
     run_python(f"root, uri, name = {given!r}{SCRIPT}")
 
     run = mlflow_sqlite.only_run()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_sqlite.uri)  # MLflow 2 heeds no client's.
     table, parquet, first = (
         mlflow_sqlite.client.load_table(run.raw.info.experiment_id, name)
         for name in ("eval/table.json", "table.parquet", "only0.json")

@@ -2,16 +2,21 @@
 
 import os
 
+import numpy as np
 import pytest
+import ray
 from ray import tune
 
 from ray_trackers import (
     JsonlLoggerCallback,
     MLflowLoggerCallback,
+    Tracker,
     TrackerCallback,
     setup_mlflow,
     setup_wandb,
+    trial_tracker,
 )
+from ray_trackers.sinks import JsonlSink
 from tests.support import trackers
 from tests.support.cluster import report
 from tests.support.gate import Gate
@@ -161,3 +166,59 @@ def test_lightning_and_transformers(sweep, mlflow_sqlite, wandb_online):
         assert [name for name in mlflow_sqlite.files(run) if name.endswith(".ckpt")]
     assert len(in_wandb[3].series["picture0"]) == 1
     assert len(in_wandb[2].series["gradients/layer.weight"]) == 2
+
+
+def test_tables_keep_their_rows_over_a_retry(sweep, mlflow_sqlite, tmp_path, monkeypatch):
+    def train(config):
+        mlflow, failed = setup_mlflow(), tmp_path / "failed"
+        for epoch in range(4, 6) if failed.exists() else range(4):
+            mlflow.log_table({"epoch": [epoch]}, "own.json")
+            trial_tracker().log_rows("ours", [{"epoch": epoch}])
+        if not failed.exists():
+            failed.touch()
+            raise RuntimeError("once")
+
+    sweep(train, TrackerCallback([mlflow_sqlite.sink()]), max_failures=1)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_sqlite.uri)  # MLflow 2 heeds no client's.
+    experiment = mlflow_sqlite.only_run().raw.info.experiment_id
+    for name in ("own.json", "ours.json"):
+        assert list(mlflow_sqlite.client.load_table(experiment, name)["epoch"]) == [*range(6)]
+
+
+def test_a_ray_actor_binds_the_sdks_to_a_scope(tmp_path):
+    @ray.remote(num_cpus=0)
+    class Learner:
+        def fit(self, run):
+            import wandb
+            from sklearn.linear_model import LinearRegression
+
+            setup_mlflow(tracker=run).sklearn.autolog(log_models=False)
+            setup_wandb(tracker=run)
+            LinearRegression().fit(np.array([[0], [1]]), np.array([0, 2]))
+            wandb.init().log({"w": 1})
+            run.log_rows("gen", [{"n": 1}])
+
+        def log_late(self):
+            import mlflow
+            import wandb
+
+            mlflow.log_metric("late", 1)
+            mlflow.log_text("late", "late.txt")
+            wandb.init().log({"late": 1})
+            wandb.finish()
+
+    learner = Learner.remote()
+    try:
+        with Tracker(tmp_path, [JsonlSink()]) as run:
+            ray.get(learner.fit.remote(run.scope("learner")), timeout=90)
+        ray.get(learner.log_late.remote(), timeout=20)
+    finally:
+        ray.kill(learner)
+    landed = trackers.Jsonl.read(tmp_path)
+    assert [landed.values(f"learner/{key}") for key in ("training_score", "w", "late")] == [
+        [1],
+        [1],
+        [],
+    ]
+    assert [file.read_text() for file in tmp_path.glob("rows.learner*")] == ['{"n": 1}\n']

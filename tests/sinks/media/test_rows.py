@@ -69,7 +69,8 @@ def test_jsonl_has_a_line_for_each_row_and_rows_take_no_step(ran):
     assert len(list(ran.root.glob("rows.*"))) == 2
 
 
-def test_mlflows_load_table_finds_every_row(ran):
+def test_mlflows_load_table_finds_every_row(ran, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", ran.mlflow.uri)  # MLflow 2 heeds no client's.
     run = ran.mlflow.only_run()
     table = ran.mlflow.client.load_table(run.raw.info.experiment_id, "gen.json")
     assert list(table.columns) == COLUMNS
