@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ray_trackers.own_calls.mlflow import setup_mlflow
     from ray_trackers.own_calls.wandb import setup_wandb
     from ray_trackers.ray_train.callback import TrainCallback
+    from ray_trackers.report.results import load
     from ray_trackers.tracker import Tracker
     from ray_trackers.tune.callback import TrackerCallback
     from ray_trackers.tune.named import (
@@ -39,6 +40,7 @@ __all__ = [
     "TrainCallback",
     "Video",
     "WandbLoggerCallback",
+    "load",
     "setup_mlflow",
     "setup_wandb",
     "trial_tracker",
@@ -48,6 +50,7 @@ __all__ = [
 _HOMES = {
     **{name: home for name, home in HOMES.items() if name in __all__},
     "Tracker": "tracker",
+    "load": "report.results",
     "setup_mlflow": "own_calls.mlflow",
     "setup_wandb": "own_calls.wandb",
     "trial_tracker": "tune.trial_tracker",

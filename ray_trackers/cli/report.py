@@ -38,12 +38,14 @@ def _not_collecting() -> Iterator[None]:
     type=click.Choice(["min", "max"], case_sensitive=False),
     help="Which way the metric is better.  [default: the goal's]",
 )
+@click.option("--over", metavar="KEY", help="Rank configs by their mean across this key, as seed.")
 @output_options
 @_not_collecting()
 def report(
     path: str,
     metric: str | None,
     mode: Direction | None,
+    over: str | None,
     format_name: Format | None,
     output: Path | None,
 ) -> None:
@@ -62,7 +64,7 @@ def report(
     from ray_trackers.report.tables import document
 
     try:
-        found = build_report(path, metric, mode)
+        found = build_report(path, metric, mode, over)
     except ReadError as error:
         raise BadInput(printable(str(error))) from None
     chosen = chosen_format(format_name, output)

@@ -10,13 +10,14 @@ from ray_trackers.compare.configs import diff_configs
 from ray_trackers.compare.errors import CompareError
 from ray_trackers.compare.gates import Gate
 from ray_trackers.compare.model.directions import guess_direction
-from ray_trackers.compare.model.findings import At, MetricDiff, ResourceDiff
+from ray_trackers.compare.model.findings import MetricDiff, ResourceDiff
 from ray_trackers.compare.model.units import metric_unit
 from ray_trackers.compare.resources import diff_profiles
 from ray_trackers.compare.results import Comparison
 from ray_trackers.compare.sides import load_side, summarise
 from ray_trackers.compare.spellings import unify_spellings
 from ray_trackers.events.selection import Selection, as_patterns
+from ray_trackers.ranking.rule import At
 from ray_trackers.readers.errors import Notes, Warn, suggest
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus
 from ray_trackers.readers.runs import Direction, LoggedRun

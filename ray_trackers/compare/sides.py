@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ray_trackers.compare.errors import CompareError
-from ray_trackers.compare.model.findings import At, RunSummary
+from ray_trackers.compare.model.findings import RunSummary
 from ray_trackers.compare.resources import SOURCES, Profiles, has_profiles, read_profiles
 from ray_trackers.compare.sweeps import best_trial
+from ray_trackers.ranking.rule import At
 from ray_trackers.readers.errors import Notes, ReadError, Warn, listed
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import Found
@@ -44,7 +45,7 @@ def load_side(
             return _with_profiles(path.parent, LoggedRun(path.parent, "profile"), None, warn)
         found = _find(path, warn)
         if len(found) > 1 and (metric or found[0].path != path):
-            best, selection = best_trial(path, found, metric, goals, at, focus, warn)
+            best, selection = best_trial(path, metric, goals, at, focus, warn)
             return _with_profiles(path, best, selection, warn)
         if inner := [str(run.path.relative_to(path)) for run in found[1:]]:
             warn(

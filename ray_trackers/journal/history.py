@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 from ray_trackers.events import records
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.media.record import ROW_COUNT
 from ray_trackers.events.records import Record, RunInfo, Scalar, Status
+from ray_trackers.events.routing import ATTEMPT
 from ray_trackers.journal.lines import Journal, Position
+from ray_trackers.ranking.rule import Score
 
 
 class History:
@@ -24,6 +26,7 @@ class History:
         self.last_time = 0.0
         #: Up to which byte each of TensorBoard's files is journalled.
         self.event_offsets: dict[str, int] = {}
+        #: Each change makes a new dict, so that an earlier result keeps its own.
         self.config: dict[str, Any] = flatten_config(info.config)
         #: The config keys that no longer have their first value, or once did not.
         self.changed: dict[str, None] = {}
@@ -31,6 +34,10 @@ class History:
         self.summary: dict[str, Scalar] = {}
         self.last_summary: records.Summary | None = None
         self.table_rows: Counter[str] = Counter()
+        #: For each key of the summary, such as a goal's best value: the config when it was set.
+        self.config_at_summary: dict[str, dict[str, Any]] = {}
+        #: For each key: the last report to Tune or Train with a number for it, and the config then.
+        self._last_reports: dict[str, tuple[records.Result, dict[str, Any]]] = {}
         self.versions: Counter[str] = Counter()
         self.candidate: records.Candidate | None = None
         #: The best checkpoint for `register_model`, and the names that it has been given.
@@ -60,14 +67,18 @@ class History:
                     self.steps[record.axis, record.scope] = record.step
                 self.last_time = record.time
                 self.event_offsets |= record.event_offsets
+                if ATTEMPT in record.values or not record.axis.startswith("step"):
+                    keys = [k for k, v in record.values.items() if isinstance(v, int | float)]
+                    self._last_reports.update(dict.fromkeys(keys, (record, self.config)))
             case records.Config():
-                self.config.update(record.added, **record.changed)
+                self.config = self.config | record.added | record.changed
                 self.changed.update(dict.fromkeys(record.changed))
             case records.Tags():
                 self.tags.update(record.values)
             case records.Summary():
                 self.last_summary = record
                 self.summary.update(record.values)
+                self.config_at_summary.update(dict.fromkeys(record.values, self.config))
             case records.Artifact():
                 self.artifacts = max(self.artifacts, record.number)
                 self.versions[record.name] += 1
@@ -79,13 +90,20 @@ class History:
                     self.candidate = None
             case records.BestCheckpoint():
                 self.best_checkpoint, self.registered_as = record, set()
-                self.best_checkpoint_config = dict(self.config)
+                self.best_checkpoint_config = self.config
             case records.Output():
                 self.output_characters += len(record.text)
             case records.Open():
                 self.status, self.attempt = None, record.attempt
             case records.End():
                 self.status = record.status
+
+    def last_score(self, metric: str) -> Score | None:
+        if metric not in self._last_reports:
+            return None
+        result, config = self._last_reports[metric]
+        value = cast(float, result.values[metric])
+        return Score(value, result.as_reported()[1], self.config | config)
 
     def ending(self, status: Status, time: float) -> list[Record]:
         """Return the records that end the run."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import ray.train
@@ -70,10 +70,19 @@ class TrainCallback(Stored, Hooks):
             self._run.begin_attempt(first)
 
     def reported(self, metrics: Mapping[str, Any], checkpoint: Any, *, validated: bool) -> None:
-        if validated:
-            warn("what a validation_fn returns is not logged: Ray Train tells no callback of it")
         if self._run:
-            self._run.report(metrics, checkpoint)
+            self._run.report(metrics, checkpoint, validated=validated)
+
+    def stepped(self) -> None:
+        if self._run:
+            self._run.log_validations()
+
+    def kept(self, checkpoints: Sequence[tuple[Any, Mapping[str, Any]]]) -> None:
+        if self._run and (missed := self._run.validations.missed_among(checkpoints)):
+            if self._run.status:
+                self._run.close()
+                self._open(new_attempt=False)
+            self._run.validations.log_missed(*missed)
 
     def workers_ending(self) -> None:
         if self._run:

@@ -12,7 +12,7 @@ import functools
 import importlib
 import inspect
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -155,7 +155,16 @@ class Hooks(_RaysHooks):
         """An attempt is about to begin. `first` is rank 0's actor."""
 
     def reported(self, metrics: Mapping[str, Any], checkpoint: Any, *, validated: bool) -> None:
-        """All workers have reported. These are rank 0's metrics."""
+        """All workers have reported. These are rank 0's metrics.
+
+        If the checkpoint is to be `validated`, Train later adds the results to this very dict.
+        """
+
+    def stepped(self) -> None:
+        """The controller has polled its workers and its validations."""
+
+    def kept(self, checkpoints: Sequence[tuple[Any, Mapping[str, Any]]]) -> None:
+        """The run is over. Train still has these checkpoints, each with all of its metrics."""
 
     def workers_ending(self) -> None:
         """The workers are about to be killed."""
@@ -181,8 +190,10 @@ class Hooks(_RaysHooks):
 
     @_never_raises
     def after_report(self, training_report: Any, metrics: list[Mapping[str, Any]]) -> None:
-        validated = bool(getattr(training_report, "validation", False))
-        self.reported(metrics[0], training_report.checkpoint, validated=validated)
+        names = ("validation", "validation_spec")  # The second is that of older Rays.
+        validated = any(getattr(training_report, name, None) for name in names)
+        reported = training_report.metrics if validated else metrics[0]
+        self.reported(reported, training_report.checkpoint, validated=validated)
 
     @_never_raises
     def after_worker_group_poll_status(self, worker_group_status: Any) -> None:
@@ -197,6 +208,7 @@ class Hooks(_RaysHooks):
 
     @_never_raises
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
+        self.stepped()
         state = getattr(current_state, "next_state", current_state)  # Behind a shutdown.
         # Not "ReschedulingState", which a run passes again and again while it waits for resources.
         match type(state).__name__:
@@ -220,6 +232,9 @@ class Hooks(_RaysHooks):
         if result.error is not None:  # Train can also fail a run without a word of its state.
             self._status = "failed"
             self._note(result.error)
+        else:
+            with guarded("what a validation_fn returned may be missing", warn):
+                self.kept(result.best_checkpoints or [])
         self._end()
 
     @_never_raises

@@ -18,6 +18,7 @@ from ray_trackers.events.routing import Router
 from ray_trackers.journal.lines import Journal
 from ray_trackers.ray_train.handover import Handover
 from ray_trackers.ray_train.hooks import Training, warn
+from ray_trackers.ray_train.validations import Validations
 from ray_trackers.runs.file_copying import Source
 from ray_trackers.runs.host import InUseError, RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
@@ -87,6 +88,7 @@ class TrainRun:
         info = new_info(as_text(training.name), config=config, origin=handover.origin)
         self._recorder = host.recorder(journal, info, settings.goals)
         self._run = HostedRun(host, self._recorder, home)
+        self.validations = Validations(self._run, training.prunes)
         self._inbox = host.listen(lambda run: self._run.messages)
 
     def open(self, *, new_attempt: bool) -> None:
@@ -100,6 +102,8 @@ class TrainRun:
         if not new_attempt:
             return
         recorder.config(host.router.config(config, recorder.drop))
+        with guarded("a checkpoint that waits for upload may change", warn):
+            self._run.checkpoints.before_restart()
         with guarded("trial_tracker() will log nothing", warn):
             self._endpoint = Endpoint(_PLACE, host.target(recorder.history.info.goals), host.kinds)
             self._endpoint.publish()
@@ -119,11 +123,18 @@ class TrainRun:
             self._watch.pause()
             self._watch.follow(first_worker)
 
-    def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
-        self._run.record(*self._run.route(metrics))
-        if checkpoint is not None:
-            objective, may_vanish = self._settings.objective, self._training.prunes
-            self._run.checkpoint(checkpoint, objective, may_vanish=may_vanish)
+    def log_validations(self) -> None:
+        if not self._ended_at:
+            with guarded("what a validation_fn returned may be missing", warn):
+                self.validations.log_finished()
+
+    def report(self, metrics: Mapping[str, Any], checkpoint: Any, *, validated: bool) -> None:
+        routed, step = self._run.route(metrics)
+        self._run.record(routed, step)
+        if checkpoint is not None and validated:
+            self.validations.expect(checkpoint, metrics, routed.axis, step)
+        elif checkpoint is not None:
+            self._run.checkpoint(checkpoint, self._settings.objective)
         self._host.links.follow_up()
 
     def wait_for_senders(self) -> None:
@@ -143,6 +154,8 @@ class TrainRun:
             self._ended_at = time.monotonic()
             with guarded("the workers' last values or lines may be missing", warn):
                 self._wait_for_workers(1.0 if self.is_interrupted else limits.STALL_SECONDS)
+            with guarded("what a validation_fn returned may be missing", warn):
+                self.validations.finish()
             self.status = status
             self._host.expectations.finish()
             self._run.end(status, [self._run.home])

@@ -12,6 +12,7 @@ from ray_trackers.readers.configs import flatten_config, update_config
 from ray_trackers.readers.errors import ReadError, Warn
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import subfolders
+from ray_trackers.readers.moments import Moments
 from ray_trackers.readers.runs import Direction, LoggedRun, Row, RunMetadata, collect
 
 #: The name of a journal that `sync` made from Tune's own files.
@@ -24,7 +25,11 @@ def journals_in(directory: Path) -> dict[str, RunInfo]:
         headers = {home.name: Journal(home).info() for home in subfolders(directory / HOME)}
     except JournalError as error:
         raise ReadError(str(error)) from None
-    return {name: info for name, info in headers.items() if info is not None}
+    found = {name: info for name, info in headers.items() if info is not None}
+    # With `trial_dirname_creator`, a rerun's trial may have the directory of an earlier one.
+    trials = [info for info in found.values() if info.kind == "trial" and info.sweep]
+    latest = max(trials, key=lambda info: info.started, default=None)
+    return {n: i for n, i in found.items() if not latest or i not in trials or i.id == latest.id}
 
 
 def goals_of(info: RunInfo) -> dict[str, Direction]:
@@ -52,6 +57,7 @@ def read_journal_run(
     for metadata in sorted(parts, key=lambda metadata: metadata.updated or 0):
         metadata.latest = run.metadata.latest | metadata.latest
         metadata.summary = run.metadata.summary | metadata.summary
+        metadata.moments = run.metadata.moments | metadata.moments
         metadata.seconds = max(metadata.seconds, run.metadata.seconds)
         metadata.is_path_secret |= run.metadata.is_path_secret
         run.metadata = metadata
@@ -67,31 +73,38 @@ def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> Logg
         run.metadata = RunMetadata(
             info.name, info.id, started=info.started, is_path_secret=run.from_tune
         )
+        moments = Moments(run.metadata.moments)
         for record, position in journal.read():
             if isinstance(record, records.Result):
                 axis, step, values = record.as_reported()
+                metrics = focus.of(values, from_tune=run.from_tune)
                 if not record.is_system:
                     run.metadata.update(values, record.time)
-                yield Row(step, axis, focus.of(values, from_tune=run.from_tune), position.line)
+                    moments.add(step, axis, metrics, values, run.config)
+                yield Row(step, axis, metrics, position.line)
             elif isinstance(record, Damage):
                 warn(f"{journal.path}: {record}; left it out")
             elif isinstance(record, records.Loss):
                 warn(f"{journal.path}: the run could not record everything ({record.reason})")
             else:
-                _apply(record, run)
+                _apply(record, run, moments)
 
     run.series = collect(journal.path, rows, warn)
     return run
 
 
-def _apply(record: records.Record, run: LoggedRun) -> None:
+def _apply(record: records.Record, run: LoggedRun, moments: Moments) -> None:
     match record:
         case records.Config():
+            run.config = dict(run.config)  # Earlier moments keep theirs.
             update_config(run.config, record.added | record.changed)
         case records.Tags() if "trial_log_path" in record.values:
             run.metadata.is_path_secret = False  # The callback leaves this out where it is.
         case records.Summary():
             run.metadata.summary.update(record.values)
+            moments.add_summary(record.values)
+        case records.BestCheckpoint() if not record.folder.startswith(HOME):
+            moments.add_checkpoint(record.folder, record.step)
         case records.Failure():
             run.metadata.traceback = record.traceback
         case records.Open():

@@ -25,12 +25,16 @@ def metrics_files(directory: Path) -> list[Path]:
     return sorted(path for path in directory.glob("metrics*.jsonl") if path.is_file())
 
 
+def prefix_of(path: Path) -> str:
+    scope = path.stem.removeprefix("metrics").lstrip("._-")
+    return f"{scope}/" if scope else ""
+
+
 def read_jsonl_directory(directory: Path, focus: Focus, warn: Warn) -> LoggedRun:
     """Read every file, naming the `loss` of `metrics.eval.jsonl` as `eval/loss`."""
     run = LoggedRun(directory, "jsonl")
     for path in metrics_files(directory):
-        scope = path.stem.removeprefix("metrics").lstrip("._-")
-        part = read_jsonl_file(path, focus, warn, prefix=f"{scope}/" if scope else "")
+        part = read_jsonl_file(path, focus, warn, prefix=prefix_of(path))
         run.from_tune |= part.from_tune
         run.metadata.latest |= part.metadata.latest
         for name, series in part.series.items():
@@ -47,7 +51,7 @@ def read_jsonl_file(path: Path, focus: Focus, warn: Warn, prefix: str = "") -> L
     run = LoggedRun(path, "jsonl")
 
     def rows() -> Iterator[Row]:
-        for row in _rows(path, warn):
+        for row in jsonl_rows(path, warn):
             values = {prefix + name: value for name, value in row.values}
             run.from_tune |= is_from_tune(values)
             run.metadata.latest |= values
@@ -77,7 +81,7 @@ def _describe(run: LoggedRun) -> None:
             return
 
 
-def _rows(path: Path, warn: Warn) -> Iterator[Row]:
+def jsonl_rows(path: Path, warn: Warn) -> Iterator[Row]:
     axis, step = "", 0.0
     for count, (line, row) in enumerate(read_json_lines(path, warn), start=1):
         axis = axis or next((name for name in _AXES if row.get(name) is not None), "")

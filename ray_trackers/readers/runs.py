@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ray_trackers.events.records import Status
+from ray_trackers.ranking.rule import Mode
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn, listed
+from ray_trackers.readers.moments import Moment
 from ray_trackers.readers.series import Restart, Series
 
-Direction = Literal["min", "max"]
+Direction = Mode
 Kind = Literal["ray_trackers", "tune", "jsonl", "ludwig", "lightning", "transformers"]
 
 _NUMBER = re.compile(
@@ -46,6 +48,8 @@ class RunMetadata:
     latest: dict[str, Any] = field(default_factory=dict)
     #: Values for the run as a whole, such as the best value of a goal.
     summary: dict[str, Any] = field(default_factory=dict)
+    #: See `Moments`.
+    moments: dict[tuple[str, str], Moment] = field(default_factory=dict)
     #: The name of its directory may spell out a config value that was hidden.
     is_path_secret: bool = False
 

@@ -56,13 +56,17 @@ def read_run(found: Found, focus: Focus, warn: Warn) -> LoggedRun:
         return read_ludwig_run(path, path / STATISTICS if is_directory else path, warn)
     if kind == "jsonl":
         return (read_jsonl_directory if is_directory else read_jsonl_file)(path, focus, warn)
-    if is_directory:
+    return read_journal_run(*journals_of(path), focus, warn)
+
+
+def journals_of(path: Path) -> tuple[Path, dict[str, RunInfo]]:
+    """Return a run's directory and its journals, given that directory or one journal's file."""
+    if path.is_dir():
         journals = journals_in(path)
-        return read_journal_run(path, _originals(journals) or journals, focus, warn)
+        return path, _originals(journals) or journals
     home = path.absolute().parent
     directory = home.parent.parent
-    journal = {name: info for name, info in journals_in(directory).items() if name == home.name}
-    return read_journal_run(directory, journal, focus, warn)
+    return directory, {n: info for n, info in journals_in(directory).items() if n == home.name}
 
 
 def plain_kind(directory: Path, pass_over: PassOver) -> Kind | None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from ray_trackers.readers.errors import ReadError, Warn, read_lines
 from ray_trackers.readers.json_files import read_json_object
+from ray_trackers.readers.reruns import Roster
 from ray_trackers.readers.runs import Direction, as_number
 
 _DIRECTIONS: dict[object, Direction] = {"min": "min", "max": "max"}
@@ -57,6 +58,8 @@ class Experiment:
     trials: list[TrialState] = field(default_factory=list)
     #: When Tune last saved its state, which it does every few seconds or minutes.
     saved: float | None = None
+    #: When the sweep began. A restore keeps it.
+    started: float = 0.0
     metric: str | None = None
     mode: Direction | None = None
     #: Its scheduler or a stopper may have ended trials between their results.
@@ -71,6 +74,7 @@ def read_experiment(directory: Path, warn: Warn) -> Experiment:
         try:
             state = read_json_object(path)
             experiment.trials = list(_trials(state))
+            experiment.started = as_number(state["runner_data"].get("_start_time")) or 0.0
             experiment.metric = state["runner_data"].get("_metric")
             stopper = str(state["runner_data"].get("_stopper"))  # A pickle, in hexadecimal.
             experiment.stops_between_results = any(
@@ -85,6 +89,13 @@ def read_experiment(directory: Path, warn: Warn) -> Experiment:
     if experiment.metric in (None, metric):
         experiment.metric, experiment.mode = metric, mode
     return experiment
+
+
+def earlier_rosters(directory: Path) -> Iterator[Roster]:
+    """Yield the trials of each state file but the newest: of earlier sweeps, or of this one."""
+    for path in sorted(directory.glob("experiment_state*.json"))[:-1]:
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+            yield Roster(-1, frozenset(trial.id for trial in _trials(read_json_object(path))))
 
 
 def _trials(experiment: dict[str, Any]) -> Iterator[TrialState]:

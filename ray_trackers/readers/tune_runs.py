@@ -8,6 +8,7 @@ from pathlib import Path
 from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.errors import Warn
 from ray_trackers.readers.focus import Focus
+from ray_trackers.readers.moments import Moments
 from ray_trackers.readers.runs import (
     LoggedRun,
     Row,
@@ -27,7 +28,7 @@ def read_tune_run(path: Path, results: Path, focus: Focus, warn: Warn) -> Logged
 
     def rows() -> Iterator[Row]:
         run.metadata = RunMetadata()
-        return _rows(results, run.metadata, focus, warn)
+        return tune_rows(results, run.metadata, focus, warn)
 
     run.series = collect(results, rows, warn)
     run.config = flatten_config(read_trial_config(results.parent))
@@ -36,15 +37,17 @@ def read_tune_run(path: Path, results: Path, focus: Focus, warn: Warn) -> Logged
     return run
 
 
-def _rows(results: Path, metadata: RunMetadata, focus: Focus, warn: Warn) -> Iterator[Row]:
-    axis, step = "", 0.0
+def tune_rows(results: Path, metadata: RunMetadata, focus: Focus, warn: Warn) -> Iterator[Row]:
+    axis, step, moments = "", 0.0, Moments(metadata.moments)
     for count, (line, result) in enumerate(read_result_file(results, warn), start=1):
         # Some trainables report `timesteps_total` as None or 0 from start to end.
         axis = axis or next((name for name in _AXES if as_step(result.get(name))), "")
         axis = axis or next((name for name in _AXES if as_step(result.get(name)) == 0), "result")
         reported = count if axis == "result" else as_step(result.get(axis))
         step = step if reported is None else reported
-        result.pop("config", None)
+        config = result.pop("config", None)
         values = dict(leaves(result)) if dict in map(type, result.values()) else result
         metadata.update(values, as_number(values.get("timestamp")))
-        yield Row(step, axis, focus.of(values, from_tune=True), line)
+        metrics = focus.of(values, from_tune=True)
+        moments.add(step, axis, metrics, values, config if isinstance(config, dict) else {})
+        yield Row(step, axis, metrics, line)

@@ -28,11 +28,10 @@ from ray_trackers.journal.cleanup import discard_snapshot, discard_unjournalled,
 from ray_trackers.journal.cursor import CursorFile
 from ray_trackers.journal.history import History
 from ray_trackers.journal.lines import EncodedRow, Journal, result_line, to_json
+from ray_trackers.ranking.rule import BEST, BEST_STEP, is_better
 from ray_trackers.recording.media_files import Defer, store
 from ray_trackers.recording.subscriber import Subscriber
 
-BEST = "best/"
-BEST_STEP = "best_step/"
 #: While the journal cannot be written, this many records about the run as a whole wait in memory.
 _MAX_BACKLOG = 100
 _WORTH_WAITING = (
@@ -378,11 +377,3 @@ class Recorder:
             self._lose([records.Loss(time=0, reason="", count=len(lines) - kept)], error)
         self._subscriber.touch(self.journal)
         return kept
-
-
-def is_better(value: object, best: object, mode: str) -> bool:
-    if not isinstance(value, int | float) or math.isnan(value):
-        return False
-    if not isinstance(best, int | float):
-        return True
-    return value < best if mode == "min" else value > best

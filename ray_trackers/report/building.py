@@ -10,37 +10,48 @@ from pathlib import Path
 from ray_trackers.common.locations import is_uri, normalized, without_credentials
 from ray_trackers.common.remote import advice_on
 from ray_trackers.common.secrets import explain
+from ray_trackers.compare.objective import choose_objective
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.pages.extra import missing_extra
+from ray_trackers.ranking.rule import Objective
 from ray_trackers.readers.configs import flatten_config
+from ray_trackers.readers.entries import Entry, find_entries
 from ray_trackers.readers.errors import Notes, ReadError, Warn, listed, suggest
 from ray_trackers.readers.remote_copies import copy_of
 from ray_trackers.readers.runs import Direction
 from ray_trackers.report.failures import group_failures
-from ray_trackers.report.finding import Entry, find_entries
+from ray_trackers.report.groups import full_key, ranked_groups
 from ray_trackers.report.importance import importance_of
-from ray_trackers.report.model import Exploit, Objective, Report, Trial
-from ray_trackers.report.objective import choose_objective
+from ray_trackers.report.model import Exploit, Report, Trial
 from ray_trackers.report.parameters import varying_parameters
 from ray_trackers.report.trials import presentable, read_trials, sample_metrics
 
 _EXPECTED = "Give the directory of a sweep, of one trial, or one that holds runs."
 
 
-def build_report(location: str, metric: str | None, mode: Direction | None) -> Report:
+def build_report(
+    location: str, metric: str | None, mode: Direction | None, over: str | None = None
+) -> Report:
     """Raise `ReadError` if there is nothing to rank, or no way to tell how."""
-    with _opened(normalized(location)) as place:
-        notes = Notes()
-        try:
-            return _build(place, metric, mode, notes)
-        except ReadError as error:
-            said = place.shown(error)
-            is_placed = said.startswith(place.shown(place.root))
-            raise ReadError(said if is_placed else f"{place.name}: {said}") from None
+    with opened(location) as place:
+        return report_of(place, metric, mode, over)
+
+
+def report_of(
+    place: Checkout, metric: str | None, mode: Direction | None, over: str | None
+) -> Report:
+    try:
+        return _build(place, metric, mode, over)
+    except ReadError as error:
+        said = place.shown(error)
+        is_placed = said.startswith(place.shown(place.root))
+        raise ReadError(said if is_placed else f"{place.name}: {said}") from None
 
 
 @contextlib.contextmanager
-def _opened(location: str) -> Iterator[Checkout]:
+def opened(location: str) -> Iterator[Checkout]:
+    """Yield a directory as it is, or a temporary copy of the results at a URI."""
+    location = normalized(location)
     if not location:
         raise ReadError("the path is empty")
     if not is_uri(location):
@@ -56,7 +67,8 @@ def _opened(location: str) -> Iterator[Checkout]:
         yield copy
 
 
-def _build(place: Checkout, metric: str | None, mode: Direction | None, notes: Notes) -> Report:
+def _build(place: Checkout, metric: str | None, mode: Direction | None, over: str | None) -> Report:
+    notes = Notes()
     entries = find_entries(place, notes.add)
     if not entries:
         raise ReadError(f"found no trials here. {'; '.join(notes.sentences()[:3]) or _EXPECTED}")
@@ -79,7 +91,11 @@ def _build(place: Checkout, metric: str | None, mode: Direction | None, notes: N
     parameters = varying_parameters(trials)
     importance = importance_of(trials, parameters)
     parameters.sort(key=lambda each: (each.is_label, -importance.shares.get(each.key, 0)))
+    over = None if over is None else full_key(over, trials)
+    groups = [] if over is None else ranked_groups(trials, parameters, over, objective, notes.add)
     return Report(
+        over=over,
+        groups=groups,
         name=place.root.name,
         place=place.name,
         objective=objective,
@@ -94,13 +110,8 @@ def _build(place: Checkout, metric: str | None, mode: Direction | None, notes: N
 
 def _ranked(trials: list[Trial], objective: Objective) -> list[Trial]:
     """Equal values share a rank. NaN comes after every number, and no value last."""
-
-    def order(trial: Trial) -> tuple[bool, bool, float, str]:
-        cost = 0 if trial.mark or trial.value is None else objective.cost(trial.value)
-        return trial.value is None, bool(trial.mark), cost, trial.name
-
     ranks: dict[float | None, int] = {}
-    ordered = sorted(trials, key=order)
+    ordered = sorted(trials, key=lambda trial: objective.sort_key(trial.value, trial.name))
     for place, trial in enumerate(ordered, start=1):
         trial.rank = None if trial.mark else ranks.setdefault(trial.value, place)
     return ordered

@@ -24,6 +24,7 @@ def to_json(report: Report) -> str:
             "path": report.place,
             **asdict(report.objective),
             "trials": [_fields(trial, *_COLUMNS, *more) for trial in report.trials],
+            **({"over": report.over, "configs": _groups(report)} if report.over else {}),
             "varying": [parameter.key for parameter in report.parameters],
             "importance": report.importance.shares,
             "importance_caveat": report.importance.caveat or None,
@@ -49,6 +50,8 @@ def to_json(report: Report) -> str:
 
 
 def to_csv(report: Report) -> str:
+    if report.over:
+        return _groups_csv(report)
     keys = [parameter.key for parameter in report.parameters]
     rows = (
         [
@@ -59,6 +62,25 @@ def to_csv(report: Report) -> str:
         for trial in report.trials
     )
     return csv_text([[*_COLUMNS, "error", "metric", *(f"config/{key}" for key in keys)], *rows])
+
+
+def _groups(report: Report) -> list[dict[str, Any]]:
+    return [
+        {"rank": group.rank, **asdict(group.average), "config": group.config}
+        | {"trials": [trial.name for trial in group.trials]}
+        for group in report.groups
+    ]
+
+
+def _groups_csv(report: Report) -> str:
+    keys = sorted(set().union(*(group.config for group in report.groups)))
+    rows = (
+        [group.rank, *asdict(group.average).values(), report.objective.metric]
+        + [_setting(group.trials[0], key) for key in keys]
+        for group in report.groups
+    )
+    header = ["rank", "mean", "std", "count", "metric", *(f"config/{key}" for key in keys)]
+    return csv_text([header, *rows])
 
 
 def _fields(trial: Trial, *names: str) -> dict[str, Any]:

@@ -6,30 +6,14 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ray_trackers.compare.model.findings import At, Curve
-from ray_trackers.readers.runs import Direction
+from ray_trackers.compare.model.findings import Curve
+from ray_trackers.ranking.averages import Average
+from ray_trackers.ranking.rule import Objective
+from ray_trackers.readers.folders import Found
 
 Status = Literal[
     "finished", "stopped early", "running", "paused", "pending", "interrupted", "failed"
 ]
-
-
-@dataclass(frozen=True)
-class Objective:
-    metric: str
-    mode: Direction
-    #: Which of a trial's values counts.
-    at: At
-
-    def __str__(self) -> str:
-        return f"{self.metric}, {self.extreme} first, at each trial's {self.at} step"
-
-    @property
-    def extreme(self) -> str:
-        return "lowest" if self.mode == "min" else "highest"
-
-    def cost(self, value: float) -> float:
-        return value if self.mode == "min" else -value
 
 
 @dataclass(kw_only=True)
@@ -38,12 +22,17 @@ class Trial:
     name: str
     id: str | None
     status: Status
-    #: By flat key, with secrets hidden.
+    #: By flat key, with secrets hidden, as it held where `value` was taken.
     config: dict[str, Any]
     #: None if it never reported the metric.
     value: float | None
     #: Where `value` was taken.
     step: float | None
+    #: Tune's count of reports at that result.
+    iteration: float | None = None
+    #: That result's checkpoint, and the trial's files, relative to the report's path.
+    checkpoint: str | None = None
+    source: Found | None = None
     #: 1 is the best. None without a value, and for NaN.
     rank: int | None = None
     #: How many times it reported to Tune.
@@ -120,6 +109,18 @@ class Exploit:
     config: dict[str, Any]
 
 
+@dataclass(kw_only=True)
+class Group:
+    """The trials whose configs differ only in the key that is averaged over."""
+
+    #: The other keys that vary.
+    config: dict[str, Any]
+    #: Best first.
+    trials: list[Trial]
+    average: Average
+    rank: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     name: str
@@ -134,6 +135,13 @@ class Report:
     #: In the order in which they happened.
     exploits: list[Exploit]
     notes: list[str]
+    #: The config key that is averaged over, if any, and the configs, best first.
+    over: str | None = None
+    groups: list[Group] = field(default_factory=list)
+
+    @property
+    def best_group(self) -> Group | None:
+        return self.groups[0] if self.groups and self.groups[0].rank else None
 
     @property
     def best(self) -> Trial | None:
@@ -141,10 +149,32 @@ class Report:
 
     @property
     def ancestry(self) -> list[Exploit]:
-        """Return the exploits that led to the best trial's weights, earliest first."""
+        """Return the exploits that led to the weights of the best result, earliest first."""
         descendant, line = self.best, []
-        for exploit in reversed(self.exploits):
+        varying = {parameter.key for parameter in self.parameters}
+        for exploit in reversed(
+            _until_judged(self.best, self.exploits, varying) if self.best else []
+        ):
             if exploit.target is descendant:
                 line.append(exploit)
                 descendant = exploit.source
         return line[::-1]
+
+
+def _until_judged(trial: Trial, exploits: list[Exploit], varying: set[str]) -> list[Exploit]:
+    """Leave out the exploits from the first that a trial had after the result it is judged by.
+
+    That result lies in the stretch between two exploits that has its iteration and its config.
+    """
+    own = [index for index, exploit in enumerate(exploits) if exploit.target is trial]
+    for index, end in reversed(list(zip(own, [*own[1:], len(exploits)], strict=False))):
+        exploit = exploits[index]
+        # PBT's log and a journal may spell other values, such as objects, differently.
+        has_config = all(
+            trial.config.get(key) == value
+            for key, value in exploit.config.items()
+            if key in varying or isinstance(value, int | float)
+        )
+        if has_config and (trial.iteration is None or exploit.iteration < trial.iteration):
+            return exploits[:end]
+    return []

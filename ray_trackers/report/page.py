@@ -34,6 +34,7 @@ def to_html(report: Report) -> str:
         nan_count=tables.nan_count(report),
         leaderboard=tables.leaderboard(report),
         importances=tables.importance_table(report),
+        groups=tables.groups_table(report),
         ancestry=tables.ancestry_table(report),
         has_charts=has_charts,
         has_curves=any(len(trial.curve) > 1 for trial in report.trials),

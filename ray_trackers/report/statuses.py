@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from ray_trackers.readers.entries import Entry
 from ray_trackers.readers.runs import LoggedRun, as_number
-from ray_trackers.report.finding import Entry
 from ray_trackers.report.model import Status, Trial
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)\n", re.MULTILINE)

@@ -12,7 +12,7 @@ from ray_trackers.compare.model.units import digits_to_tell_apart, format_value,
 from ray_trackers.pages.document import Cell, Document, Style, TextTable, name
 from ray_trackers.pages.labels import short_labels
 from ray_trackers.readers.errors import listed
-from ray_trackers.report.model import Report, Status, Trial
+from ray_trackers.report.model import Group, Report, Status, Trial
 from ray_trackers.report.parameters import NOT_SET, as_text, is_number
 
 _STATUS_STYLES: dict[Status, Style] = {"finished": "plain", "running": "good", "failed": "bad"}
@@ -30,6 +30,8 @@ def document(report: Report, width: int | None = None) -> Document:
     """With the `width` of a terminal, the leaderboard is cut to fit a screen."""
     board = leaderboard(report) if width is None else _fitted(report, width)
     tables = [board]
+    if report.over:
+        tables.insert(0, groups_table(report, None if width is None else _ROWS_ON_SCREEN))
     if len(report.trials) > 1:
         tables.append(importance_table(report))
     failures = _failures(report, None if width is None else _MESSAGES_ON_SCREEN)
@@ -57,6 +59,33 @@ def leaderboard(report: Report, rows: int | None = None, settings: int | None = 
     header = [Cell("#"), Cell("Trial"), name(report.objective.metric), Cell("Status")]
     header += [*([Cell("Iter")] if has_iterations else []), Cell("Time"), *map(name, keys)]
     return TextTable([Cell("Leaderboard")], header, list(map(row, report.trials[:rows])))
+
+
+def groups_table(report: Report, rows: int | None = None) -> TextTable:
+    keys = [p.key for p in report.parameters if any(p.key in g.config for g in report.groups)]
+    labels, unit = _setting_labels(report), metric_unit(report.objective.metric)
+    means = [group.average.mean for group in report.groups[:_TOLD_APART] if group.average.mean]
+    digits = min(digits_to_tell_apart(means, unit), 8)
+
+    def figure(value: float | None, digits: int) -> Cell:
+        return Cell("" if value is None else format_value(value, unit, digits), "number", value)
+
+    def row(group: Group) -> list[Cell]:
+        count, size = group.average.count, len(group.trials)
+        return [
+            Cell(str(group.rank or ""), "number", group.rank),
+            figure(group.average.mean, digits),
+            figure(group.average.std, 3),
+            Cell(str(count) if count == size else f"{count} of {size}", "number", count),
+            *(_setting(group.config, key, labels[key]) for key in keys),
+            name(group.trials[0].name),
+        ]
+
+    header = [Cell("#"), name(f"Mean {report.objective.metric}"), Cell("Std"), Cell("Count")]
+    header += [*map(name, keys), Cell("Its best trial")]
+    shown = report.groups[:rows]
+    remark = f"Not shown: {more:,} more." if (more := len(report.groups) - len(shown)) else ""
+    return TextTable([name(f"Configs, over {report.over}")], header, list(map(row, shown)), remark)
 
 
 def importance_table(report: Report) -> TextTable:
@@ -139,9 +168,13 @@ def _facts(report: Report) -> list[tuple[str, Cell]]:
     if total:
         span = f", over {duration(wall)}" if wall else ""
         facts.append(("Time", Cell(f"{duration(total)} in trials{span}")))
+    if group := report.best_group:
+        mean = groups_table(report, 1).rows[0][1].text
+        config = settings_text(group.config) or "the only one"
+        facts.append(("Best config", name(f"{config}, with a mean of {mean}")))
     if best := report.best:
         value = value_cell(best, report, value_digits(report)).text
-        facts.append(("Best", name(f"{best.name}, with {value}")))
+        facts.append(("Best trial" if report.over else "Best", name(f"{best.name}, with {value}")))
         if best.directory and best.directory != report.place:
             facts.append(("Its files", name(best.directory)))
     return facts

@@ -13,16 +13,16 @@ from ray_trackers.compare.configs import shown, without_addresses
 from ray_trackers.compare.spellings import adopt_spelling, plain_spelling, usual_spellings
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.pages.extra import is_installed
+from ray_trackers.ranking.rule import Objective
 from ray_trackers.readers.configs import flatten_config
+from ray_trackers.readers.entries import Entry, is_being_written
 from ray_trackers.readers.errors import Notes, ReadError, Warn, listed
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus, is_bookkeeping
+from ray_trackers.readers.judging import name_of, score_of
 from ray_trackers.readers.runs import REPLACED, LoggedRun, as_number
-from ray_trackers.readers.series import Point
 from ray_trackers.readers.sources import read_run
-from ray_trackers.readers.tune_files import is_tune_trial, read_trial_config
-from ray_trackers.recording.recorder import BEST, BEST_STEP
-from ray_trackers.report.finding import Entry, is_being_written
-from ray_trackers.report.model import Objective, Trial
+from ray_trackers.readers.tune_files import read_trial_config
+from ray_trackers.report.model import Trial
 from ray_trackers.report.parallel_map import parallel_map
 from ray_trackers.report.statuses import last_traceback, status_of, was_stopped_early
 
@@ -118,7 +118,7 @@ def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry
 def _read(entry: Entry, focus: Focus, warn: Warn) -> LoggedRun:
     found = entry.found
     try:
-        if found and not (found == (entry.directory, "tune") and not is_tune_trial(found.path)):
+        if found and entry.has_results:
             return read_run(found, focus, warn)
         config = entry.state.config if entry.state else read_trial_config(entry.directory)
     except OSError as error:
@@ -135,7 +135,7 @@ def _without_copies(read: list[tuple[Entry, LoggedRun]]) -> list[tuple[Entry, Lo
 
 def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) -> Trial:
     metadata, state, series = run.metadata, entry.state, run.series.get(objective.metric)
-    point = _judged_point(run, objective)
+    score = score_of(run, objective)
     status = status_of(entry, run, lambda: is_being_written(entry, place))
     started, ended = metadata.started, metadata.updated
     if state and run.kind == "tune":  # The results give only whole seconds.
@@ -143,15 +143,22 @@ def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) 
     started, ended = (each if each and 0 < each < _YEAR_5000 else None for each in (started, ended))
     counted = {key: as_number(metadata.latest.get(key)) for key in PROGRESS_KEYS if run.from_tune}
     seconds = max(metadata.seconds, counted.get("time_total_s") or 0)
-    config = presentable(run.config)
+    config = presentable(score.config if score else run.config)
     is_path_secret = metadata.is_path_secret or HIDDEN in config.values()
+    checkpoint, found = (
+        score.checkpoint if score else None,
+        entry.found if entry.has_results else None,
+    )
     return Trial(
-        name=metadata.name or (state.name if state else _name_from(entry.directory, metadata.id)),
+        name=name_of(entry, run),
         id=state.id if state else metadata.id,
         status=status,
         config=config,
-        value=point.value if point else None,
-        step=point.step if point else None,
+        value=score.value if score else None,
+        step=score.step if score else None,
+        iteration=score.iteration if score else None,
+        checkpoint=checkpoint and os.path.relpath(entry.directory / checkpoint, place.root),
+        source=found and found._replace(path=Path(os.path.relpath(found.path, place.root))),
         iterations=counted.get("training_iteration"),
         seconds=seconds or (max(ended - started, 0) if started and ended else None),
         started=started,
@@ -164,19 +171,6 @@ def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) 
     )
 
 
-def _judged_point(run: LoggedRun, objective: Objective) -> Point | None:
-    metric, summary = objective.metric, run.metadata.summary
-    if (series := run.series.get(metric)) is None:
-        return None
-    if objective.at == "last":
-        return series.last
-    # The callback's own figure also covers steps that PBT or a retry has since gone back on.
-    value, step = (as_number(summary.get(prefix + metric)) for prefix in (BEST, BEST_STEP))
-    if value is None or run.goals.get(metric) != objective.mode:
-        return series.best(objective.mode)
-    return Point(series.last.step if step is None else step, value)
-
-
 def _own_metrics(run: LoggedRun) -> dict[str, float]:
     last = run.metadata.latest | {name: series.last.value for name, series in run.series.items()}
     return {
@@ -186,12 +180,6 @@ def _own_metrics(run: LoggedRun) -> dict[str, float]:
         if not (run.from_tune and name in PROGRESS_KEYS)
         if (number := as_number(last[name])) is not None
     }
-
-
-def _name_from(directory: Path, trial_id: str | None) -> str:
-    """Tune's directories start with the trial's name, and go on with its config and date."""
-    before, found, _ = directory.name.partition(trial_id) if trial_id else ("", "", "")
-    return before + found if found else directory.name
 
 
 def _tell_apart(trials: list[tuple[Entry, Trial]], root: Path) -> None:

@@ -2,27 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import posixpath
+import shutil
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ray_trackers.common.errors import log_traceback
+from ray_trackers.common.files import link_or_copy
 from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.journal import attachments
-from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.lines import HOME, Journal
+from ray_trackers.ranking.rule import SortKey, can_win, is_better, sort_key
 from ray_trackers.recording.background import Background, TaskQueue
-from ray_trackers.recording.recorder import Recorder, is_better
-from ray_trackers.runs.file_copying import Source, copy_files, hard_link, list_files, size_of
+from ray_trackers.recording.recorder import Recorder
+from ray_trackers.runs.file_copying import (
+    Source,
+    copy_files,
+    hard_link,
+    list_files,
+    shared_files,
+    size_of,
+    unshare,
+)
 from ray_trackers.runs.storage import uri_of
 
 BEST_CHECKPOINT = "best_checkpoint/"
 ALIAS = "best"
 #: The folder beside the journal that holds the best checkpoint. The name is part of the format.
 _HELD = "nominee"
+
+
+class Lead:
+    """The best result with files so far, among the runs that share this. Only it is held."""
+
+    def __init__(self) -> None:
+        self.key: SortKey | None = None
+        self.held: Path | None = None
+        #: A logged model is offered from the channel's threads.
+        self.lock = threading.RLock()
 
 
 class Checkpoints:
@@ -37,7 +60,9 @@ class Checkpoints:
         home: Source,
         background: Background,
         budget: attachments.SnapshotBudget,
+        lead: Lead | None = None,
     ) -> None:
+        self._lead = lead or Lead()
         self.recorder, self._home = recorder, home
         self._background, self._budget = background, budget
         #: Journals the run's snapshots in the order in which they were asked for.
@@ -46,9 +71,18 @@ class Checkpoints:
         self._best_under_way: object = None
 
     def upload(
-        self, checkpoint: Source, policy: str, result: records.Result | None, *, hide_uri: bool
+        self,
+        checkpoint: Source,
+        policy: str,
+        result: records.Result | None,
+        *,
+        hide_uri: bool,
+        files: Source | None = None,
     ) -> None:
-        """Journal a checkpoint as `upload_checkpoints` says. `result` is what it came with."""
+        """Journal a checkpoint as `upload_checkpoints` says. `result` is what it came with.
+
+        `files` is a copy to read from, where the checkpoint itself may be gone.
+        """
         recorder, improvement = self.recorder, self._improvement(result)
         if policy == "best" and not improvement:
             return
@@ -82,47 +116,67 @@ class Checkpoints:
         if target is None:
             journal(None)
         else:
-            self._hold(checkpoint, target, journal, reserve)
+            self._hold(files or checkpoint, target, journal, reserve)
 
     def keep_if_best(
         self,
         checkpoint: Source,
         result: records.Result | None,
         objective: tuple[str, str],
-        *,
-        may_vanish: bool = True,
+        files: Source | None = None,
     ) -> None:
-        """Keep a checkpoint for `register` if it is the best so far, or none has the metric."""
-        (metric, mode), best = objective, self.recorder.history.best_checkpoint
-        value = result and result.values.get(metric)
-        if not is_better(value, best and best.value, mode):
-            if best and best.value is not None:
+        """Note a checkpoint if it is the run's best, and hold its files if it leads all runs.
+
+        Ray may delete them, or write over them after a restore.
+        """
+        folder = posixpath.relpath(checkpoint.path, self._home.path)
+        with self._lead.lock:
+            if (record := self._nominate(folder, result, objective)) is None:
                 return
-            value = None
-        assert isinstance(value, int | float | None)
-        record = records.BestCheckpoint(
-            time=time.time(),
-            folder=posixpath.relpath(checkpoint.path, self._home.path),
-            value=value,
-            step=result.step if result else None,
-        )
-        if not self.recorder.write(record):
-            return
+            if not self._takes_lead(record, objective[1]):
+                return
         target = self._copy_of(record)
         draft = target.with_name(f"{target.name}.part")
 
-        def check_still_best(size_bytes: int) -> None:
-            if record is not self.recorder.history.best_checkpoint:
+        def check_still_leads(size_bytes: int = 0) -> None:
+            if self._lead.held != target:
                 raise attachments.AttachmentError("a better one has come")
+
+        def make_private(linked: Mapping[Path, tuple[int, int]]) -> None:
+            """A hard link outlives a deletion, but changes with a file that is written again."""
+            with contextlib.suppress(OSError, attachments.AttachmentError):
+                check_still_leads()
+                if not unshare(linked, self.recorder.journal.directory, self._background):
+                    attachments.discard(target)
 
         def keep(error: Exception | None) -> None:
             if not error:  # If it matters, `register` tries again and says why.
                 draft.rename(target)
+                self.tasks.submit(functools.partial(make_private, shared_files(target)))
 
-        if may_vanish:
-            self._hold(checkpoint, draft, keep, check_still_best)
-        if best and (may_vanish or self._copy_of(best).exists()):
-            self._background.submit(functools.partial(attachments.discard, self._copy_of(best)))
+        self._hold(files or checkpoint, draft, keep, check_still_leads, in_order=False)
+
+    def offer_model(
+        self, directory: Path, result: records.Result | None, objective: tuple[str, str]
+    ) -> None:
+        """Like `keep_if_best`, for a logged model, whose `directory` lies beside the journal.
+
+        It goes before a checkpoint of the same result. The caller may then delete the directory.
+        """
+        folder = directory.relative_to(self.recorder.journal.run_directory).as_posix()
+        with self._lead.lock:
+            if (record := self._nominate(folder, result, objective)) is None:
+                return
+            # With no value it is the last resort, and unlike a checkpoint it has no other copy.
+            if self._takes_lead(record, objective[1]) or record.value is None:
+                shutil.copytree(directory, self._copy_of(record), copy_function=link_or_copy)
+
+    def before_restart(self) -> None:
+        """Call it before a run goes on from an earlier checkpoint, and writes later ones again."""
+        home = self.recorder.journal.directory
+        for directory in [*home.glob(f"{_HELD}/*"), *home.glob(f"{attachments.SNAPSHOTS}/*")]:
+            with contextlib.suppress(FileNotFoundError):  # It has just been delivered.
+                unshare(shared_files(directory), home, self._background)
 
     def move_best_to(self, target: Path) -> None:
         """Make `target` a directory with the best result's files, or raise `OSError`."""
@@ -135,16 +189,59 @@ class Checkpoints:
             path = posixpath.normpath(posixpath.join(self._home.path, best.folder))
             copy_files(list_files(self._home._replace(path=path)), target, self._background)
 
+    def _nominate(
+        self, folder: str, result: records.Result | None, objective: tuple[str, str]
+    ) -> records.BestCheckpoint | None:
+        """Journal these files as the run's best, if they are."""
+        (metric, mode), best = objective, self.recorder.history.best_checkpoint
+        value = result.values.get(metric) if result else None
+        record = records.BestCheckpoint(
+            time=time.time(),
+            folder=folder,
+            value=value if isinstance(value, int | float) else None,
+            step=result.step if result else None,
+        )
+        # Files that were written again no longer belong to the earlier result.
+        is_lost = best and result and best.folder == folder and not self._is_safe(best)
+        if (best and not is_lost and not _beats(record, best, mode)) or not self.recorder.write(
+            record
+        ):
+            return None
+        if best and self._lead.held == self._copy_of(best):
+            self._lead.key = self._lead.held = None
+        if best:
+            self._discard_soon(self._copy_of(best))
+        return record
+
+    def _is_safe(self, best: records.BestCheckpoint) -> bool:
+        return self._copy_of(best).exists() and not shared_files(self._copy_of(best))
+
+    def _takes_lead(self, record: records.BestCheckpoint, mode: str) -> bool:
+        """With no value, a checkpoint is kept only as the run's last, which Ray never deletes."""
+        lead, key = self._lead, sort_key(record.value, self.recorder.history.info.name, mode)
+        if not can_win(record.value) or (lead.key is not None and lead.key < key):
+            return False
+        if lead.held:
+            self._discard_soon(lead.held)
+        lead.key, lead.held = key, self._copy_of(record)
+        return True
+
+    def _discard_soon(self, held: Path) -> None:
+        self._background.submit(functools.partial(attachments.discard, held))
+
     def _hold(
         self,
         checkpoint: Source,
         target: Path,
         then: Callable[[Exception | None], None],
         admit: Callable[[int], None],
+        *,
+        in_order: bool = True,
     ) -> None:
         """Put a checkpoint into `target`: now by hard links, or else as a copy in the background.
 
         `admit` gets its size first, and may refuse it. `then` gets the error, if there is one.
+        With `in_order`, it is called only after the run's earlier snapshots are taken.
         """
 
         def copy() -> None:
@@ -166,7 +263,10 @@ class Checkpoints:
             attachments.discard(target)
             self.tasks.submit(copy)
         else:
-            self.tasks.after_pending(functools.partial(then, None))
+            if in_order:
+                self.tasks.after_pending(functools.partial(then, None))
+            else:
+                then(None)
 
     def _improvement(self, result: records.Result | None) -> dict[str, records.Scalar]:
         """Return the summary's new entry, if no earlier checkpoint is as good by the first goal."""
@@ -185,6 +285,20 @@ class Checkpoints:
 
     def _copy_of(self, best: records.BestCheckpoint) -> Path:
         return self.recorder.journal.directory / _HELD / repr(float(best.time))
+
+
+def _is_model(best: records.BestCheckpoint) -> bool:
+    return best.folder.startswith(f"{HOME}/")
+
+
+def _beats(new: records.BestCheckpoint, old: records.BestCheckpoint, mode: str) -> bool:
+    if can_win(old.value):
+        is_same_result = (new.step, new.value) == (old.step, old.value)
+        return is_better(new.value, old.value, mode) or (is_same_result and _is_model(new))
+    if new.value is not None:
+        return True
+    # With no value the last one is taken, unless the run has diverged before it.
+    return old.value is None and (_is_model(new) or not _is_model(old))
 
 
 def discard_best(journal: Journal) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
+import shutil
+import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +26,11 @@ class Source(NamedTuple):
     @property
     def local(self) -> Path | None:
         return Path(self.path) if self.filesystem is None else local_path(*self)
+
+
+def source_of(checkpoint: Any) -> Source:
+    """Return the directory of one of Ray's `Checkpoint`s."""
+    return Source(checkpoint.filesystem, checkpoint.path.rstrip("/"))
 
 
 class SourceFile(NamedTuple):
@@ -83,3 +90,26 @@ def copy_files(
 def hard_link(source: Path, target: Path) -> None:
     """It takes no time, or raises `OSError`."""
     attachments.snapshot(source, target, lambda old, new: os.link(old.resolve(), new))
+
+
+def shared_files(directory: Path) -> dict[Path, tuple[int, int]]:
+    """Return the size and time of each file that has another hard link, and so may yet change."""
+    stats = ((file, file.stat()) for file in directory.rglob("*") if file.is_file())
+    return {file: (stat.st_size, stat.st_mtime_ns) for file, stat in stats if stat.st_nlink > 1}
+
+
+def unshare(files: Mapping[Path, tuple[int, int]], scratch: Path, background: Background) -> bool:
+    """Replace these `shared_files` by copies. Tell whether none was written to in the meantime."""
+    for file, (size_bytes, modified) in files.items():
+        background.note_progress(size_bytes / limits.USUAL_UPLOAD_BYTES_PER_SECOND)
+        copy = scratch / f"{uuid.uuid4().hex}.tmp"
+        try:
+            if is_shared := file.stat().st_nlink > 1:
+                shutil.copy2(file, copy)
+            if ((now := file.stat()).st_size, now.st_mtime_ns) != (size_bytes, modified):
+                return False
+            if is_shared:
+                copy.replace(file)
+        finally:
+            copy.unlink(missing_ok=True)
+    return True

@@ -31,9 +31,11 @@ from ray_trackers.journal.ownership import writer_lock
 from ray_trackers.pipeline.client import finishing
 from ray_trackers.pipeline.client.finishing import drain, report
 from ray_trackers.pipeline.client.session import Session
+from ray_trackers.ranking.rule import BEST
 from ray_trackers.recording.background import Background
-from ray_trackers.recording.recorder import BEST, Recorder
+from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs import copied_runs
+from ray_trackers.runs.checkpoints import Lead
 from ray_trackers.runs.link_printer import LinkPrinter
 from ray_trackers.runs.settings import Settings
 from ray_trackers.runs.storage import Storage
@@ -62,6 +64,7 @@ class RunHost:
         self.settings = settings
         self.router = router or Router(settings.selection)
         self.budget = SnapshotBudget()
+        self.lead = Lead()
         self.session = Session(sinks, settings.max_processes)
         self.warn = self.session.warn
         self.background = Background(self.warn)

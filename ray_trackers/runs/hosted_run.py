@@ -16,7 +16,7 @@ from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.steps import last_step
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs.checkpoints import Checkpoints
-from ray_trackers.runs.file_copying import Source
+from ray_trackers.runs.file_copying import Source, source_of
 from ray_trackers.runs.host import RunHost
 from ray_trackers.runs.message_handler import MessageHandler
 from ray_trackers.runs.run_directory import snapshot_directories
@@ -32,7 +32,7 @@ class HostedRun:
     def __init__(self, host: RunHost, recorder: Recorder, home: Source | None = None) -> None:
         self.host, self.recorder = host, recorder
         self.home = home or Source(None, str(recorder.journal.run_directory))
-        self.checkpoints = Checkpoints(recorder, self.home, host.background, host.budget)
+        self.checkpoints = Checkpoints(recorder, self.home, host.background, host.budget, host.lead)
         self.tasks = self.checkpoints.tasks
         self.messages = MessageHandler(recorder, host)
 
@@ -69,17 +69,20 @@ class HostedRun:
         defer = self.host.background.submit
         self.last_result = recorder.result(routed.flat, step, routed.axis, at=at, defer=defer)
 
-    def checkpoint(
-        self, checkpoint: Any, objective: tuple[str, str] | None, *, may_vanish: bool
-    ) -> None:
+    def checkpoint(self, checkpoint: Any, objective: tuple[str, str] | None) -> None:
         """Take Ray's `Checkpoint` of the last report. `objective` says which is the best model."""
-        settings, result = self.host.settings, self.last_result
-        source = Source(checkpoint.filesystem, checkpoint.path.rstrip("/"))
-        if policy := settings.upload_checkpoints:
+        source = source_of(checkpoint)
+        self.upload(source, self.last_result)
+        if self.host.settings.register_model and objective:
+            self.checkpoints.keep_if_best(source, self.last_result, objective)
+
+    def upload(
+        self, checkpoint: Source, result: records.Result | None, files: Source | None = None
+    ) -> None:
+        if policy := self.host.settings.upload_checkpoints:
             with guarded("a checkpoint is not uploaded", self.host.warn):
-                self.checkpoints.upload(source, policy, result, hide_uri=self.names_are_secret)
-        if settings.register_model and objective:
-            self.checkpoints.keep_if_best(source, result, objective, may_vanish=may_vanish)
+                hide_uri = self.names_are_secret
+                self.checkpoints.upload(checkpoint, policy, result, hide_uri=hide_uri, files=files)
 
     def end(
         self, status: records.Status, directories: Sequence[Source] = (), at: float | None = None

@@ -9,6 +9,7 @@ from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.journal import attachments
+from ray_trackers.ranking.rule import can_win
 from ray_trackers.runs.checkpoints import ALIAS, Checkpoints, discard_best
 
 NO_MODEL = "no model is registered"
@@ -22,6 +23,8 @@ def register(checkpoints: Checkpoints, name: str, objective: tuple[str, str]) ->
     recorder, history = checkpoints.recorder, checkpoints.recorder.history
     if (best := history.best_checkpoint) is None:
         return f"{NO_MODEL}: {history.info.name} has reported no checkpoint"
+    if best.value is not None and not can_win(best.value):
+        return f"{NO_MODEL}: no checkpoint came with a better {objective[0]} than NaN"
     snapshot, label = recorder.new_snapshot(), as_text(posixpath.basename(best.folder))
     checkpoint = f"{label} of {history.info.name}"
     done = f"model {name}@{ALIAS}: {checkpoint}"

@@ -1,84 +1,100 @@
-"""A sweep's best trial: kept in the sweep's own run, and named at the end."""
+"""A sweep's best trial and best checkpoint so far: kept in the sweep's own run, and named."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+import threading
 from typing import Any
 
 from ray_trackers.common.notices import say
-from ray_trackers.events.cleaning import as_number, as_scalar
-from ray_trackers.events.selection import Selection
-from ray_trackers.recording.recorder import BEST, Recorder, is_better
+from ray_trackers.events.cleaning import as_scalar
+from ray_trackers.events.records import Scalar
+from ray_trackers.journal.history import History
+from ray_trackers.ranking.rule import BEST, BEST_STEP, Objective, Score, can_win
+from ray_trackers.ranking.standings import Standing, Standings
 from ray_trackers.runs.link_printer import LinkPrinter
 from ray_trackers.tune.journals import SweepJournals
 
+_CONFIG = "best_config/"
+
 
 class BestTrial:
-    """Judges a trial by its best value if the metric is a goal, else by its last, as Tune does."""
+    """It goes by the trials' journals alone, as `report` does."""
 
-    def __init__(
-        self,
-        journals: SweepJournals,
-        objective: tuple[str, str],
-        selection: Selection,
-        *,
-        is_goal: bool,
-    ) -> None:
-        self._journals, self._sweep = journals, journals.recorder
-        self._metric, self._mode = self.objective = objective
-        self._is_goal = is_goal
-        self._is_logged = selection.included(self._metric) and not selection.excluded(self._metric)
+    def __init__(self, journals: SweepJournals, objective: Objective) -> None:
+        self._journals, self._sweep, self.objective = journals, journals.recorder, objective
+        self._trials, self._checkpoints = Standings(objective), Standings(objective)
+        self._ids: set[str] = set()
+        self._searched: set[str] = set()
+        #: After a restore, the background thread reads the earlier trials.
+        self._lock = threading.RLock()
+        self._is_complete = not self._sweep.continued
 
     @property
-    def id(self) -> str:
-        return str(self._sweep.history.tags.get("best_trial_id", ""))
+    def leader(self) -> Standing | None:
+        with self._lock:
+            return self._trials.leader
 
     @property
-    def value(self) -> object:
-        return self._sweep.history.summary.get(BEST + self._metric)
+    def leading_checkpoint(self) -> Standing | None:
+        with self._lock:
+            return self._checkpoints.leader
 
-    def consider(self, trial: Any, run: Recorder, last_values: Mapping[str, object]) -> set[str]:
-        """Call it when a trial ends. Return the ids of the trials that it leaves beaten."""
-        value = run.history.summary.get(BEST + self._metric, last_values.get(self._metric))
-        value = self._last_value(trial) if value is None else value
-        rivals = {self.id, trial.trial_id}
-        if is_better(value, self.value, self._mode):
-            self._set_best(trial, run, value)
-        return rivals - {self.id, ""}
+    def note_searched(self, trial: Any) -> None:
+        with self._lock:
+            self._searched.update(f"{name}/" for name in trial.evaluated_params or {})
 
-    def reconsider(self, trials: Sequence[Any]) -> None:
-        """After a restore: a trial that led when it was interrupted may have ended worse."""
-        if leader := next((trial for trial in trials if trial.trial_id == self.id), None):
-            self._journals.ended_run_of(leader)  # For its links.
-        if self._is_goal:
-            return
-        values = {trial: self._last_value(trial) for trial in trials}
-        best: Any = None
-        for trial, value in values.items():
-            best = trial if is_better(value, values.get(best), self._mode) else best
-        is_news = best is not None and (best.trial_id, values[best]) != (self.id, self.value)
-        if is_news and (run := self._journals.ended_run_of(best)):
-            self._set_best(best, run, values[best])
+    def consider(self, history: History) -> None:
+        info, best = history.info, history.best_checkpoint
+        with self._lock:
+            self._ids.add(info.id)
+            self._trials.set(info.id, info.name, self._score_of(history))
+            with_files = Score(best.value, best.step) if best and best.value is not None else None
+            self._checkpoints.set(info.id, info.name, with_files)
+
+    def consider_earlier(self, history: History) -> None:
+        """Take in a trial that ran under an earlier driver, unless it has since gone on."""
+        with self._lock:
+            if history.info.id not in self._ids:
+                self.consider(history)
+
+    def note_complete(self) -> None:
+        self._is_complete = True
+        self.publish()
+
+    def publish(self) -> None:
+        """Have the sweep's run name the leader. Nothing is written while that stays the same."""
+        with self._lock:
+            known, key = self._sweep.history, BEST + self.objective.metric
+            if not self._is_complete or not (self.leader or known.tags.get("best_trial")):
+                return
+            # A tag cannot be deleted, so what no longer holds is emptied.
+            leader = self.leader or Standing("", "", Score(math.nan, None))
+            tags: dict[str, Scalar] = {name: "" for name in known.tags if name.startswith(_CONFIG)}
+            searched = tuple(self._searched)
+            for name, setting in leader.score.config.items():
+                if f"{name}/".startswith(searched) or _CONFIG + name in tags:
+                    tags[_CONFIG + name] = as_scalar(setting)
+            if leader.score.value != known.summary.get(key):
+                self._sweep.summary({key: leader.score.value})
+            self._sweep.tags({"best_trial": leader.name, "best_trial_id": leader.id, **tags})
 
     def announce(self, links: LinkPrinter) -> None:
-        if not isinstance(value := self.value, int | float):
-            return
-        shown = f"{value:.6g}" if isinstance(value, float) else value
-        say(f"best trial: {self._sweep.history.tags.get('best_trial')}, {self._metric} = {shown}")
-        if journal := self._journals.journal_of(self.id):
-            links.to_run(journal)
+        if self._is_complete and (leader := self.leader):
+            say(f"best trial: {leader.name}, {self.shown(leader.score)}")
+            if journal := self._journals.journal_of(leader.id):
+                links.to_run(journal)
 
-    def _last_value(self, trial: Any) -> object:
-        """Tune's own figure, for a metric that the trial's last result lacks."""
-        last = trial.metric_analysis.get(self._metric, {}).get("last")
-        return as_number(last) if self._is_logged else None
+    def shown(self, score: Score) -> str:
+        value = f"{score.value:.6g}" if isinstance(score.value, float) else score.value
+        return f"{self.objective.metric} = {value}"
 
-    def _set_best(self, trial: Any, run: Recorder, value: Any) -> None:
-        info = run.history.info
-        tags: dict[str, Any] = {"best_trial": info.name, "best_trial_id": info.id}
-        searched = [f"{name}/" for name in trial.evaluated_params or {}]
-        for key, setting in run.history.config.items():
-            if f"{key}/".startswith(tuple(searched)):
-                tags[f"best_config/{key}"] = as_scalar(setting)
-        self._sweep.summary({BEST + self._metric: value})
-        self._sweep.tags(tags)
+    def _score_of(self, history: History) -> Score | None:
+        metric = self.objective.metric
+        if self.objective.at == "last":
+            return history.last_score(metric)
+        value, step = (history.summary.get(prefix + metric) for prefix in (BEST, BEST_STEP))
+        if not can_win(value):
+            return None
+        config = history.config | history.config_at_summary[BEST + metric]
+        return Score(value, step if can_win(step) else None, config)

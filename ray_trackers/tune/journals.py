@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
+import itertools
 import posixpath
+import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from ray_trackers.common.errors import guarded
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.history import History
-from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.lines import HOME, Journal
 from ray_trackers.journal.status import delivery_status
 from ray_trackers.recording.origin import find_origin
 from ray_trackers.recording.recorder import Recorder
+from ray_trackers.runs.file_copying import Source
 from ray_trackers.runs.host import InUseError, RunHost, new_info
 from ray_trackers.runs.storage import storage_for
 
@@ -28,34 +33,42 @@ class SweepJournals:
         self._host = host
         self.name = as_text(first_trial.experiment_dir_name)
         self._journal_name = host.claim_name(_names_taken.setdefault(first_trial, set()))
-        filesystem, path = (
-            first_trial.storage.storage_filesystem,
-            posixpath.dirname(first_trial.path),
+        self._home = Source(
+            first_trial.storage.storage_filesystem, posixpath.dirname(first_trial.path)
         )
-        host.storage = storage_for(filesystem, path, self._journal_name, host.warn)
-        self.journal = Journal.of(host.storage.root, self._journal_name)
+        host.storage = storage_for(*self._home, self._journal_name, host.warn)
+        #: What the sweeps of this name and these sinks have in common.
+        self.place = Journal.of(host.storage.root, self._journal_name).directory
         self._origin = find_origin()
         #: The directory name of every trial met, by its id.
         self._directories: dict[str, str] = {}
+        #: The ids of the trials that have run under this driver.
+        self._started: set[str] = set()
+        #: A trial may start again while the background thread fetches its journal.
+        self._fetching = threading.Lock()
 
-    def open(self, objective: tuple[str, str] | None) -> None:
-        """Start or continue the sweep's own run."""
+    def open(self, objective: tuple[str, str] | None, *, may_be_restored: bool) -> None:
+        """Start the sweep's own run, or continue the latest one in this directory."""
         host = self._host
-        host.fetch(self.journal)
+        self._journal_name = self._choose_name(may_be_restored=may_be_restored)
+        journal = Journal.of(host.storage.root, self._journal_name)
         try:
-            host.lock(self.journal, wait_seconds=1.0)
+            host.lock(journal, wait_seconds=1.0)
         except InUseError:
             host.warn(f"another process is running the experiment in {host.storage.root}")
         info = new_info(self.name, kind="sweep", group=self.name, origin=self._origin)
-        self.recorder = host.recorder(self.journal, info, dict([objective]) if objective else {})
+        self.recorder = host.recorder(journal, info, dict([objective]) if objective else {})
         host.open(self.recorder)
 
     def recorder_for(self, trial: Any, config: dict[str, Any]) -> Recorder:
         sweep_key, restored = self.recorder.history.info.key, self.recorder.continued
         directory = posixpath.basename(trial.path)
         journal = self._journal_in(directory)
-        if restored:
-            self._host.fetch(journal)
+        with self._fetching:
+            self._started.add(trial.trial_id)
+            self._host.journals[journal.directory] = journal
+            if restored:
+                self._host.fetch(journal)
         info = RunInfo(
             # Not random: a restore may make a trial anew, and should find its run all the same.
             key=hashlib.sha256(f"{sweep_key}/{trial.trial_id}".encode()).hexdigest()[:32],
@@ -81,32 +94,64 @@ class SweepJournals:
             return None
         return self._host.recorder(journal, info, self._host.settings.goals)
 
-    def ended_run_of(self, trial: Any) -> Recorder | None:
-        """Like `ended_recorder`, also for a trial that ran under an earlier driver."""
-        self._meet(trial)
-        return self.ended_recorder(trial.trial_id)
+    def catch_up(self, trials: Sequence[Any], read: Callable[[History], None]) -> None:
+        """After a restore, `read` each earlier trial, and deliver what is pending of ended ones."""
+        root, key = self._host.storage.root, self.recorder.history.info.key
+        ended = {trial.trial_id for trial in trials if trial.status in ("TERMINATED", "ERROR")}
+        directories = [posixpath.basename(trial.path) for trial in trials]
+        # Tune forgets the trials that began after it last saved its state. Their results count.
+        found = root.glob(f"*/{HOME}/{glob.escape(self._journal_name)}")
+        directories += sorted({each.parents[1].name for each in found} - {*directories})
+        for directory in directories:
+            with self._fetching, guarded("an earlier trial is not ranked", self._host.warn):
+                history = self._earlier_history(directory, ended)
+                if history and history.info.sweep == key:
+                    self._directories.setdefault(history.info.id, directory)
+                    read(history)
 
-    def deliver_leftovers(self, trials: list[Any]) -> None:
-        """Deliver what an earlier driver left pending of trials that have ended."""
-        for trial in trials:
-            journal = self._meet(trial, self._is_pending)
-            if journal and (info := journal.info()) and self._is_pending(journal):
-                self._host.session.announce(journal, info, live=False, ended=True)
-                self._host.storage.unwatch(journal, ended=True)
+    def take_over(self, trial_id: str) -> None:
+        """Fetch an earlier driver's trial, for its links and its files, and end it if need be."""
+        if trial_id in self._started or (journal := self.journal_of(trial_id)) is None:
+            return
+        self._host.fetch(journal)
+        if info := journal.info():
+            recorder = self._host.recorder(journal, info, self._host.settings.goals)
+            if recorder.history.status is None:
+                recorder.end("interrupted")
 
-    def _meet(
-        self, trial: Any, wanted: Callable[[Journal], bool] = lambda _: True
-    ) -> Journal | None:
-        """Find the journal of a trial that ran under an earlier driver. Return it if it is new."""
-        if trial.trial_id in self._directories:
+    def home_of(self, trial_id: str) -> Source:
+        return self._home._replace(path=f"{self._home.path}/{self._directories[trial_id]}")
+
+    def _choose_name(self, *, may_be_restored: bool) -> str:
+        """A rerun's journals get a name of their own, so the earlier ones stay for `sync`."""
+        latest = name = first = self._journal_name
+        for number in itertools.count(2):
+            self._host.fetch(journal := Journal.of(self._host.storage.root, name))
+            if not journal.path.exists():
+                break
+            latest, name = name, f"{first}-run-{number}"
+        return latest if may_be_restored else name
+
+    def _earlier_history(self, directory: str, ended: set[str]) -> History | None:
+        """Read a trial's journal. Only one that is pending is fetched from remote storage."""
+        host, journal = self._host, self._journal_in(directory)
+        if journal.directory in host.journals:  # It has started again.
             return None
-        directory = posixpath.basename(trial.path)
-        self._host.fetch(journal := self._journal_in(directory), wanted)
-        if journal.info() is None:
-            return None
-        self._directories[trial.trial_id] = directory
-        self._host.journals[journal.directory] = journal
-        return journal
+        histories: list[History] = []
+
+        def is_owed(copy: Journal) -> bool:
+            if (info := copy.info()) is None:
+                return False
+            histories.append(History.read(copy, info))
+            return info.id in ended and self._is_pending(copy)
+
+        host.fetch(journal, is_owed)
+        if is_owed(journal):
+            host.session.announce(journal, histories[-1].info, live=False, ended=True)
+            host.storage.unwatch(journal, ended=True)
+        if journal.path.exists() and histories and histories[-1].info.id in ended:
+            host.journals[journal.directory] = journal
+        return histories[-1] if histories else None
 
     def journal_of(self, trial_id: str) -> Journal | None:
         directory = self._directories.get(trial_id)

@@ -14,6 +14,8 @@ from ray_trackers.common.compatibility import unsupported
 class RunFrame:
     #: Its `metric` and `mode`, if it has both.
     objective: tuple[str, str] | None = None
+    #: False for a new sweep, also under the name of an earlier one.
+    may_be_restored: bool = True
     #: Tune sets this when it stops for Ctrl-C.
     interrupted: threading.Event = field(default_factory=threading.Event)
 
@@ -39,4 +41,8 @@ def read_run_frame(warn: Callable[[str], None]) -> RunFrame:
         found.interrupted = event
     elif is_in_tune:
         warn(unsupported("ray", "cutting the wait short after the first Ctrl-C"))
+    if isinstance(resumed := getattr(variables.get("runner"), "resumed", None), bool):
+        found.may_be_restored = resumed
+    elif is_in_tune:
+        warn(unsupported("ray", "telling a new sweep under an old name from a restore"))
     return found

@@ -18,8 +18,8 @@ from ray_trackers.channel.protocol import Outcome
 from ray_trackers.cluster.endpoints import Endpoint
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
-from ray_trackers.common.notices import say
 from ray_trackers.events.records import Status
+from ray_trackers.ranking.rule import Objective
 from ray_trackers.runs.host import RunHost
 from ray_trackers.tune.best_model import BestModel
 from ray_trackers.tune.best_trial import BestTrial
@@ -34,8 +34,10 @@ if TYPE_CHECKING:
 _PAUSE_CHECK_SECONDS = 0.2
 #: A run that was opened again for late values ends once none have come for this long.
 _LATE_SECONDS = 2.0
+#: While no trial ends, the sweep's run is told of a new leader this often.
+_LEADER_SECONDS = 10.0
 
-#: By the directory of their own journal.
+#: By `SweepJournals.place`.
 _unfinished: dict[Path, Sweep] = {}
 
 
@@ -70,6 +72,7 @@ class Sweep:
     def __init__(self, host: RunHost, frame: RunFrame) -> None:
         self._host, self._settings, self.warn = host, host.settings, host.warn
         self._is_interrupted = frame.interrupted.is_set
+        self._may_be_restored = frame.may_be_restored
         self._objective = host.settings.objective or frame.objective
         if self._objective is None and host.wants_sweep:
             self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
@@ -82,6 +85,7 @@ class Sweep:
         self._inbox = host.listen(self._recipient)
         self._has_ending = self._is_decided = False
         self._next_pause_check = 0.0
+        self._next_leader_check = time.monotonic() + _LEADER_SECONDS
         self._pid = os.getpid()
         self._ended_at: float | None = None
         atexit.register(self.abandon)
@@ -94,19 +98,17 @@ class Sweep:
             return
         host, settings = self._host, self._settings
         journals = SweepJournals(trials[0], host)
-        if earlier := _unfinished.get(journals.journal.directory):  # Such as in a notebook.
+        if earlier := _unfinished.get(journals.place):  # Such as in a notebook.
             earlier.abandon()
-        _unfinished[journals.journal.directory] = self
-        journals.open(self._objective)
+        _unfinished[journals.place] = self
+        journals.open(self._objective, may_be_restored=self._may_be_restored)
         self._journals, self._first_trial = journals, trials[0]
         if self._objective:
-            selection, is_goal = host.router.selection, bool(settings.goals)
-            self._best = BestTrial(journals, self._objective, selection, is_goal=is_goal)
+            self._best = BestTrial(journals, Objective.of(*self._objective, settings.goals))
         if settings.register_model:
             self._model = BestModel(settings.register_model, self._best, journals, host)
         if journals.recorder.continued:
-            ended = [trial for trial in trials if trial.status in ("TERMINATED", "ERROR")]
-            host.background.submit(functools.partial(journals.deliver_leftovers, ended))
+            host.background.submit(functools.partial(self._catch_up, journals, [*trials]))
 
         with guarded("no link to the sweep is shown", self.warn):
             host.links.at_start(journals.recorder.history.info, host.storage.place)
@@ -164,6 +166,8 @@ class Sweep:
                         self._has_ending = True
             elif entry.state is _State.LIVE and trial.status in ("PAUSED", "PENDING"):
                 self._pause(entry)  # Tune has no hook for that.
+        if now >= self._next_leader_check:
+            self._publish_leader()
         self._host.links.follow_up()
 
     def finish(self, trials: Sequence[Any]) -> None:
@@ -175,7 +179,7 @@ class Sweep:
             for sweep in [self, *_unfinished.values()]:
                 if sweep._first_trial is self._first_trial:
                     sweep._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
-                    sweep._choose_winner(trials)
+                    sweep._choose_winner()
             if self._journals is None:
                 self._host.session.stop()
             else:
@@ -190,23 +194,47 @@ class Sweep:
         atexit.unregister(self.abandon)
         self._end_runs(0.0)
         self._host.close()
-        if self._journals and _unfinished.get(self._journals.journal.directory) is self:
-            del _unfinished[self._journals.journal.directory]
+        if self._journals and _unfinished.get(self._journals.place) is self:
+            del _unfinished[self._journals.place]
 
-    def _choose_winner(self, trials: Sequence[Any]) -> None:
+    def _catch_up(self, journals: SweepJournals, trials: Sequence[Any]) -> None:
+        if self._best is None:
+            journals.catch_up(trials, lambda history: None)
+            return
+        for trial in trials:
+            self._best.note_searched(trial)
+        journals.catch_up(trials, self._best.consider_earlier)
+        self._best.note_complete()
+
+    def _publish_leader(self) -> None:
+        """Running trials count too, or one that crashed early would be named until they end."""
+        self._next_leader_check = time.monotonic() + _LEADER_SECONDS
+        if self._best:
+            with guarded("the sweep's run may not name the best trial", self.warn):
+                for entry in list(self._trials.values()):
+                    if entry.state is not _State.PAUSED:
+                        self._best.consider(entry.run.recorder.history)
+                self._best.publish()
+
+    def _choose_winner(self) -> None:
         if self._is_decided or self._journals is None:
             return
         self._is_decided = True
         if self._best and self._journals.recorder.continued:
-            self._host.background.submit(functools.partial(self._best.reconsider, trials))
+            fetch = functools.partial(self._fetch_leaders, self._best, self._journals)
+            self._host.background.submit(fetch)
         if self._model:
-            self._model.register_soon(trials, interrupted=self._is_interrupted())
+            self._model.register_soon(interrupted=self._is_interrupted())
+
+    def _fetch_leaders(self, best: BestTrial, journals: SweepJournals) -> None:
+        for leader in filter(None, [best.leader, best.leading_checkpoint]):
+            journals.take_over(leader.id)
 
     def _announce_winner(self) -> None:
         if self._best:
             self._best.announce(self._host.links)
         if self._model:
-            say(self._model.outcome)
+            self._model.announce()
 
     def _open(self, trial: Any) -> TrialRun:
         self.begin([trial])
@@ -215,6 +243,8 @@ class Sweep:
         config = self._host.router.config(trial.config, lambda *loss: dropped.append(loss))
         recorder = self._journals.recorder_for(trial, config)
         self._host.links.learn_from(recorder.journal)
+        if self._best:
+            self._best.note_searched(trial)
         for loss in () if recorder.history.status else dropped:  # Else they were counted before.
             recorder.drop(*loss)
         return TrialRun(trial, self._host, recorder, self._objective)
@@ -235,6 +265,7 @@ class Sweep:
         if entry.run.is_early:  # It is about to start.
             return
         run, entry.state = entry.run, _State.PAUSED
+        self._consider(run)
 
         def let_go() -> None:
             if entry.state is not _State.LIVE:  # It may have resumed while its snapshot was taken.
@@ -254,11 +285,8 @@ class Sweep:
                 del self._trials[trial_id]
 
         def close() -> None:
-            with guarded("a trial is left out of the choice of the best", self.warn):
-                if self._best:
-                    beaten = self._best.consider(run.trial, run.recorder, run.last_values)
-                    if self._model and status != "interrupted":
-                        self._model.rule_out(filter(self._is_over, beaten))
+            self._consider(run)
+            self._next_leader_check = 0.0
             run.end_trial(status, with_directory=entry.reopened_at is None)
             run.tasks.after_pending(forget)
             self._host.storage.unwatch(run.recorder.journal, ended=True)
@@ -268,9 +296,10 @@ class Sweep:
         else:
             close()
 
-    def _is_over(self, trial_id: str) -> bool:
-        entry = self._trials.get(trial_id)
-        return entry is None or entry.state is _State.CLOSING
+    def _consider(self, run: TrialRun) -> None:
+        if self._best:
+            with guarded("a trial is left out of the choice of the best", self.warn):
+                self._best.consider(run.recorder.history)
 
     def _end_runs(self, timeout: float) -> None:
         if self._ended_at is not None:
@@ -289,6 +318,7 @@ class Sweep:
             self._end(entry)
         if self._watches:
             self._watches.close(timeout)
+        self._publish_leader()
         self._host.expectations.finish()
         if self._journals is not None:
             self._journals.recorder.end("interrupted" if cut_short else "finished")

@@ -9,11 +9,13 @@ from typing import Any
 
 from ray_trackers.common.errors import guarded
 from ray_trackers.events import records
+from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.steps import last_step
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs.file_copying import Source
 from ray_trackers.runs.host import RunHost
 from ray_trackers.runs.hosted_run import HostedRun
+from ray_trackers.runs.storage import uri_of
 from ray_trackers.tune.inner_train import TrainCheckpoints
 
 
@@ -32,10 +34,6 @@ class TrialRun(HostedRun):
         self._error_bytes_read = 0
         self._just_resumed = self._failed = self._opened = self.is_early = False
 
-    @property
-    def last_values(self) -> Mapping[str, records.Scalar]:
-        return self.last_result.values if self.last_result else {}
-
     def start(self, *, is_early: bool = False) -> None:
         """Take up the run: for the first time, or after a pause, a failure or a restore.
 
@@ -48,13 +46,18 @@ class TrialRun(HostedRun):
         self._just_resumed, self._failed, self._opened = not is_new_attempt, False, True
         self.host.open(self.recorder, new_attempt=is_new_attempt)
         self.hide_excluded(self.trial.config)
+        self.last_result = None  # The trial may have gone back to other weights.
         if is_first:
+            if self.recorder.continued:
+                with guarded("a checkpoint that waits for upload may change", self.host.warn):
+                    self.checkpoints.before_restart()
             with contextlib.suppress(OSError):  # After a restore it holds earlier errors.
                 has_history = self.recorder.continued and self.trial.status != "ERROR"
                 self._error_bytes_read = self._error_file().stat().st_size if has_history else 0
             is_hidden = self.host.router.selection.excluded("trial_log_path")
             if not self.names_are_secret and not is_hidden:
-                self.recorder.tags({"trial_log_path": self.trial.local_path})
+                path = self.home.path if self.home.local else uri_of(*self.home)
+                self.recorder.tags({"trial_log_path": as_text(path)})
 
     def result(self, result: Mapping[str, Any]) -> None:
         """Journal a result, and any checkpoint of Ray Train's that it names."""
@@ -75,13 +78,7 @@ class TrialRun(HostedRun):
             self.saved(checkpoint)
 
     def saved(self, checkpoint: Any) -> None:
-        # Tune leaves its own in place unless told otherwise. Ray Train's are not its own.
-        may_vanish = True
-        if self.host.settings.register_model and checkpoint.path.startswith(f"{self.home.path}/"):
-            with contextlib.suppress(AttributeError):  # In doubt, it is held.
-                config = self.trial.run_metadata.checkpoint_manager.checkpoint_config
-                may_vanish = config.num_to_keep is not None
-        self.checkpoint(checkpoint, self._objective, may_vanish=may_vanish)
+        self.checkpoint(checkpoint, self._objective)
 
     def failure(self) -> None:
         """Attach the newest error. Tune appends each to one file, before it tells callbacks."""

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ray_trackers.compare.model.units import Unit
+from ray_trackers.ranking.rule import At
 from ray_trackers.readers.runs import Direction
 
 Side = Literal["base", "experimental"]
-At = Literal["last", "best"]
 Verdict = Literal["better", "worse", "same"]
 Curve = tuple[tuple[float, float], ...]
 

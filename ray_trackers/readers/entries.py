@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from ray_trackers.common.notices import counted
 from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.lines import HOME, Journal
 from ray_trackers.journal.ownership import has_writer
@@ -15,9 +16,16 @@ from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.readers.errors import PassOver, ReadError, Warn, listed
 from ray_trackers.readers.folders import Found, find_folders
 from ray_trackers.readers.journal_runs import journals_in
+from ray_trackers.readers.reruns import Roster, ids_of_earlier_sweeps
 from ray_trackers.readers.runs import Kind
 from ray_trackers.readers.sources import directory_kind, find_runs
-from ray_trackers.readers.tune_experiments import Experiment, TrialState, read_experiment
+from ray_trackers.readers.tune_experiments import (
+    Experiment,
+    TrialState,
+    earlier_rosters,
+    read_experiment,
+)
+from ray_trackers.readers.tune_files import is_tune_trial
 
 #: Tune saves its state far more often than this, for as long as it lives.
 _SILENT_SECONDS = 15 * 60
@@ -44,6 +52,13 @@ class Entry:
     found: Found | None
     journals: dict[str, RunInfo]
     state: TrialState | None = None
+
+    @property
+    def has_results(self) -> bool:
+        """A trial that failed before its first result has no file of them."""
+        if self.found is None:
+            return False
+        return self.found != (self.directory, "tune") or is_tune_trial(self.directory)
 
     @property
     def is_trial(self) -> bool:
@@ -126,7 +141,38 @@ def _entries(sweep: StoredSweep, runs: list[Found], root: Path, warn: Warn) -> l
         warn(f"{sweep.directory}: passed over second directories of a trial: {listed(repeats)}")
     if sweep.directory.is_relative_to(root):
         entries += [Entry(sweep, sweep.directory / name, None, {}, unmet[name]) for name in unmet]
-    return [entry for entry in entries if entry.directory.name not in repeats]
+    entries = [entry for entry in entries if entry.directory.name not in repeats]
+    # One trial's directory may be asked for, whichever sweep it is of.
+    return (
+        _of_latest_sweep(sweep, entries, warn) if sweep.directory.is_relative_to(root) else entries
+    )
+
+
+def _of_latest_sweep(sweep: StoredSweep, entries: list[Entry], warn: Warn) -> list[Entry]:
+    """A script that is run again under one name leaves several sweeps in one directory."""
+    by_key: dict[str | None, set[str]] = defaultdict(set)
+    for info in (info for entry in entries for info in entry.journals.values()):
+        by_key[info.sweep].add(info.id)
+    rosters = [Roster(i.started, frozenset(by_key[i.key])) for i in sweep.journals.values()]
+    rosters.append(Roster(sweep.tune.started, frozenset(state.id for state in sweep.tune.trials)))
+    if any(not entry.state and not entry.journals for entry in entries):
+        rosters += earlier_rosters(sweep.directory)
+    if not (earlier := ids_of_earlier_sweeps(rosters)):
+        return entries
+
+    def is_earlier(entry: Entry) -> bool:
+        if entry.journals:
+            return all(info.id in earlier for info in entry.journals.values())
+        if entry.state:
+            return entry.state.id in earlier
+        return any(f"_{each}_" in entry.directory.name for each in earlier)
+
+    latest = [entry for entry in entries if not is_earlier(entry)]
+    sweep.journals = {n: i for n, i in sweep.journals.items() if not by_key[i.key] & earlier}
+    if count := len(entries) - len(latest):
+        trials = counted(count, "trial")
+        warn(f"{sweep.directory}: passed over {trials} of earlier sweeps under the same name")
+    return latest
 
 
 def _headers(directory: Path) -> dict[str, RunInfo]:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ray_trackers.compare.model.directions import guess_direction
+from ray_trackers.ranking.rule import Objective
+from ray_trackers.readers.entries import Entry
 from ray_trackers.readers.errors import ReadError, Warn, listed
 from ray_trackers.readers.journal_runs import goals_of
 from ray_trackers.readers.runs import Direction
-from ray_trackers.report.finding import Entry
-from ray_trackers.report.model import Objective
 
 #: Stands in where the runs name no goal and have reported nothing, as when all of them failed.
 NO_METRIC = "value"
@@ -43,16 +43,20 @@ def choose_objective(
     warn: Warn,
 ) -> tuple[Objective, bool]:
     """Return it, and whether its mode is known. `metrics` is called only if nothing names one."""
+    metric = metric or declared_metric(entries) or _likeliest(metrics(), warn)
+    return objective_for(entries, metric, mode)
+
+
+def objective_for(
+    entries: list[Entry], metric: str, mode: Direction | None
+) -> tuple[Objective, bool]:
     goals = _merged([goals_of(info) for entry in entries for info in entry.journals.values()])
     sweeps = list({entry.sweep.directory: entry.sweep for entry in entries}.values())
     ours = _merged([goals_of(info) for sweep in sweeps for info in sweep.journals.values()])
     tunes = {sweep.tune.metric: sweep.tune.mode for sweep in sweeps if sweep.tune.metric}
-    metric = metric or _declared(entries) or _likeliest(metrics(), warn)
     mode = mode or goals.get(metric) or ours.get(metric) or tunes.get(metric)
     mode = mode or guess_direction(metric)
-    # As the callbacks choose the best trial: a goal by its best value, else as Tune does.
-    at_best = goals.get(metric) == mode and mode is not None
-    return Objective(metric, mode or "min", "best" if at_best else "last"), mode is not None
+    return Objective.of(metric, mode or "min", goals), mode is not None
 
 
 def _merged(goals: list[dict[str, Direction]]) -> dict[str, Direction]:
@@ -63,7 +67,7 @@ def _merged(goals: list[dict[str, Direction]]) -> dict[str, Direction]:
     return merged
 
 
-def _declared(entries: list[Entry]) -> str | None:
+def declared_metric(entries: list[Entry]) -> str | None:
     """Return the metric that the sweeps name: a callback's first goal, else Tune's own."""
     named: dict[Path, list[str]] = defaultdict(list)
     for entry in entries:
