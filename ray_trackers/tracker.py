@@ -147,7 +147,7 @@ class Tracker:
         self._handle.set_tags(tags)
 
     def update_config(self, config: object) -> None:
-        """Add to the config. A key that it has already keeps its first value in the trackers."""
+        """Add to the config. A value that changes is charted as `config/<key>`."""
         self._handle.update_config(config)
 
     def flush(self, timeout: float | None = limits.STALL_SECONDS) -> bool:

@@ -59,6 +59,13 @@ class Configured:
 
 
 @dataclass
+class Announced:
+    """Keys that will be reported to Ray, for the host to keep their names free."""
+
+    keys: list[str]
+
+
+@dataclass
 class Excluded:
     """The texts that `excludes` has hidden in a config, for the host to scrub from other text."""
 
@@ -127,5 +134,5 @@ class TransferEnded:
 
 Message = (
     Logged | Committed | Tagged | Configured | Excluded | Summarised | Charted | Dropped | Expected
-    | Appended | Followed | TransferBegun | Chunk | TransferEnded
+    | Appended | Followed | Announced | TransferBegun | Chunk | TransferEnded
 )  # fmt: skip

@@ -102,13 +102,12 @@ class RemoteOutlet:
         return self.sender.flush(timeout)
 
     def _noted(self, values: dict[str, Scalar]) -> dict[str, Scalar] | None:
-        """Return what the host must see of a row: its goals, and the keys that may be misspelt."""
-        if not (goals := self._target.goals):
-            return None
-        if len(self._keys_seen) < _MAX_KEYS_SEEN and not self._keys_seen.issuperset(values):
-            self._keys_seen.update(values)
+        """Return what the host must see of a row: its goals, and any key that is new."""
+        if not self._keys_seen.issuperset(values):
+            if len(self._keys_seen) < _MAX_KEYS_SEEN:
+                self._keys_seen.update(values)
             return values
-        return {goal: values[goal] for goal in goals if goal in values} or None
+        return {goal: values[goal] for goal in self._target.goals if goal in values} or None
 
     def _drop(self, key: str, cause: str) -> None:
         self.send(messages.Dropped(key, cause))

@@ -19,7 +19,8 @@ class Expectations:
     """Watches all results of a run or a sweep, and warns once for each key that is missing.
 
     A goal may be reported rarely, so it counts as missing only at the end; or as soon as a key
-    turns up that differs from it in case and punctuation alone.
+    turns up that differs from it in case and punctuation alone. That proves nothing in a run
+    that both reports and logs: Transformers logs `eval/loss`, and then reports `eval_loss`.
     """
 
     def __init__(
@@ -28,21 +29,24 @@ class Expectations:
         self._awaited = list(goals)
         self._selection, self._warn = selection, warn
         self._seen: dict[str, None] = {}
-        self._step_key_was_missed = False
+        self._step_key_was_missed = self._has_two_sources = False
         self._lock = threading.Lock()
 
     @property
     def is_waiting(self) -> bool:
         return bool(self._awaited)
 
-    def see(self, values: Mapping[str, Scalar]) -> None:
+    def see(self, values: Mapping[str, Scalar], *, is_aside: bool = False) -> None:
+        """`is_aside` says that they were logged, in a run that also reports to Ray."""
         if not self._awaited:
             return
         with self._lock:
+            self._has_two_sources |= is_aside
             self._awaited = [goal for goal in self._awaited if not _is_number(values.get(goal))]
             if len(self._seen) < _MAX_REMEMBERED and (new := values.keys() - self._seen.keys()):
                 self._seen |= dict.fromkeys(new)
-                spellings = set(map(_letters, new - set(self._awaited)))
+                lookalikes = set() if self._has_two_sources else new - set(self._awaited)
+                spellings = set(map(_letters, lookalikes))
                 self._give_up([goal for goal in self._awaited if _letters(goal) in spellings])
 
     def finish(self) -> None:

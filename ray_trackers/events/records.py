@@ -14,6 +14,8 @@ Status = Literal["finished", "failed", "interrupted"]
 CHECKPOINT = "checkpoint"
 TRIAL_DIRECTORY = "trial_directory"
 REGISTERED_MODEL = "registered_model"
+#: The axis of all that is logged, as opposed to reported to Ray.
+LOGGED_AXIS = "step"
 #: The scope and the axis of what `system_metrics` measures.
 SYSTEM, SYSTEM_AXIS = "system", "system/seconds"
 
@@ -86,7 +88,11 @@ class Result(Record):
 
 @dataclass(kw_only=True)
 class Config(Record):
-    """How the config now differs from what the journal held, by flat key."""
+    """How the config now differs from what the journal held, by flat key.
+
+    A value that the run's own code has changed is in both fields: it replaces the first one
+    wherever a tracker allows that.
+    """
 
     added: dict[str, Any] = field(default_factory=dict)
     changed: dict[str, Any] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.media.record import ROW_COUNT
 from ray_trackers.events.records import Record, RunInfo, Scalar, Status
 from ray_trackers.events.routing import ATTEMPT
+from ray_trackers.events.steps import EXACT
 from ray_trackers.journal.lines import Journal, Position
 from ray_trackers.ranking.rule import Score
 
@@ -30,6 +31,11 @@ class History:
         self.config: dict[str, Any] = flatten_config(info.config)
         #: The config keys that no longer have their first value, or once did not.
         self.changed: dict[str, None] = {}
+        #: For each key that the run's own code has changed, the value that its host gave it.
+        self.overridden: dict[str, Any] = {}
+        #: The keys of the results that were read from the journal, by their source.
+        self.logged_keys: set[str] = set()
+        self.reported_keys: set[str] = set()
         self.tags: dict[str, Scalar] = {}
         self.summary: dict[str, Scalar] = {}
         self.last_summary: records.Summary | None = None
@@ -55,6 +61,10 @@ class History:
         for record, history.end in journal.read():
             if isinstance(record, Record):
                 history.apply(record)
+            if isinstance(record, records.Result) and not record.is_system:
+                is_logged = record.axis.removesuffix(EXACT) == records.LOGGED_AXIS
+                keys = history.logged_keys if is_logged else history.reported_keys
+                keys.update(record.values, record.media)
         return history
 
     def apply(self, record: Record) -> None:
@@ -71,6 +81,11 @@ class History:
                     keys = [k for k, v in record.values.items() if isinstance(v, int | float)]
                     self._last_reports.update(dict.fromkeys(keys, (record, self.config)))
             case records.Config():
+                for key in record.changed:
+                    if key in record.added:
+                        self.overridden.setdefault(key, self.config.get(key))
+                    else:
+                        self.overridden.pop(key, None)
                 self.config = self.config | record.added | record.changed
                 self.changed.update(dict.fromkeys(record.changed))
             case records.Tags():

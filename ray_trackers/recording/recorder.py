@@ -155,17 +155,24 @@ class Recorder:
                 summary.step = max(step, last.step)
             self.write(summary)
 
-    def config(self, config: Mapping[str, Any]) -> None:
-        """Journal how a clean, nested config differs from the one known."""
+    def config(self, config: Mapping[str, Any], *, is_update: bool = False) -> list[str]:
+        """Journal how a clean, nested config differs from the one known; return the changed keys.
+
+        An update comes from the run's own code, and holds until the host's own value changes.
+        """
         with self._lock:
             known, change = self.history.config, records.Config(time=time.time())
+            known = known if is_update else known | self.history.overridden
             for key, value in flatten_config(config).items():
                 if key not in known:
                     change.added[key] = value
                 elif known[key] != value and repr(known[key]) != repr(value):  # NaN is NaN.
                     change.changed[key] = value
+            if is_update:
+                change.added |= change.changed
             if change.added or change.changed:
                 self.write(change)
+            return list(change.changed)
 
     def tags(self, values: Mapping[str, Scalar]) -> None:
         with self._lock:

@@ -23,8 +23,8 @@ from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
 from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.events.expectations import Expectations
-from ray_trackers.events.records import RunInfo
-from ray_trackers.events.routing import Router
+from ray_trackers.events.records import LOGGED_AXIS, RunInfo
+from ray_trackers.events.routing import ATTEMPT, ITERATION, Router
 from ray_trackers.journal.attachments import SnapshotBudget
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.ownership import writer_lock
@@ -34,6 +34,7 @@ from ray_trackers.pipeline.client.session import Session
 from ray_trackers.ranking.rule import BEST
 from ray_trackers.recording.background import Background
 from ray_trackers.recording.recorder import Recorder
+from ray_trackers.recording.series_names import SeriesNames
 from ray_trackers.runs import copied_runs
 from ray_trackers.runs.checkpoints import Lead
 from ray_trackers.runs.link_printer import LinkPrinter
@@ -63,12 +64,19 @@ class RunHost:
     def __init__(self, sinks: list[Sink], settings: Settings, router: Router | None = None) -> None:
         self.settings = settings
         self.router = router or Router(settings.selection)
+        #: Its runs get reports from Ray, beside what their code logs.
+        self.has_reports = router is not None
         self.budget = SnapshotBudget()
         self.lead = Lead()
         self.session = Session(sinks, settings.max_processes)
         self.warn = self.session.warn
         self.background = Background(self.warn)
         self.expectations = Expectations(settings.goals, self.router.selection, self.warn)
+        #: None where all values are on one axis.
+        self.series_names: SeriesNames | None = None
+        if self.has_reports and settings.step_key != LOGGED_AXIS:
+            self.series_names = SeriesNames(self.warn)
+            self.series_names.reserve([settings.step_key or ITERATION, ITERATION, ATTEMPT])
         self.links = LinkPrinter(self.session.destinations)
         self.kinds = list(dict.fromkeys(sink.kind for sink in sinks))
         self.wants_sweep = any(sink.wants_sweep for sink in sinks)
@@ -127,6 +135,8 @@ class RunHost:
         if info.kind == "run":
             awaited = [goal for goal in history.info.goals if BEST + goal not in history.summary]
             self.expectations = Expectations(awaited, self.router.selection, self.warn)
+        if self.series_names:
+            self.series_names.learn_from(recorder)
         self.journals[journal.directory] = journal
         return recorder
 

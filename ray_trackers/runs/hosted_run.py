@@ -14,6 +14,7 @@ from ray_trackers.events.cleaning import free_key
 from ray_trackers.events.routing import ATTEMPT, Routed
 from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.steps import last_step
+from ray_trackers.ranking.rule import BEST
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs.checkpoints import Checkpoints
 from ray_trackers.runs.file_copying import Source, source_of
@@ -34,7 +35,10 @@ class HostedRun:
         self.home = home or Source(None, str(recorder.journal.run_directory))
         self.checkpoints = Checkpoints(recorder, self.home, host.background, host.budget, host.lead)
         self.tasks = self.checkpoints.tasks
-        self.messages = MessageHandler(recorder, host)
+        self.messages = MessageHandler(recorder, host, self.refresh_config)
+
+    def refresh_config(self) -> None:
+        """Journal the host's own changes of the config, so that none passes for the run's."""
 
     def hide_excluded(self, config: object) -> None:
         """From now on, scrub what `excludes` hides in `config` from all of the run's text."""
@@ -58,6 +62,10 @@ class HostedRun:
         if "date" in history.tags:  # It differs in each result, whose time is kept anyway.
             routed.tags.pop("date", None)
         recorder.tags(routed.tags)
+        if names := self.host.series_names:
+            routed.flat = names.reported(routed.flat, history.info.goals)
+            self._judge_by_reports(routed.flat.values)
+        self.messages.config_chart.reported()
         values = routed.flat.values
         if self.host.settings.log_config:
             numeric = [key for key, v in history.config.items() if isinstance(v, int | float)]
@@ -94,3 +102,10 @@ class HostedRun:
                 functools.partial(snapshot_directories, [*directories], self.recorder, self.host)
             )
         self.tasks.after_pending(functools.partial(self.recorder.end, status, at or time.time()))
+
+    def _judge_by_reports(self, values: Mapping[str, object]) -> None:
+        """A goal's first report replaces a best value that was only logged."""
+        history = self.recorder.history
+        for goal in (history.info.goals.keys() & values.keys()) - history.reported_keys:
+            history.reported_keys.add(goal)
+            history.summary.pop(BEST + goal, None)

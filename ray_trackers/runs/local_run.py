@@ -75,7 +75,7 @@ class LocalRun:
         self._run = HostedRun(host, self._recorder)
         host.open(self._recorder)
         self._run.hide_excluded(config)
-        self._recorder.config(cleaned)
+        self._run.messages.config_chart.changed(self._recorder.config(cleaned))
         for loss in dropped:
             self._recorder.drop(*loss)
         self._inbox = host.listen(lambda run: self._run.messages)

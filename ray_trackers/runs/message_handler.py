@@ -22,6 +22,7 @@ from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import EncodedRow
 from ray_trackers.recording.followed import record_events
 from ray_trackers.recording.recorder import Recorder
+from ray_trackers.runs.config_chart import ConfigChart
 from ray_trackers.runs.host import RunHost
 
 #: In place of a sender's id, for a `Tracker`'s calls in the host's own process.
@@ -36,8 +37,11 @@ _AS_LIST = str.maketrans("()", "[]", ",")
 class MessageHandler:
     """Any thread may call it. What goes wrong with one message costs that message alone."""
 
-    def __init__(self, recorder: Recorder, host: RunHost) -> None:
-        self._recorder, self._host = recorder, host
+    def __init__(
+        self, recorder: Recorder, host: RunHost, refresh_config: Callable[[], None]
+    ) -> None:
+        self._recorder, self._host, self._refresh_config = recorder, host, refresh_config
+        self.config_chart = ConfigChart(recorder, host)
         self._lock = threading.RLock()
         #: The artifacts that are arriving, with their snapshots; and each sender's partial row.
         self._transfers: dict[str, tuple[messages.TransferBegun, Path]] = {}
@@ -74,7 +78,12 @@ class MessageHandler:
                 case messages.Tagged(values):
                     recorder.tags(values)
                 case messages.Configured(config, as_params):
-                    recorder.config(self._new_params(config) if as_params else config)
+                    self._refresh_config()
+                    config = self._new_params(config) if as_params else config
+                    self.config_chart.changed(recorder.config(config, is_update=True))
+                case messages.Announced(keys):
+                    if self._host.series_names:
+                        self._host.series_names.reserve(keys)
                 case messages.Excluded(texts):
                     recorder.scrubber.add(texts)
                 case messages.Summarised(values):
@@ -106,6 +115,7 @@ class MessageHandler:
         with self._lock:
             for sender in list(self._partial_rows):
                 self._commit(sender)
+            self.config_chart.write()
             for transfer in list(self._transfers):
                 self._give_up(transfer, _CUT_SHORT)
 
@@ -118,9 +128,11 @@ class MessageHandler:
             self._recorder.drop("log", f"its host cannot read it: {describe(error)}", count)
 
     def _add_rows(self, rows: list[EncodedRow]) -> None:
+        if self._host.series_names:
+            rows = self._host.series_names.encoded(rows)
         if self._host.expectations.is_waiting:
             for *_, seen in rows:
-                self._host.expectations.see(seen or {})
+                self._host.expectations.see(seen or {}, is_aside=self._host.has_reports)
         self._recorder.encoded_results(rows[0][2], rows)
 
     def _add_events(self, followed: messages.Followed) -> None:
@@ -144,9 +156,11 @@ class MessageHandler:
         row = self._partial_rows.pop(sender, None)
         # In a plain loop, a row that `includes` has emptied still counts as a step.
         if row and (row.flat.values or row.flat.media or sender == LOCAL):
-            self._host.expectations.see(row.flat.values)
+            names = self._host.series_names
+            flat = names.logged(row.flat) if names else row.flat
+            self._host.expectations.see(flat.values, is_aside=self._host.has_reports)
             at = min(row.time, time.time())  # Another node's clock may be ahead.
-            self._recorder.result(row.flat, row.step, scope=row.scope, at=at)
+            self._recorder.result(flat, row.step, scope=row.scope, at=at)
 
     def _new_params(self, config: dict[str, Any]) -> dict[str, Any]:
         known, new = self._recorder.history.config, {}

@@ -16,6 +16,8 @@ class RunFrame:
     objective: tuple[str, str] | None = None
     #: False for a new sweep, also under the name of an earlier one.
     may_be_restored: bool = True
+    #: The metrics that it, its scheduler and its searcher demand of every result.
+    required: list[str] = field(default_factory=list)
     #: Tune sets this when it stops for Ctrl-C.
     interrupted: threading.Event = field(default_factory=threading.Event)
 
@@ -37,6 +39,8 @@ def read_run_frame(warn: Callable[[str], None]) -> RunFrame:
         found.objective = metric, mode
     elif is_in_tune and not {"metric", "mode"} <= variables.keys():
         warn(unsupported("ray", "taking Tune's metric and mode for the goal"))
+    asked = [getattr(variables.get(name), "metric", None) for name in ("scheduler", "search_alg")]
+    found.required = [each for each in (metric, *asked) if isinstance(each, str)]
     if isinstance(event := variables.get("experiment_interrupted_event"), threading.Event):
         found.interrupted = event
     elif is_in_tune:

@@ -77,6 +77,9 @@ class TrialRun(HostedRun):
         if checkpoint := self._of_train.named_in(result, wanted=wanted):
             self.saved(checkpoint)
 
+    def refresh_config(self) -> None:
+        self._note_config(self.trial.config)  # After PBT, a trial logs its new config first.
+
     def saved(self, checkpoint: Any) -> None:
         self.checkpoint(checkpoint, self._objective)
 

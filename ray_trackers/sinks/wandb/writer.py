@@ -50,7 +50,7 @@ class Writer(ABC):
                 case records.Artifact():
                     self._upload(record)
                 case records.Config():
-                    config |= record.added
+                    config |= self._in_place(record.added, config)
                 case records.Tags():
                     config |= record.values
                 case records.Summary():
@@ -87,6 +87,19 @@ class Writer(ABC):
         tables = self._state.get("tables", {})
         return self._client.show_tables({key: table["rows"] for key, table in tables.items()})
 
+    def _in_place(self, values: dict[str, Any], unsent: dict[str, Any]) -> dict[str, Any]:
+        """Put each flat key where the first config has it, since W&B shows that one nested."""
+        first = self._run.info.config
+        known = first | self._state.get("config", {}) | unsent
+        placed: dict[str, Any] = {}
+        for key, value in values.items():
+            top, _, rest = key.partition("/")
+            is_nested = key not in first and isinstance(first.get(top), dict)
+            inner = _replaced(known[top], rest, value) if is_nested else None
+            placed |= {key: value} if inner is None else {top: inner}
+            known |= placed
+        return placed
+
     def _show_output(self) -> None:
         held = self._state.get("output_lines", 0)
         self._state["output_lines"] = self._client.show_output(self._run.output(), held)
@@ -96,3 +109,14 @@ class Writer(ABC):
 
     @abstractmethod
     def _upload(self, artifact: records.Artifact) -> None: ...
+
+
+def _replaced(tree: object, key: str, value: object) -> dict[str, Any] | None:
+    """Return a copy of `tree` with `value` at the flat `key`, or None if it has no such key."""
+    if not isinstance(tree, dict):
+        return None
+    if key in tree:
+        return tree | {key: value}
+    top, _, rest = key.partition("/")
+    inner = _replaced(tree.get(top), rest, value)
+    return None if inner is None else tree | {top: inner}
