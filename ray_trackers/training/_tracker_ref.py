@@ -8,7 +8,7 @@ import weakref
 from typing import Any, Literal
 
 from ray_trackers.channel.handle import Handle
-from ray_trackers.channel.messages import Expected
+from ray_trackers.channel.messages import Announced, Expected
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.rank import current_rank, started_by_ray
@@ -54,6 +54,14 @@ class TrackerRef:
     def expect(self, status: Status, traceback: str | None = None) -> None:
         """Set the run's final status. Ending it is left to its owner, since a test may follow."""
         self.tracker._handle.send(Expected(status, traceback))
+
+    @property
+    def is_given(self) -> bool:
+        return self._given is not None
+
+    def announce(self, keys: list[str]) -> None:
+        """Say that these keys will be reported to Ray, before they are logged."""
+        self.tracker._handle.send(Announced(keys))
 
     def upload(self, checkpoint: str, *, is_best: bool) -> None:
         self.tracker.log_artifact(checkpoint, "model", "model", ["best"] if is_best else [])

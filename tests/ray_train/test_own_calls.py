@@ -12,13 +12,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_TRAIN_V2, reason="nee
 def test_every_rank_runs_the_same_code_and_rank_0_logs(fit, mlflow_http, wandb_online):
     def loop(config):
         import lightning
-        from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
+        from ray.train.lightning import (
+            RayDDPStrategy,
+            RayLightningEnvironment,
+            RayTrainReportCallback,
+        )
 
         from ray_trackers.training.lightning import LightningLogger
         from tests.training import tiny
 
         mlflow, run = setup_mlflow(config), setup_wandb(config)
         options = {"strategy": RayDDPStrategy(), "plugins": [RayLightningEnvironment()]}
+        options["callbacks"] = [RayTrainReportCallback()]
         logger = LightningLogger(upload_checkpoints="last")
         lightning.Trainer(logger=logger, devices=1, **options, **tiny.QUIET).fit(tiny.Line())
         with mlflow.start_run():
@@ -32,6 +37,9 @@ def test_every_rank_runs_the_same_code_and_rank_0_logs(fit, mlflow_http, wandb_o
     for tracker in (mlflow_http, wandb_online):
         run = tracker.only_run()
         assert (run.status, run.values("m"), run.values("w")) == ("finished", [0], [0.5])
-        assert (run.values("rank"), run.values("val_loss")) == ([0] * 6, [3, 1, 2])
+        assert run.values("rank--logged") == [0] * 6
+        assert run.series["val_loss--logged"] == [(1, 3), (3, 1), (5, 2)]
+        assert run.values("val_loss") == [3, 1, 2]
+    assert mlflow_http.only_run().series["val_loss"] == [(1, 3), (2, 1), (3, 2)]
     files = mlflow_http.files(mlflow_http.only_run())
     assert (files["rank.txt"], "model/v0/epoch=2-step=6.ckpt" in files) == (b"0", True)

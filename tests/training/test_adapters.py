@@ -1,7 +1,9 @@
 """The frameworks' adapters, given a `Tracker`. Those in a trial are in `tests/tune`."""
 
+import contextlib
 import json
 import pickle
+import time
 
 import pytest
 
@@ -59,7 +61,7 @@ def lightning_trainer(tiny, tracker, policy=False, **options):
 
     saving = ModelCheckpoint(filename="{epoch}", monitor="val_loss", save_top_k=-1)
     logger = LightningLogger(tracker, upload_checkpoints=policy)
-    return Trainer(logger=logger, callbacks=[saving], **tiny.QUIET | options)
+    return Trainer(logger=logger, **tiny.QUIET | {"callbacks": [saving]} | options)
 
 
 @pytest.mark.parametrize(
@@ -81,19 +83,71 @@ def test_a_lightning_fit_and_the_test_after_it(tiny, tracker, tmp_path, policy, 
 @pytest.mark.parametrize("in_with", [False, True])
 @pytest.mark.parametrize("cause", ["error", "ctrl-c", "sigterm"])
 def test_the_status_of_a_fit_that_did_not_end(tiny, tracker, tmp_path, cause, in_with):
-    from contextlib import nullcontext
-
     from lightning.pytorch.utilities.exceptions import SIGTERMException
 
     errors = {"error": OSError("no disk"), "ctrl-c": KeyboardInterrupt, "sigterm": SIGTERMException}
     trainer = lightning_trainer(tiny, tracker, "last")
-    with pytest.raises((OSError, SystemExit)), tracker if in_with else nullcontext():
+    with pytest.raises((OSError, SystemExit)), tracker if in_with else contextlib.nullcontext():
         trainer.fit(tiny.Line(error=errors[cause]))
 
     run = landed(tracker, tmp_path)
     assert run.status == ("failed" if cause == "error" else "interrupted")
     assert ("no disk" in (run.raw / "run.json").read_text()) == (cause == "error")
     assert uploads(run) == [(["epoch=0.ckpt"], True)]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("policy", "error", "steps"),
+    [("last", OSError, [3]), ("best", OSError, [2]), ("all", None, [2, 4]), ("best", None, [4])],
+)
+def test_late_and_unplanned_checkpoints(tiny, tracker, tmp_path, is_async, policy, error, steps):
+    import torch
+    from lightning import Trainer
+    from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning.pytorch.plugins.io import AsyncCheckpointIO, TorchCheckpointIO
+
+    from ray_trackers.training.lightning import LightningLogger
+
+    class SlowDisk(TorchCheckpointIO):
+        def save_checkpoint(self, *args, **kwargs):
+            time.sleep(0.1)
+            super().save_checkpoint(*args, **kwargs)
+
+    trainer = Trainer(
+        logger=LightningLogger(tracker, upload_checkpoints=policy),
+        callbacks=[ModelCheckpoint(monitor="val_loss", save_on_exception=True)],
+        plugins=[AsyncCheckpointIO(SlowDisk())] if is_async else [],
+        **tiny.QUIET,
+    )
+    with pytest.raises(error) if error else contextlib.nullcontext():
+        trainer.fit(tiny.Line(error=error))
+    files = sorted(landed(tracker, tmp_path).raw.glob("artifacts/model/*/*.ckpt"))
+    assert [torch.load(file, weights_only=False)["global_step"] for file in files] == steps
+
+
+def test_the_rate_that_lightning_finds_is_charted(tiny, tracker, tmp_path):
+    from lightning.pytorch.callbacks import LearningRateFinder
+
+    finder = LearningRateFinder(max_lr=0.1, num_training_steps=20, early_stop_threshold=None)
+    trainer = lightning_trainer(
+        tiny, tracker, callbacks=[finder], max_epochs=10, limit_val_batches=0
+    )
+    trainer.fit(model := tiny.Tunable())
+    trainer.test(model, verbose=False)
+    assert model.hparams.lr != 0.5
+    assert landed(tracker, tmp_path).series["config/lr"] == [(0, model.hparams.lr)]
+
+
+@pytest.mark.filterwarnings("ignore:LightningCLI's args parameter")
+def test_lightnings_cli_saves_its_config_in_the_default_root_dir(tiny, tmp_path):
+    from lightning.pytorch.cli import LightningCLI
+
+    logger = {"class_path": "ray_trackers.training.lightning.LightningLogger"}
+    trainer = {"logger": logger, "default_root_dir": str(tmp_path), **tiny.QUIET}
+    LightningCLI(tiny.Tunable, args={"fit": {"trainer": trainer}}, seed_everything_default=False)
+    assert "LightningLogger" in (tmp_path / "config.yaml").read_text()
+    assert (tmp_path / "checkpoints/epoch=2-step=6.ckpt").exists()
 
 
 def test_a_fit_that_is_tried_again_finishes_the_run(tiny, tracker, tmp_path):
@@ -187,6 +241,38 @@ def test_a_transformers_trainer(tiny, tracker, tmp_path, policy, options, steps)
     states = sorted(run.raw.glob("artifacts/model/*/trainer_state.json"))
     assert [json.loads(state.read_text())["global_step"] for state in states] == steps
     assert uploads(run)[0][1] == ("metric_for_best_model" in options)
+
+
+def test_the_trials_of_an_optuna_search_keep_apart(tiny, tracker, tmp_path):
+    from ray_trackers.training.transformers import TransformersCallback
+
+    def space(trial):
+        rate = [0.1, 0.2][trial.number]
+        return {"learning_rate": trial.suggest_float("learning_rate", rate, rate)}
+
+    trainer = tiny.bert_trainer(tmp_path / "out", TransformersCallback(tracker), save_strategy="no")
+    trainer.hyperparameter_search(space, n_trials=2, backend="optuna")
+    tracker.close()
+
+    config = read(tmp_path / "run").config
+    assert [config.get(f"{scope}learning_rate") for scope in ("run-0/", "run-1/", "")] == [
+        0.1,
+        0.2,
+        None,
+    ]
+    series = read(tmp_path / "run").series
+    for scope, rate in [("run-0", 0.1), ("run-1", 0.2)]:
+        assert [step for step, _ in series[f"{scope}/train/loss"]] == [1, 2, 3, 4, 5, 6]
+        assert series[f"{scope}/train/learning_rate"][0] == (1, rate)
+    assert [key for key in series if not key.startswith("run-")] == []
+
+
+def test_report_outside_ray_still_logs(tiny, tracker, tmp_path, warnings_shown):
+    from ray_trackers.training.transformers import TransformersCallback
+
+    tiny.bert_trainer(tmp_path / "out", TransformersCallback(tracker, report=True)).train()
+    assert len(landed(tracker, tmp_path).series["eval/loss"]) == 3
+    assert ["only logged" in text for text in warnings_shown()] == [True]
 
 
 def test_a_transformers_trainer_that_raises_fails_the_run(tiny, tracker, tmp_path):

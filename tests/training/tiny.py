@@ -32,7 +32,7 @@ class Line(lightning.LightningModule):
         return self.layer(batch).square().mean()
 
     def validation_step(self, batch, index):
-        self.log("val_loss", [3.0, 1.0, 2.0][self.current_epoch])
+        self.log("val_loss", [3.0, 1.0, 2.0][self.current_epoch % 3])
 
     def test_step(self, batch, index):
         self.log("test_loss", 4.0)
@@ -53,14 +53,29 @@ class Draws(Line):
         self.logger.experiment.log({f"picture{self.global_rank}": Image(torch.zeros(4, 4))})
 
 
+class Tunable(Line):
+    def __init__(self, width: int = 2, lr: float = 0.5):
+        super().__init__(width)
+        self.save_hyperparameters()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=self.hparams.lr)
+
+
 def bert_trainer(directory, *callbacks, **options):
     """It takes 6 steps, and evaluates and saves after every second one."""
     from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
 
     sizes = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1}
-    model = BertForSequenceClassification(BertConfig(vocab_size=8, num_hidden_layers=1, **sizes))
+    sizes |= {"vocab_size": 8, "num_hidden_layers": 1}
     data = [{"input_ids": [1, 2, label], "labels": label} for label in (0, 1)]
     steps = {"max_steps": 6, "logging_steps": 1, "eval_steps": 2, "save_steps": 2}
     options = {"report_to": "none", "use_cpu": True, "disable_tqdm": True, **steps, **options}
     arguments = TrainingArguments(str(directory), eval_strategy="steps", **options)
-    return Trainer(model, arguments, train_dataset=data, eval_dataset=data, callbacks=[*callbacks])
+    return Trainer(
+        model_init=lambda: BertForSequenceClassification(BertConfig(**sizes)),
+        args=arguments,
+        train_dataset=data,
+        eval_dataset=data,
+        callbacks=[*callbacks],
+    )

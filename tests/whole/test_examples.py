@@ -1,6 +1,7 @@
 """The examples, run as scripts."""
 
 import functools
+import json
 import sqlite3
 from pathlib import Path
 
@@ -110,6 +111,19 @@ def test_frameworks(tmp_path, example, key):
     run = trackers.Jsonl(tmp_path / "runs").only_run()
     assert (run.status, run.values(key)[-1] < run.values(key)[0]) == ("finished", True)
     assert list(run.raw.glob("artifacts/model/v0/*"))
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_transformers_asha(run_sweep, tmp_path):
+    done = run_sweep(EXAMPLES / "transformers_asha.py", timeout=170)
+    assert "none is the best" not in done.stderr
+    good, stopped = map(trackers.Jsonl.read, sorted(tmp_path.glob("sweeps/*/train_*_0000?_*")))
+    assert [run.values("global_step") for run in (good, stopped)] == [[10, 20, 30, 40], [10, 20]]
+    assert (len(good.series["eval_loss"]), len(good.series["train/loss"])) == (4, 8)
+    assert [key for key in good.series if key.startswith("eval/") or "--" in key] == []
+    states = sorted(good.raw.glob("checkpoint_*/trainer_state.json"))
+    assert [json.loads(state.read_text())["global_step"] for state in states] == [10, 20, 30, 40]
 
 
 def test_sqlite_sink_in_a_script_and_through_an_entry_point(tmp_path):
