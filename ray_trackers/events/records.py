@@ -14,8 +14,8 @@ Status = Literal["finished", "failed", "interrupted"]
 CHECKPOINT = "checkpoint"
 TRIAL_DIRECTORY = "trial_directory"
 REGISTERED_MODEL = "registered_model"
-#: The axis of all that is logged, as opposed to reported to Ray.
-LOGGED_AXIS = "step"
+#: The axes of what is logged, and of what comes from event files. The second is named as in W&B.
+LOGGED_AXIS, TENSORBOARD_AXIS = "step", "global_step"
 #: The scope and the axis of what `system_metrics` measures.
 SYSTEM, SYSTEM_AXIS = "system", "system/seconds"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, cast
 
 from ray_trackers.events import records
@@ -10,7 +10,6 @@ from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.media.record import ROW_COUNT
 from ray_trackers.events.records import Record, RunInfo, Scalar, Status
 from ray_trackers.events.routing import ATTEMPT
-from ray_trackers.events.steps import EXACT
 from ray_trackers.journal.lines import Journal, Position
 from ray_trackers.ranking.rule import Score
 
@@ -33,9 +32,8 @@ class History:
         self.changed: dict[str, None] = {}
         #: For each key that the run's own code has changed, the value that its host gave it.
         self.overridden: dict[str, Any] = {}
-        #: The keys of the results that were read from the journal, by their source.
-        self.logged_keys: set[str] = set()
-        self.reported_keys: set[str] = set()
+        #: The keys of the results that were read from the journal, by their axis.
+        self.keys: defaultdict[str, set[str]] = defaultdict(set)
         self.tags: dict[str, Scalar] = {}
         self.summary: dict[str, Scalar] = {}
         self.last_summary: records.Summary | None = None
@@ -62,9 +60,7 @@ class History:
             if isinstance(record, Record):
                 history.apply(record)
             if isinstance(record, records.Result) and not record.is_system:
-                is_logged = record.axis.removesuffix(EXACT) == records.LOGGED_AXIS
-                keys = history.logged_keys if is_logged else history.reported_keys
-                keys.update(record.values, record.media)
+                history.keys[record.axis].update(record.values, record.media)
         return history
 
     def apply(self, record: Record) -> None:

@@ -10,6 +10,7 @@ from ray_trackers.events.records import LOGGED_AXIS, SYSTEM
 from ray_trackers.events.selection import CONFIG_PREFIX
 from ray_trackers.events.steps import EXACT, last_step
 from ray_trackers.recording.recorder import Recorder
+from ray_trackers.recording.series_names import REPORTED
 from ray_trackers.runs.host import RunHost
 
 _SCOPE = CONFIG_PREFIX.rstrip("/")
@@ -39,7 +40,8 @@ class ConfigChart:
     def write(self) -> None:
         waiting, self._waiting = self._waiting, []
         axes = [axis for axis, scope in list(self._recorder.history.steps) if scope != SYSTEM]
-        of_reports = [each for axis in axes if (each := axis.removesuffix(EXACT)) != LOGGED_AXIS]
+        source_of = self._host.series_names.source_of
+        of_reports = [axis.removesuffix(EXACT) for axis in axes if source_of(axis) == REPORTED]
         for values, step in waiting:
             axis = of_reports[-1] if of_reports else LOGGED_AXIS
             step = self._step_on(axis) if of_reports else step

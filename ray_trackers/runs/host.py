@@ -23,7 +23,7 @@ from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
 from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.events.expectations import Expectations
-from ray_trackers.events.records import LOGGED_AXIS, RunInfo
+from ray_trackers.events.records import RunInfo
 from ray_trackers.events.routing import ATTEMPT, ITERATION, Router
 from ray_trackers.journal.attachments import SnapshotBudget
 from ray_trackers.journal.lines import Journal
@@ -72,10 +72,8 @@ class RunHost:
         self.warn = self.session.warn
         self.background = Background(self.warn)
         self.expectations = Expectations(settings.goals, self.router.selection, self.warn)
-        #: None where all values are on one axis.
-        self.series_names: SeriesNames | None = None
-        if self.has_reports and settings.step_key != LOGGED_AXIS:
-            self.series_names = SeriesNames(self.warn)
+        self.series_names = SeriesNames(settings.step_key, self.warn)
+        if self.has_reports:
             self.series_names.reserve([settings.step_key or ITERATION, ITERATION, ATTEMPT])
         self.links = LinkPrinter(self.session.destinations)
         self.kinds = list(dict.fromkeys(sink.kind for sink in sinks))
@@ -135,8 +133,7 @@ class RunHost:
         if info.kind == "run":
             awaited = [goal for goal in history.info.goals if BEST + goal not in history.summary]
             self.expectations = Expectations(awaited, self.router.selection, self.warn)
-        if self.series_names:
-            self.series_names.learn_from(recorder)
+        self.series_names.learn_from(recorder)
         self.journals[journal.directory] = journal
         return recorder
 

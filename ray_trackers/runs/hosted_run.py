@@ -16,6 +16,7 @@ from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.steps import last_step
 from ray_trackers.ranking.rule import BEST
 from ray_trackers.recording.recorder import Recorder
+from ray_trackers.recording.series_names import REPORTED
 from ray_trackers.runs.checkpoints import Checkpoints
 from ray_trackers.runs.file_copying import Source, source_of
 from ray_trackers.runs.host import RunHost
@@ -62,9 +63,8 @@ class HostedRun:
         if "date" in history.tags:  # It differs in each result, whose time is kept anyway.
             routed.tags.pop("date", None)
         recorder.tags(routed.tags)
-        if names := self.host.series_names:
-            routed.flat = names.reported(routed.flat, history.info.goals)
-            self._judge_by_reports(routed.flat.values)
+        self._claim_goals(routed)
+        routed.flat = self.host.series_names.named(routed.flat, routed.axis)
         self.messages.config_chart.reported()
         values = routed.flat.values
         if self.host.settings.log_config:
@@ -103,9 +103,12 @@ class HostedRun:
             )
         self.tasks.after_pending(functools.partial(self.recorder.end, status, at or time.time()))
 
-    def _judge_by_reports(self, values: Mapping[str, object]) -> None:
-        """A goal's first report replaces a best value that was only logged."""
-        history = self.recorder.history
-        for goal in (history.info.goals.keys() & values.keys()) - history.reported_keys:
-            history.reported_keys.add(goal)
-            history.summary.pop(BEST + goal, None)
+    def _claim_goals(self, routed: Routed) -> None:
+        """A goal's first report takes its name, and replaces a best value that was only logged."""
+        history, names = self.recorder.history, self.host.series_names
+        reported = [keys for a, keys in history.keys.items() if names.source_of(a) == REPORTED]
+        for goal in history.info.goals.keys() & routed.flat.values.keys():
+            if not any(goal in keys for keys in reported):
+                names.claim(goal)
+                history.keys[routed.axis].add(goal)
+                history.summary.pop(BEST + goal, None)

@@ -17,7 +17,7 @@ from ray_trackers.channel.protocol import Item
 from ray_trackers.common.errors import describe
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.flattening import Flat, flatten_config
-from ray_trackers.events.records import ChartRule, Status
+from ray_trackers.events.records import LOGGED_AXIS, TENSORBOARD_AXIS, ChartRule, Status
 from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import EncodedRow
 from ray_trackers.recording.followed import record_events
@@ -27,8 +27,6 @@ from ray_trackers.runs.host import RunHost
 
 #: In place of a sender's id, for a `Tracker`'s calls in the host's own process.
 LOCAL = ""
-#: As W&B names it. It is apart from the steps that `log` counts.
-_TENSORBOARD_AXIS = "global_step"
 _CUT_SHORT = "its sender stopped before all of it had come"
 #: A config's tuples are journalled as lists.
 _AS_LIST = str.maketrans("()", "[]", ",")
@@ -82,7 +80,7 @@ class MessageHandler:
                     config = self._new_params(config) if as_params else config
                     self.config_chart.changed(recorder.config(config, is_update=True))
                 case messages.Announced(keys):
-                    if self._host.series_names:
+                    if self._host.has_reports:
                         self._host.series_names.reserve(keys)
                 case messages.Excluded(texts):
                     recorder.scrubber.add(texts)
@@ -128,8 +126,7 @@ class MessageHandler:
             self._recorder.drop("log", f"its host cannot read it: {describe(error)}", count)
 
     def _add_rows(self, rows: list[EncodedRow]) -> None:
-        if self._host.series_names:
-            rows = self._host.series_names.encoded(rows)
+        rows = self._host.series_names.encoded(rows)
         if self._host.expectations.is_waiting:
             for *_, seen in rows:
                 self._host.expectations.see(seen or {}, is_aside=self._host.has_reports)
@@ -138,9 +135,13 @@ class MessageHandler:
     def _add_events(self, followed: messages.Followed) -> None:
         known, hparams = self._recorder.history.config, flatten_config(followed.hparams)
         self._recorder.config({key: value for key, value in hparams.items() if key not in known})
-        for event in followed.events:
-            self._host.expectations.see(event.flat.values)
-        record_events(self._recorder, followed.events, _TENSORBOARD_AXIS, followed.scope)
+        named = self._host.series_names.named
+        events = [
+            each._replace(flat=named(each.flat, TENSORBOARD_AXIS)) for each in followed.events
+        ]
+        for event in events:
+            self._host.expectations.see(event.flat.values, is_aside=self._host.has_reports)
+        record_events(self._recorder, events, TENSORBOARD_AXIS, followed.scope)
 
     def _log(self, row: messages.Logged, sender: str) -> None:
         if (begun := self._partial_rows.get(sender)) and _continues(begun, row):
@@ -156,8 +157,7 @@ class MessageHandler:
         row = self._partial_rows.pop(sender, None)
         # In a plain loop, a row that `includes` has emptied still counts as a step.
         if row and (row.flat.values or row.flat.media or sender == LOCAL):
-            names = self._host.series_names
-            flat = names.logged(row.flat) if names else row.flat
+            flat = self._host.series_names.named(row.flat, LOGGED_AXIS)
             self._host.expectations.see(flat.values, is_aside=self._host.has_reports)
             at = min(row.time, time.time())  # Another node's clock may be ahead.
             self._recorder.result(flat, row.step, scope=row.scope, at=at)

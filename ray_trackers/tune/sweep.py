@@ -36,6 +36,7 @@ _PAUSE_CHECK_SECONDS = 0.2
 _LATE_SECONDS = 2.0
 #: While no trial ends, the sweep's run is told of a new leader this often.
 _LEADER_SECONDS = 10.0
+#: Tune adds these to every result.
 _TUNES_KEYS = ("timestamp", "time_this_iter_s", "time_total_s", "time_since_restore")
 
 #: By `SweepJournals.place`.
@@ -75,8 +76,7 @@ class Sweep:
         self._is_interrupted = frame.interrupted.is_set
         self._may_be_restored = frame.may_be_restored
         self._objective = host.settings.objective or frame.objective
-        if host.series_names:  # Tune sees to it that every result has these.
-            host.series_names.reserve([*_TUNES_KEYS, *frame.required])
+        host.series_names.reserve([*_TUNES_KEYS, *frame.required])
         if self._objective is None and host.wants_sweep:
             self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
         self._trials: dict[str, _Trial] = {}

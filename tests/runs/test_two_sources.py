@@ -11,6 +11,7 @@ from ray_trackers.events import records
 from ray_trackers.events.flattening import Flat
 from ray_trackers.events.routing import Router
 from ray_trackers.journal.lines import Journal, to_json
+from ray_trackers.recording.followed import FlatEvent
 from ray_trackers.runs.host import RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
 from ray_trackers.runs.settings import Settings
@@ -122,6 +123,21 @@ def test_a_goal_is_judged_by_its_reports_even_if_it_was_logged_first(start, warn
     assert run.recorder.history.summary == {"best/loss": 2, "best_step/loss": 1}
     assert run.series()["loss--logged"] == [(19, 0.2)]
     assert "those points stay" in warnings_shown()[0]
+
+
+def test_values_from_event_files_are_a_third_source(start):
+    run = start()("a")
+    run.report(loss=1)
+    run.log({"loss": 2, "lr": 3}, 9)
+    event = FlatEvent("file", 10, 500, time.time(), Flat({"loss": 4, "lr": 5}))
+    run.messages.handle(messages.Followed(events=[event], hparams={}, scope=""))
+    assert run.series() == {
+        "loss": [(1, 1)],
+        "loss--logged": [(9, 2)],
+        "lr": [(9, 3)],
+        "loss--tensorboard": [(500, 4)],
+        "lr--tensorboard": [(500, 5)],
+    }
 
 
 def test_reports_on_the_loggers_own_axis_share_its_series(start):
