@@ -24,8 +24,8 @@ def sync(path: str, targets: tuple[str, ...]) -> None:
     """Deliver what is pending under PATH, an experiment, trial or Tracker directory, or its URI.
 
     With --to, replay its runs into that tracker instead; plain Tune results and the logs of
-    Lightning and Transformers work too. It is safe to run twice, or beside a live sweep. Exits 1
-    if anything is left, and 2 on bad input.
+    Lightning, Transformers and TensorBoard work too. It is safe to run twice, or beside a live
+    sweep. Exits 1 if anything is left, and 2 on bad input.
     """
     from ray_trackers.common.secrets import explain
     from ray_trackers.sync import deliver_pending, replay

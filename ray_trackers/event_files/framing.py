@@ -17,7 +17,7 @@ from ray_trackers.common import limits
 
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 #: The file is closed after this much, so that any number of files can be read side by side.
-_CHUNK_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 13
 
 
 def read_records(

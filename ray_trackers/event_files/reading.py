@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import heapq
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -20,6 +21,8 @@ from ray_trackers.event_files.summaries import HPARAMS, session_start, to_value
 
 #: What torch and tensorboardX append to the tag of `add_text`.
 _TEXT_SUFFIX = "/text_summary"
+#: The name of the folder into which `add_hparams` writes its metrics.
+_TIMESTAMP = re.compile(r"\d{10}\.\d+")
 
 
 @dataclass
@@ -43,6 +46,7 @@ class _File:
     started: float
     #: Each tag's plugin, which a writer may name only in the tag's first summary.
     plugins: dict[str, str] = field(default_factory=dict)
+    has_hparams: bool = False
     is_ours: bool = False
 
 
@@ -133,6 +137,7 @@ class EventReader:
                 if plugin == HPARAMS:
                     hparams, started = session_start(summary)
                     event.hparams |= hparams
+                    file.has_hparams = True
                     # Only our sink gives the file and its session the very same start.
                     file.is_ours |= bool(started) and started == file.started == time
                 else:
@@ -148,9 +153,11 @@ class EventReader:
         folders = file.path.parts[len(self._directory.parts) : -1]
         if not folders:
             return tag
+        *parents, name = folders
+        if file.has_hparams and _TIMESTAMP.fullmatch(name):
+            return "/".join([*parents, HPARAMS, tag])
         # `add_scalars("loss", {"val": 1})` writes the tag `loss` into a folder: torch into
         # `loss_val`, and tensorboardX into `loss/val`.
-        *parents, name = folders
         if name.startswith(prefix := tag.replace("/", "_") + "_"):
             return "/".join([*parents, tag, name.removeprefix(prefix)])
         is_named_by_tag = "/".join(["", *parents]).endswith(f"/{tag}")

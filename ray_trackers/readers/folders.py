@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ray_trackers.journal.lines import HOME
 from ray_trackers.readers.errors import PassOver, ReadError, Warn, listed
 from ray_trackers.readers.runs import Kind
+from ray_trackers.readers.tensorboard_runs import files_of_run, is_from_our_sink
 from ray_trackers.readers.transformers_runs import CHECKPOINT
 
 _NEVER_RUNS = (HOME, ".git", ".ipynb_checkpoints")
@@ -32,9 +33,11 @@ def find_folders(
 ) -> list[Found]:
     """Return the runs at or under `root`, at any depth, and name those that do not count.
 
-    Runs of the kind `anywhere` count wherever they lie.
+    Runs of the kind `anywhere` count wherever they lie. What `TensorBoardSink` wrote is a copy of
+    a run, and counts only where there is nothing else.
     """
     runs: list[Found] = []
+    copies: list[Found] = []
     passed_over: dict[str, list[str]] = defaultdict(list)
     seen: set[str] = set()
     pending: deque[tuple[Path, Found | None]] = deque([(root, None)] if root.is_dir() else [])
@@ -61,7 +64,11 @@ def find_folders(
                 raise ReadError(fault) from error
             warn(f"{fault}; did not look for runs there")
             continue
-        if kind:
+        if kind == "tensorboard":  # Some of its sub-folders are read as parts of it.
+            seen.update(os.path.realpath(file.parent) for file in files_of_run(directory))
+        if kind == "tensorboard" and is_from_our_sink(directory):
+            copies += [] if _is_hidden(directory, root) else [Found(directory, kind)]
+        elif kind:
             found = Found(directory, kind)
             if kind != anywhere and (reason := _why_not(found, outer, root)):
                 pass_over(directory, reason)
@@ -75,7 +82,7 @@ def find_folders(
                 add((child, outer))
     for reason, names in passed_over.items():
         warn(f"{root}: passed over {reason}: {listed(names)}")
-    return runs
+    return runs or copies
 
 
 def subfolders(directory: Path) -> list[Path]:
@@ -89,6 +96,8 @@ def subfolders(directory: Path) -> list[Path]:
 def _may_hold_runs(child: Path, parent: Kind | None, outer: Found | None) -> bool:
     if parent == "transformers" and CHECKPOINT.fullmatch(child.name):
         return False  # It is read as a part of its parent.
+    if parent == "ray_trackers" and child.name == "tensorboard":
+        return False  # The sink's copy of its parent.
     # A link in a run leads out of it, as often as not to a huge data set.
     return child.name not in _NEVER_RUNS and not (outer and child.is_symlink())
 
@@ -100,7 +109,8 @@ def _why_not(run: Found, outer: Found | None, root: Path) -> str | None:
         return None
     if any(part.startswith("checkpoint") for part in run.path.relative_to(outer.path).parts):
         return "results in a run's checkpoints"
-    if outer.kind in _TRIALS and run.kind not in _TRIALS:
+    is_mirror = run.kind == "tensorboard" != outer.kind  # Most frameworks write these as well.
+    if is_mirror or (outer.kind in _TRIALS and run.kind not in _TRIALS):
         return "other logs inside a run"
     return None
 

@@ -20,11 +20,9 @@ _COUNTERS = ("step", "epoch")
 
 
 def is_lightning_run(directory: Path, pass_over: PassOver) -> bool:
-    """Tell whether it is one, and say why not where it has one of the two files."""
+    """Tell whether it is one, and say why not where it has the table."""
     table, has_hparams = directory / METRICS, (directory / HPARAMS).is_file()
     if not table.is_file():
-        if has_hparams:
-            pass_over(directory, f"Lightning logs with no {METRICS}, which a CSVLogger would write")
         return False
     with contextlib.suppress(ReadError):
         if has_hparams or is_lightning_table(table):

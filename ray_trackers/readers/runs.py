@@ -17,7 +17,9 @@ from ray_trackers.readers.moments import Moment
 from ray_trackers.readers.series import Restart, Series
 
 Direction = Mode
-Kind = Literal["ray_trackers", "tune", "jsonl", "ludwig", "lightning", "transformers"]
+Kind = Literal[
+    "ray_trackers", "tune", "jsonl", "ludwig", "lightning", "transformers", "tensorboard"
+]
 
 _NUMBER = re.compile(
     r"[+-]?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-]?[0-9]{1,3})?|nan|inf|infinity)", re.IGNORECASE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ray_trackers.event_files.finding import is_event_file
 from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.lines import FILE, HOME
 from ray_trackers.readers import lightning_runs, transformers_runs
@@ -14,6 +15,7 @@ from ray_trackers.readers.journal_runs import IMPORTED, journals_in, read_journa
 from ray_trackers.readers.jsonl_runs import metrics_files, read_jsonl_directory, read_jsonl_file
 from ray_trackers.readers.ludwig_runs import STATISTICS, read_ludwig_run
 from ray_trackers.readers.runs import Kind, LoggedRun
+from ray_trackers.readers.tensorboard_runs import is_tensorboard_run, read_tensorboard_run
 from ray_trackers.readers.tune_files import (
     TABLE_SUFFIXES,
     is_tune_experiment,
@@ -30,7 +32,8 @@ LOG_READERS = {
 EXPECTED = (
     "Expected a trial, Tracker or sweep directory, result.json, progress.csv, metrics*.jsonl, "
     f"Lightning's {lightning_runs.METRICS}, the {transformers_runs.STATE} of Transformers, "
-    f"Ludwig's {STATISTICS} or a directory with system_resource_usage."
+    f"TensorBoard's event files, Ludwig's {STATISTICS} or a directory with "
+    "system_resource_usage."
 )
 
 
@@ -52,6 +55,8 @@ def read_run(found: Found, focus: Focus, warn: Warn) -> LoggedRun:
         return LOG_READERS[kind](path, warn).as_run(path, kind, warn)
     if kind == "tune":
         return read_tune_run(path, result_file(path) if is_directory else path, focus, warn)
+    if kind == "tensorboard":
+        return read_tensorboard_run(path, warn)
     if kind == "ludwig":
         return read_ludwig_run(path, path / STATISTICS if is_directory else path, warn)
     if kind == "jsonl":
@@ -81,7 +86,13 @@ def plain_kind(directory: Path, pass_over: PassOver) -> Kind | None:
         return "jsonl"
     if transformers_runs.state_files(directory):
         return "transformers"
-    return "lightning" if lightning_runs.is_lightning_run(directory, pass_over) else None
+    if lightning_runs.is_lightning_run(directory, pass_over):
+        return "lightning"
+    if is_tensorboard_run(directory, pass_over):
+        return "tensorboard"
+    if (directory / lightning_runs.HPARAMS).is_file():
+        pass_over(directory, "Lightning logs that hold no metrics")
+    return None
 
 
 def directory_kind(directory: Path, pass_over: PassOver) -> Kind | None:
@@ -104,6 +115,8 @@ def _file_kind(path: Path) -> Kind:
     name, suffix = path.name.lower(), path.suffix.lower()
     if name == FILE and path.absolute().parent.parent.name == HOME:
         return "ray_trackers"
+    if is_event_file(name):
+        return "tensorboard"
     if suffix in (".jsonl", ".ndjson"):
         return "jsonl"
     if suffix == ".json" and "trainer_state" in name:

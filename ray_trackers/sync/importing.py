@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.common.notices import say
+from ray_trackers.event_files.finding import is_event_file
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.records import RunInfo, Status
 from ray_trackers.events.selection import CONFIG_PREFIX
@@ -31,6 +32,7 @@ from ray_trackers.readers.tune_files import (
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs.host import InUseError, RunHost
 from ray_trackers.runs.hosted_run import HostedRun
+from ray_trackers.sync.importing_events import import_events
 from ray_trackers.sync.importing_logs import import_log
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)
@@ -38,12 +40,12 @@ _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", re.MULTILINE)
 
 def find_importable(root: Path) -> list[Found]:
     """Return the runs under `root` that have no journal of their own. Name those that must stay."""
-    if root.is_file() and root.name in (METRICS, STATE):
+    if root.is_file() and (root.name in (METRICS, STATE) or is_event_file(root.name)):
         root = root.parent
     found = find_folders(root.absolute(), _kind_of, say, anywhere="ray_trackers")
     if others := [str(run.path) for run in found if run.kind in ("jsonl", "ludwig")]:
         say(f"passed over JSON lines and Ludwig runs, which only compare reads: {listed(others)}")
-    return [run for run in found if run.kind == "tune" or run.kind in LOG_READERS]
+    return [run for run in found if run.kind in ("tune", "tensorboard", *LOG_READERS)]
 
 
 def _kind_of(directory: Path, pass_over: PassOver) -> Kind | None:
@@ -63,6 +65,8 @@ def import_run(run: Found, host: RunHost) -> bool:
         host.lock(journal, wait_seconds=60.0)
         if kind in LOG_READERS:
             import_log(directory, LOG_READERS[kind](directory, host.warn), journal, host)
+        elif kind == "tensorboard":
+            import_events(directory, journal, host)
         else:
             _import_trial(directory, journal, host)
     except InUseError:

@@ -45,7 +45,7 @@ def _replay_all(checkout: Checkout, sinks: list[Sink]) -> bool:
             return False
         raise ValueError(
             f"{checkout.name}: there are neither journals nor Tune results in it, "
-            "nor logs of Lightning or Transformers"
+            "nor logs of Lightning, Transformers or TensorBoard"
         )
     count = len(logged) + len(plain)
     for sink in sinks:

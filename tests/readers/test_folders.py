@@ -83,7 +83,5 @@ def test_a_run_that_holds_runs_stands_for_itself_until_they_are_ranked(tmp_path)
 
 def test_finding_nothing_says_what_was_passed_over(tmp_path):
     write(tmp_path / "version_0/hparams.yaml", "lr: 0.1\n")
-    with pytest.raises(
-        CompareError, match=r"found no run here.*a CSVLogger would write: version_0"
-    ):
+    with pytest.raises(CompareError, match=r"found no run here.*hold no metrics: version_0"):
         compare(tmp_path, tmp_path)

@@ -27,7 +27,8 @@ class RunSummary:
     name: str
     #: What was read. For a sweep, that is the chosen trial.
     path: Path
-    #: "ray_trackers", "tune", "jsonl", "lightning", "transformers", "ludwig" or "profile".
+    #: "ray_trackers", "tune", "jsonl", "lightning", "transformers", "tensorboard", "ludwig" or
+    #: "profile".
     kind: str
     #: How the trial was chosen, if this side is a sweep.
     selection: str | None = None
