@@ -113,9 +113,6 @@ class Validations:
         run, objective = self._run, self._settings.objective
         if self._settings.upload_checkpoints == "best":
             run.upload(pending.checkpoint, pending.result, pending.files)
-        if self._settings.register_model and objective:
-            run.checkpoints.keep_if_best(
-                pending.checkpoint, pending.result, objective, pending.files
-            )
+        run.judge(pending.checkpoint, pending.result, objective, pending.files)
         if pending.files and (links := pending.files.local):
             run.tasks.after_pending(functools.partial(attachments.discard, links))

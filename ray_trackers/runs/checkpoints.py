@@ -118,6 +118,13 @@ class Checkpoints:
         else:
             self._hold(files or checkpoint, target, journal, reserve)
 
+    def note_if_best(
+        self, checkpoint: Source, result: records.Result | None, objective: tuple[str, str]
+    ) -> records.BestCheckpoint | None:
+        """Journal which checkpoint is the run's best. `load` finds it by that."""
+        folder = posixpath.relpath(checkpoint.path, self._home.path)
+        return self._nominate(folder, result, objective)
+
     def keep_if_best(
         self,
         checkpoint: Source,
@@ -129,9 +136,8 @@ class Checkpoints:
 
         Ray may delete them, or write over them after a restore.
         """
-        folder = posixpath.relpath(checkpoint.path, self._home.path)
         with self._lead.lock:
-            if (record := self._nominate(folder, result, objective)) is None:
+            if (record := self.note_if_best(checkpoint, result, objective)) is None:
                 return
             if not self._takes_lead(record, objective[1]):
                 return

@@ -81,8 +81,19 @@ class HostedRun:
         """Take Ray's `Checkpoint` of the last report. `objective` says which is the best model."""
         source = source_of(checkpoint)
         self.upload(source, self.last_result)
-        if self.host.settings.register_model and objective:
-            self.checkpoints.keep_if_best(source, self.last_result, objective)
+        self.judge(source, self.last_result, objective)
+
+    def judge(
+        self,
+        checkpoint: Source,
+        result: records.Result | None,
+        objective: tuple[str, str] | None,
+        files: Source | None = None,
+    ) -> None:
+        if objective and self.host.settings.register_model:
+            self.checkpoints.keep_if_best(checkpoint, result, objective, files)
+        elif objective:
+            self.checkpoints.note_if_best(checkpoint, result, objective)
 
     def upload(
         self, checkpoint: Source, result: records.Result | None, files: Source | None = None

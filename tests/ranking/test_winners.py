@@ -150,3 +150,14 @@ def test_trial_log_path_is_the_trials_storage(new_sweep):
     sweep.finish()
     journal = Journal.of(sweep.directory / "a", "jsonl")
     assert History.read(journal, journal.info()).tags["trial_log_path"] == trial.path
+
+
+def test_load_finds_a_checkpoint_that_no_result_names(tmp_path):
+    sweep = PlainSweep(tmp_path / "sweep", JsonlLoggerCallback(goals={"loss": "min"}))
+    trial = sweep.start(sweep.add("a"))
+    for loss in (2, 1, 3):  # As a class does, whose checkpoints Tune asks for.
+        sweep.report(trial, {"loss": loss}, f"weights for {loss}", is_named=False)
+    sweep.end(trial)
+    sweep.finish()
+    assert load(sweep.directory).best.checkpoint == f"{trial.path}/checkpoint_000001"
+    assert not [*sweep.directory.glob("*/.ray_trackers/*/nominee")]

@@ -8,7 +8,9 @@ import ray.train
 HAS_TRAIN_V2 = hasattr(ray.train, "UserCallback")
 
 
-def trainer_for(loop, *callbacks, config=None, workers=2, torch=False, **run_config):
+def trainer_for(
+    loop, *callbacks, config=None, workers=2, torch=False, validation=None, **run_config
+):
     if torch:
         from ray.train.torch import TorchTrainer as Trainer
     else:
@@ -18,6 +20,7 @@ def trainer_for(loop, *callbacks, config=None, workers=2, torch=False, **run_con
         train_loop_config=config or {},
         scaling_config=ray.train.ScalingConfig(num_workers=workers),
         run_config=ray.train.RunConfig(callbacks=list(callbacks), **run_config),
+        **({"validation_config": validation} if validation else {}),
     )
 
 

@@ -49,11 +49,14 @@ class PlainSweep:
         self.callback.on_trial_start(0, self.trials, trial)
         return trial
 
-    def report(self, trial, values, weights=None):
+    def report(self, trial, values, weights=None, is_named=True):
         """With `weights`, a checkpoint holds that text, written in place as Ray does."""
         trial.iteration += 1
         folder = None if weights is None else f"checkpoint_{trial.checkpoints:06}"
-        result = {"training_iteration": trial.iteration, "checkpoint_dir_name": folder}
+        result = {
+            "training_iteration": trial.iteration,
+            "checkpoint_dir_name": folder if is_named else None,
+        }
         if folder:
             trial.checkpoints += 1
             os.makedirs(path := f"{trial.path}/{folder}", exist_ok=True)
