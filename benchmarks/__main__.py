@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import growth, report, speed
+from benchmarks import channel, growth, report, speed
 from benchmarks.measuring import Bench
 from ray_trackers.common.isolation import isolated_environment
 
@@ -23,6 +23,7 @@ _PARTS = {
     "growth": (growth.HEADER, growth.growth),
     "freshness": (growth.DELAY_HEADER, growth.freshness),
     "outage": (growth.OUTAGE_HEADER, growth.outage),
+    "channel": (channel.HEADER, channel.channel),
     "report": (report.HEADER, lambda _, repeats, quick: report.reports(repeats, quick)),
 }
 

@@ -146,3 +146,9 @@ def test_pytest_is_needed_by_the_sink_contract_alone():
 def test_heavy_libraries_load_only_where_they_are_used(script, absent):
     loaded = run_python(f"{script}; import sys; print(*sys.modules)").stdout.split()
     assert [name for name in absent if name in loaded] == []
+
+
+def test_no_two_public_classes_share_a_name():
+    trees = (ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py"))
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert {name for name in names if names.count(name) > 1 and name[0] != "_"} == set()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ray_trackers.channel import messages
-from ray_trackers.channel.protocol import Batch, Item, Outcome, Reply
+from ray_trackers.channel.protocol import Batch, Item, Receipt, Reply
 from ray_trackers.common import limits
 from ray_trackers.common.errors import describe
 from ray_trackers.common.notices import counted
@@ -37,7 +37,7 @@ class _Peer:
 
     run: str
     number: int = 0
-    outcome: Outcome = Outcome.JOURNALLED
+    receipt: Receipt = Receipt.JOURNALLED
     heard_at: float = 0.0
     backlog: int = 0
     is_active: bool = False
@@ -47,10 +47,10 @@ class _Peer:
 
 
 class Inbox:
-    """`find` returns a run by its id, or the outcome to answer with. Any thread may call."""
+    """`find` returns a run by its id, or the receipt to answer with. Any thread may call."""
 
     def __init__(
-        self, find: Callable[[str], Recipient | Outcome], warn: Callable[[str], None]
+        self, find: Callable[[str], Recipient | Receipt], warn: Callable[[str], None]
     ) -> None:
         self.id = uuid.uuid4().hex
         self._find, self._warn = find, warn
@@ -67,26 +67,26 @@ class Inbox:
         with self._changed:
             peer = self._peers.setdefault(batch.sender, _Peer(run))
             if peer.is_being_served:  # A repeat has overtaken the reply.
-                return Reply(Outcome.NOT_NOW)
+                return Reply(Receipt.NOT_NOW)
             if batch.number <= peer.number:
-                return Reply(peer.outcome, run in self._closing)
+                return Reply(peer.receipt, run in self._closing)
             is_awaited = batch.sender in self._awaited.get(run, ())
             if not self._is_open or not (self._takes_new_senders or is_awaited):
-                return Reply(Outcome.ENDED)
+                return Reply(Receipt.ENDED)
             peer.is_being_served, self._awaited[run][batch.sender] = True, peer
-        outcome = self._journal(batch)
+        receipt = self._journal(batch)
         with self._changed:
-            is_taken = outcome in (Outcome.JOURNALLED, Outcome.PARTLY_LOST)
+            is_taken = receipt in (Receipt.JOURNALLED, Receipt.PARTLY_LOST)
             if is_taken:
-                peer.number, peer.outcome, peer.backlog = batch.number, outcome, batch.backlog
+                peer.number, peer.receipt, peer.backlog = batch.number, receipt, batch.backlog
             peer.is_being_served, peer.heard_at = False, time.monotonic()
             peer.has_connection = has_connection
-            peer.is_active = batch.is_active if is_taken else outcome is Outcome.NOT_NOW
+            peer.is_active = batch.is_active if is_taken else receipt is Receipt.NOT_NOW
             peer.holds_run = is_taken and batch.holds_run
             if not (peer.is_active or peer.holds_run):
                 self._release(batch.sender)
             self._changed.notify_all()
-            return Reply(outcome, run in self._closing)
+            return Reply(receipt, run in self._closing)
 
     def disconnected(self, sender: str) -> None:
         """Note that a sender's process has gone."""
@@ -138,10 +138,10 @@ class Inbox:
     def _is_idle(self) -> bool:
         return not any(p.is_being_served for each in self._awaited.values() for p in each.values())
 
-    def _journal(self, batch: Batch) -> Outcome:
+    def _journal(self, batch: Batch) -> Receipt:
         try:
             recipient = self._find(batch.address.run)
-            if isinstance(recipient, Outcome):
+            if isinstance(recipient, Receipt):
                 return recipient
             is_whole = True
             try:
@@ -153,7 +153,7 @@ class Inbox:
         except Exception as error:
             self._warn(f"some of what was logged is lost: {describe(error)}")
             is_whole = False
-        return Outcome.JOURNALLED if is_whole else Outcome.PARTLY_LOST
+        return Receipt.JOURNALLED if is_whole else Receipt.PARTLY_LOST
 
     def _give_up(self, sender: str, cause: str) -> None:
         peer = self._peers[sender]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from ray_trackers.channel import messages
 from ray_trackers.channel.protocol import Target
-from ray_trackers.channel.sender import sender_for
+from ray_trackers.channel.sender import Sender, sender_for
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.flattening import Flat, render
 from ray_trackers.events.records import Scalar
@@ -44,6 +46,9 @@ class RemoteOutlet:
         self.sender = sender_for(target.address, parent_socket)
         self._keys_seen: set[str] = set()
         self._has_partial_row = False
+        # Ray lets go of a task's arguments before it returns, and of an actor before it exits.
+        # At the exit itself, it no longer carries calls to other nodes.
+        weakref.finalize(self, _wait_for, self.sender, os.getpid()).atexit = False
 
     @property
     def is_closed(self) -> bool:
@@ -111,6 +116,12 @@ class RemoteOutlet:
 
     def _drop(self, key: str, cause: str) -> None:
         self.send(messages.Dropped(key, cause))
+
+
+def _wait_for(sender: Sender, pid: int) -> None:
+    """The garbage collector may call this in a thread that the sender itself is waiting for."""
+    if os.getpid() == pid and threading.current_thread().name != "ray_trackers":
+        sender.wait()
 
 
 def files_by_name(path: Path, skip: Callable[[Path], bool] | None = None) -> dict[str, Path]:

@@ -57,7 +57,7 @@ class Batch(NamedTuple):
     holds_run: bool
 
 
-class Outcome(enum.Enum):
+class Receipt(enum.Enum):
     JOURNALLED = enum.auto()
     #: The host has taken the batch, but has counted some of it as lost.
     PARTLY_LOST = enum.auto()
@@ -68,6 +68,6 @@ class Outcome(enum.Enum):
 
 
 class Reply(NamedTuple):
-    outcome: Outcome
+    receipt: Receipt
     #: The run is about to end, and waits for what was logged up to now.
     is_closing: bool = False

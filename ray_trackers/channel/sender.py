@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ray_trackers.channel import messages
-from ray_trackers.channel.protocol import Batch, Item, Outcome, Reply, RunAddress
+from ray_trackers.channel.protocol import Batch, Item, Receipt, Reply, RunAddress
 from ray_trackers.channel.routes import HostGoneError, Route, connect, ray_relay
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
@@ -57,6 +57,8 @@ class Sender:
         self._backlog_bytes = 0
         #: How many items were ever queued, and how many of those the host has answered for.
         self._queued = self._answered = 0
+        #: The count at the last item that was the user's, and not ours.
+        self._last_logged = 0
         #: The items up to this count are awaited, so they leave at once.
         self._awaited = 0
         #: With the batch that reaches this count, the host is told not to wait for more.
@@ -82,6 +84,7 @@ class Sender:
                 self._skipped += 1
             else:
                 self._put(item, size_bytes)
+                self._last_logged = self._queued
                 if self._waits_for_each:
                     self.wait()
                 elif not (self._is_active or self._holds_run):
@@ -157,7 +160,7 @@ class Sender:
             while taken := self._next_batch(pause):
                 batch, count, size_bytes = taken
                 reply = self._deliver(pickle.dumps(batch))
-                if reply.outcome is Outcome.ENDED:
+                if reply.receipt is Receipt.ENDED:
                     break
                 self._note_reply(reply, count, size_bytes)
                 pause = _BUSY_PAUSE_SECONDS if count >= _BUSY_ITEMS else _PAUSE_SECONDS
@@ -212,13 +215,13 @@ class Sender:
                 self._route = self._route or connect(self._address.server, self._parent_socket)
                 reply: Reply = pickle.loads(self._route.call(request))
             except HostGoneError:
-                return Reply(Outcome.ENDED)
+                return Reply(Receipt.ENDED)
             except ConnectionError:
                 self._disconnect()
                 self._refused_at = min(self._refused_at, time.monotonic())
             else:
                 self._refused_at = math.inf
-                if reply.outcome is not Outcome.NOT_NOW:
+                if reply.receipt is not Receipt.NOT_NOW:
                     return reply
             time.sleep(_RETRY_SECONDS)
 
@@ -227,7 +230,7 @@ class Sender:
             self._answered += count
             self._backlog_bytes -= size_bytes
             self._sent_at = math.inf
-            self._has_lost |= reply.outcome is Outcome.PARTLY_LOST
+            self._has_lost |= reply.receipt is Receipt.PARTLY_LOST
             self._is_closing = reply.is_closing and not self._holds_run
             if self._is_closing:
                 self._rest()
@@ -239,12 +242,12 @@ class Sender:
 
     def _end(self) -> None:
         with self._changed:
-            left = self._queued - self._answered + self._skipped
-            self.has_ended, self._has_lost = True, self._has_lost or left > 0
+            is_cut_short = self._answered < self._last_logged or self._skipped > 0
+            self.has_ended, self._has_lost = True, self._has_lost or is_cut_short
             self._queue.clear()
             self._backlog_bytes = 0
             self._disconnect()
-            if left and not self._holds_run:
+            if is_cut_short:
                 _warn(ENDED)
             self._changed.notify_all()
 

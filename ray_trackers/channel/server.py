@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, Listener
 from typing import Any
 
 from ray_trackers.channel.inbox import Inbox
-from ray_trackers.channel.protocol import Batch, Outcome, Reply, RunAddress, ServerAddress
+from ray_trackers.channel.protocol import Batch, Receipt, Reply, RunAddress, ServerAddress
 from ray_trackers.channel.routes import HostGoneError, Route, connect, ray_relay, unshared
 from ray_trackers.common.errors import describe, guarded
 from ray_trackers.common.files import socket_directory
@@ -30,14 +30,14 @@ _LOOK_SECONDS = 0.25
 
 _warn = Warnings()
 #: By pid, since a forked child has none of its parent's threads.
-_servers: dict[int, Server] = {}
+_servers: dict[int, ChannelServer] = {}
 
 
-def this_server() -> Server:
-    return _servers.get(os.getpid()) or _servers.setdefault(os.getpid(), Server())
+def this_server() -> ChannelServer:
+    return _servers.get(os.getpid()) or _servers.setdefault(os.getpid(), ChannelServer())
 
 
-class Server:
+class ChannelServer:
     def __init__(self) -> None:
         self._id, self._pid = uuid.uuid4().hex, os.getpid()
         self._lock = threading.RLock()
@@ -98,7 +98,7 @@ class Server:
                         onward = onward or connect(batch.address.server)
                         connection.send_bytes(onward.call(request))
                     except HostGoneError:
-                        connection.send(Reply(Outcome.ENDED))
+                        connection.send(Reply(Receipt.ENDED))
             if batch and (inbox := self._inboxes.get(batch.address.inbox)):
                 inbox.disconnected(batch.sender)
         if onward:
@@ -107,7 +107,7 @@ class Server:
     def _answer(self, batch: Batch, *, has_connection: bool = False) -> bytes:
         inbox = self._inboxes.get(batch.address.inbox)
         reply = (
-            inbox.receive(batch, has_connection=has_connection) if inbox else Reply(Outcome.ENDED)
+            inbox.receive(batch, has_connection=has_connection) if inbox else Reply(Receipt.ENDED)
         )
         return pickle.dumps(reply)
 
@@ -116,7 +116,7 @@ class Server:
             return self._answer(pickle.loads(request))
         except Exception as error:  # Such as from a node with another release of this package.
             _warn(f"a process that logs was turned away: {describe(error)}")
-            return pickle.dumps(Reply(Outcome.ENDED))
+            return pickle.dumps(Reply(Receipt.ENDED))
 
     def _serve_nodes(self) -> None:
         """Ray may be started, shut down and started again while a run is open."""

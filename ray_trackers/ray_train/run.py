@@ -19,6 +19,7 @@ from ray_trackers.journal.lines import Journal
 from ray_trackers.ray_train.handover import Handover
 from ray_trackers.ray_train.hooks import Training, warn
 from ray_trackers.ray_train.validations import Validations
+from ray_trackers.runs.copied_runs import start_anew_if_copied
 from ray_trackers.runs.file_copying import Source
 from ray_trackers.runs.host import InUseError, RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
@@ -78,8 +79,10 @@ class TrainRun:
         home = Source(training.filesystem, training.path)
         host.storage = storage_for(*home, self.journal_name, warn)
         host.fetch(journal := Journal.of(host.storage.root, self.journal_name))
+        if host.storage.is_local:
+            start_anew_if_copied(journal, as_text(training.name))
         try:
-            host.lock_own_run(journal, as_text(training.name), _LOCK_SECONDS)
+            host.lock(journal, _LOCK_SECONDS)
         except InUseError as error:
             host.session.stop()
             raise InUseError(f"{error}. Give each run a name of its own in RunConfig.") from None

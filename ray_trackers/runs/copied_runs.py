@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 from ray_trackers.common.files import write_atomically
+from ray_trackers.common.notices import say
 from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.cursor import CursorFile
 from ray_trackers.journal.lines import HOME, Journal, JournalError
@@ -23,8 +24,16 @@ def note_location(journal: Journal) -> None:
         write_atomically(journal.directory / _LOCATION, json.dumps(location).encode())
 
 
-def is_copy(journal: Journal, name: str | None) -> bool:
-    """Tell whether the run lives on in another directory. `name` is what the user calls it now."""
+def start_anew_if_copied(journal: Journal, name: str | None) -> None:
+    """Keep what is logged to a copy out of the original's runs. `name` is the user's, if any."""
+    if _is_copy(journal, name):
+        say(
+            f"{journal.run_directory} is a copy of another run's directory, so a new run starts "
+            f"there. The copied records are kept in {_set_aside(journal)}"
+        )
+
+
+def _is_copy(journal: Journal, name: str | None) -> bool:
     if (info := journal.info()) is None:
         return False
     try:
@@ -42,7 +51,7 @@ def is_copy(journal: Journal, name: str | None) -> bool:
     return is_new_file and name not in (None, info.name)
 
 
-def set_aside(journal: Journal) -> Path:
+def _set_aside(journal: Journal) -> Path:
     """Move a copied journal, and what its sinks would append to, out of a new run's way."""
     info, root = journal.info(), journal.run_directory
     assert info is not None

@@ -17,10 +17,9 @@ from typing import Any
 from filelock import BaseFileLock, Timeout
 
 from ray_trackers.channel.inbox import Inbox, Recipient
-from ray_trackers.channel.protocol import Outcome, Target
+from ray_trackers.channel.protocol import Receipt, Target
 from ray_trackers.channel.server import this_server
 from ray_trackers.common.errors import guarded
-from ray_trackers.common.notices import say
 from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.events.expectations import Expectations
 from ray_trackers.events.records import RunInfo
@@ -28,8 +27,7 @@ from ray_trackers.events.routing import ATTEMPT, ITERATION, Router
 from ray_trackers.journal.attachments import SnapshotBudget
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.ownership import writer_lock
-from ray_trackers.pipeline.client import finishing
-from ray_trackers.pipeline.client.finishing import drain, report
+from ray_trackers.pipeline.client.finishing import Outcome, drain, report
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.ranking.rule import BEST
 from ray_trackers.recording.background import Background
@@ -112,16 +110,6 @@ class RunHost:
             with contextlib.suppress(OSError):
                 self._locks.pop().release()
 
-    def lock_own_run(self, journal: Journal, name: str | None, wait_seconds: float) -> None:
-        """Like `lock`, for a run that is known by its directory: in a copy, a new one starts."""
-        if self.storage.is_local and copied_runs.is_copy(journal, name):
-            place = copied_runs.set_aside(journal)
-            say(
-                f"{journal.run_directory} is a copy of another run's directory, so a new run "
-                f"starts there. The copied records are kept in {place}"
-            )
-        self.lock(journal, wait_seconds)
-
     def recorder(
         self, journal: Journal, info: RunInfo, goals: dict[str, str], *, fresh: bool = True
     ) -> Recorder:
@@ -151,7 +139,7 @@ class RunHost:
                     f"journals and all that sinks write there. Pass a storage_path that lasts."
                 )
 
-    def listen(self, find: Callable[[str], Recipient | Outcome]) -> Inbox:
+    def listen(self, find: Callable[[str], Recipient | Receipt]) -> Inbox:
         """Return the inbox for this host's runs, which `find` looks up by id."""
         self._inbox = Inbox(find, self.warn)
         return self._inbox
@@ -169,7 +157,7 @@ class RunHost:
         closing_lines: Callable[[], None] = lambda: None,
     ) -> None:
         """Wait for delivery while it makes progress, let go, and say what arrived."""
-        outcome, timeout = finishing.Outcome.DETACHED, self.settings.upload_timeout
+        outcome, timeout = Outcome.DETACHED, self.settings.upload_timeout
         try:
             outcome = drain(self.session, timeout, is_interrupted, None, self.background, since)
         finally:  # Also after a second Ctrl-C, when people most need to know what is pending.

@@ -27,6 +27,7 @@ from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import Journal
 from ray_trackers.recording.one_at_a_time import OneAtATime
 from ray_trackers.recording.origin import find_origin
+from ray_trackers.runs.copied_runs import start_anew_if_copied
 from ray_trackers.runs.host import RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
 from ray_trackers.runs.settings import Settings
@@ -53,20 +54,20 @@ class LocalRun:
         dropped: list[tuple[str, str]] = []
         selection = settings.selection.for_config()
         cleaned = clean_config(config, selection, lambda *loss: dropped.append(loss))
-        prepared = prepare_sinks(sinks, directory)
         self._directory, self._pid, self._closed = directory, os.getpid(), False
-        self.sinks, self._in_turn = prepared, OneAtATime()
+        self._in_turn = OneAtATime()
         self._when_ended: Callable[[], None] = lambda: None
         self._earlier_error = getattr(sys, "last_value", None)
         journal = Journal.of(directory, JOURNAL_NAME)
-        journal.info()  # A journal that cannot be opened raises before anything starts.
+        start_anew_if_copied(journal, name)  # It raises on a journal that cannot be opened.
+        self.sinks = prepare_sinks(sinks, directory)
         if earlier := _open_runs.get(directory):  # Such as a notebook cell that is run again.
             earlier.close("interrupted")
 
-        self._host = host = RunHost(prepared, settings)
+        self._host = host = RunHost(self.sinks, settings)
         host.storage = Storage(directory)
         try:
-            host.lock_own_run(journal, name, wait_seconds=3.0)
+            host.lock(journal, wait_seconds=3.0)
         except BaseException:
             host.session.stop()
             raise

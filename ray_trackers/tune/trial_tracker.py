@@ -89,6 +89,8 @@ def around_trials_end(trainable: object, method: str, call: Callable[[], Any]) -
         _leave(notice=_STALE)
         return call()
     if is_function:
+        # By default Tune fails the next trial if `finally` takes 2 s, as logging a model may.
+        os.environ.setdefault("TUNE_FUNCTION_THREAD_TIMEOUT_S", f"{limits.STALL_SECONDS:.0f}")
         with guarded("a trial's last values may be missing", _warn), _lock:
             _find_current()  # Its `finally` blocks may ask when Tune no longer knows.
     outcome = None

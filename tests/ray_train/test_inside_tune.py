@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import ray
 from ray import cloudpickle, tune
@@ -5,6 +7,7 @@ from ray.experimental import internal_kv
 
 from ray_trackers import TrackerCallback, TrainCallback, trial_tracker
 from tests.ray_train.training import HAS_TRAIN_V2, rank, report, trainer_for
+from tests.support.processes import wait_until
 from tests.support.remote import remote_filesystem
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_TRAIN_V2, reason="needs Train v2")]
@@ -64,3 +67,30 @@ def test_each_trial_has_one_run_with_reports_logs_and_checkpoints(
         [2] * 3,
     )
     assert internal_kv._internal_kv_list("", namespace="ray_trackers.checkpoints") == []
+
+
+def test_a_trial_that_tune_stops_keeps_every_point_in_both_runs(
+    cluster, request, jsonl, tensorboard, tmp_path
+):
+    cloudpickle.register_pickle_by_value(request.module)
+    own_sink = jsonl.sink()
+
+    def loop(config):
+        for epoch in range(5):
+            for batch in range(50):
+                trial_tracker().scope("batch").log({"n": 50 * epoch + batch})
+            report({"loss": epoch}, epoch)
+        time.sleep(120)
+
+    def train(config):
+        from ray.tune.integration.ray_train import TuneReportCallback
+
+        callbacks = [TuneReportCallback(), TrainCallback([own_sink])]
+        trainer_for(loop, *callbacks, workers=1, name="inner", storage_path=str(tmp_path)).fit()
+
+    options = {"stop": {"training_iteration": 5}, "storage_path": str(tmp_path), "verbose": 0}
+    tune.run(train, callbacks=[TrackerCallback([tensorboard.sink()])], **options)
+
+    wait_until(lambda: [run.status for run in jsonl.runs()] == ["interrupted"])
+    for run in (jsonl.only_run(), tensorboard.only_run()):
+        assert run.values("batch/n") == list(range(250))

@@ -198,7 +198,8 @@ def test_fabric_and_the_other_package_take_the_logger(tracker, tmp_path):
     assert landed(tracker, tmp_path).series["a"] == [(5, 1), (6, 2)]
 
 
-def test_a_copy_that_outlives_its_tracker_says_so(tmp_path, warnings_shown):
+def test_a_copy_that_outlives_its_tracker_says_so(tmp_path, warnings_shown, monkeypatch):
+    monkeypatch.setattr("ray_trackers.channel.sender._warn._seen", set())
     script = f"""
         import pickle, pathlib
         from ray_trackers import Tracker
@@ -209,7 +210,7 @@ def test_a_copy_that_outlives_its_tracker_says_so(tmp_path, warnings_shown):
             print(pickle.dumps(TrackerRef(tracker)).hex())
     """
     pickle.loads(bytes.fromhex(run_python(script).stdout)).tracker.log({"loss": 1})
-    assert ["is gone" in text for text in warnings_shown()] == [True]
+    assert ["has ended, or its host has died" in text for text in warnings_shown()] == [True]
 
 
 @pytest.mark.parametrize(

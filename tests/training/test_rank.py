@@ -53,3 +53,14 @@ def test_a_ray_worker_outside_ray_train_is_rank_0_without_a_warning(v2):
             print(current_rank(), len(caught))
     """
     assert run_python(script, RAY_TRAIN_V2_ENABLED=v2, RAY_RAYLET_PID="77").stdout == "0 0\n"
+
+
+def test_a_rank_that_a_ray_worker_has_from_its_raylet_is_none_of_its_own():
+    script = """
+        import os, subprocess, sys
+        inside = "from ray_trackers.common.rank import current_rank; print(current_rank())"
+        for own in ({}, {"RANK": "3"}):
+            variables = os.environ | {"RAY_RAYLET_PID": str(os.getpid())} | own
+            subprocess.run([sys.executable, "-c", inside], env=variables, check=True, timeout=60)
+    """
+    assert run_python(script, OMPI_COMM_WORLD_RANK="1").stdout.split() == ["0", "3"]

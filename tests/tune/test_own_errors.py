@@ -6,6 +6,7 @@ import subprocess
 from ray import tune
 
 from ray_trackers import TrackerCallback
+from ray_trackers.journal.status import survey
 from ray_trackers.tune import sweep as sweep_module
 from ray_trackers.tune.best_trial import BestTrial
 from tests.support.cluster import report
@@ -42,12 +43,13 @@ def test_an_excluded_value_shows_in_no_error_output_or_uploaded_log(sweep, mlflo
     sink = mlflow_sqlite.sink(save_artifact=True)
     callback = TrackerCallback([sink], excludes=["password", "pem"], capture_output=True)
     config = {"password": "QQ\\QQ", "pem": "QQQQQQQQ1\nQQQQQQQQ2\n"}
-    sweep(train, callback, config=config, raise_on_failed_trial=False, log_to_file=True)
+    sweep(train, callback, config=config, raise_on_failed_trial=False)
 
     run = mlflow_sqlite.only_run()
     stored = mlflow_sqlite.files(run)
     assert "['false', '***']" in run.tags["error"]
     assert b"{'password': '***', 'pem': '***'}" in stored["output.log"]
-    assert b"{'password': '***', 'pem': '***'}" in stored["stdout"]
+    assert b"['false', '***']" in stored["error.txt"]
+    assert survey(tmp_path)[0][-1].deliveries[0].cursor.artifacts == 1  # The trial's directory.
     stored |= files_in(next(tmp_path.glob("sweep/*/.ray_trackers")))
     assert [name for name, data in stored.items() if b"QQ" in data] == []

@@ -7,9 +7,11 @@ import ray
 from ray import tune
 
 from ray_trackers import Image, Text, TrackerCallback, trial_tracker
+from ray_trackers.journal.lines import find_journals
 from ray_trackers.journal.status import survey
+from ray_trackers.sinks import Result, Sink
 from ray_trackers.tune.trial_tracker import attached_kinds
-from tests.support.cluster import report
+from tests.support.cluster import ON_ONE_ACTOR, report
 from tests.support.trackers import files_in
 
 WEIGHTS = np.random.default_rng(0).bytes(9 << 20)
@@ -89,16 +91,101 @@ def test_with_no_callback_it_does_nothing_and_says_so_once(sweep):
     )
 
 
-def test_a_trial_learns_what_is_attached_without_starting_the_mailbox(sweep, jsonl, tensorboard):
+def test_on_the_drivers_node_a_trial_needs_no_relay(sweep, jsonl, tensorboard):
     def train(config):
         kinds = attached_kinds()
+        trial_tracker().log({"batch": 1})
         time.sleep(0.6)  # The driver looks for a wish four times a second.
-        return {"kinds": sorted(kinds), "actors": ray.util.list_named_actors()}
+        actors = ray.util.list_named_actors(all_namespaces=True)
+        return {"kinds": sorted(kinds), "namespaces": [each["namespace"] for each in actors]}
 
     callbacks = [TrackerCallback([tracker.sink()]) for tracker in (jsonl, tensorboard)]
     result = sweep(train, *callbacks).trials[0].last_result
-    assert result["kinds"] == ["jsonl", "tensorboard"]
-    assert not [name for name in result["actors"] if name.startswith("ray_trackers")]
+    assert (result["kinds"], "ray_trackers" in result["namespaces"]) == (
+        ["jsonl", "tensorboard"],
+        False,
+    )
+
+
+def test_what_a_stopped_function_logs_in_finally_lands_in_its_own_run(sweep, jsonl):
+    def train(config):
+        try:
+            while True:
+                report({"loss": 1})
+        finally:
+            time.sleep(config["seconds"])
+            Path(name := f"model-{config['n']}").write_text(str(config["n"]))
+            trial_tracker().log({"test_score": config["n"]})
+            trial_tracker().log_artifact(name, "model")
+
+    # By itself, Tune waits 2 s for a function before it reuses the actor, and else not at all.
+    seconds = tune.sample_from(lambda config: 2.5 if config["n"] == 1 else 0.05)
+    config = {"n": tune.grid_search([0, 1, 2]), "seconds": seconds}
+    callback = TrackerCallback([jsonl.sink()], goals={"test_score": "max"})
+    sweep(train, callback, config=config, stop={"training_iteration": 3}, **ON_ONE_ACTOR)
+
+    landed = [
+        (
+            run.status,
+            run.values("test_score"),
+            jsonl.files(run)["artifacts/model/v0/" + f"model-{n}"],
+        )
+        for n, run in enumerate(jsonl.runs())
+    ]
+    assert landed == [("finished", [n], b"%d" % n) for n in range(3)]
+
+
+def test_a_class_logs_a_large_model_in_cleanup_whatever_its_node_inherited(sweep, jsonl):
+    class Saves(tune.Trainable):
+        def setup(self, config):
+            os.environ["OMPI_COMM_WORLD_RANK"] = "1"
+
+        def step(self):
+            trial_tracker().log({"batch": self.config["n"]})
+            return {"done": True}
+
+        def reset_config(self, config):
+            trial_tracker().log({"reset": config["n"]})
+            return True
+
+        def cleanup(self):
+            Path("weights").write_bytes(bytes(20 << 20))
+            trial_tracker().log_artifact("weights")
+
+    sweep(
+        Saves,
+        TrackerCallback([jsonl.sink()]),
+        config={"n": tune.grid_search([0, 1])},
+        **ON_ONE_ACTOR,
+    )
+    first, last = jsonl.runs()
+    assert [
+        (run.values("batch"), run.values("reset"), run.values("attempt")) for run in (first, last)
+    ] == [
+        ([0], [], [1]),
+        ([1], [1], [1]),
+    ]
+    assert len(jsonl.files(last)["artifacts/weights/v0/weights"]) == 20 << 20
+
+
+def test_tight_loops_and_a_trials_tasks_lose_nothing(sweep, tmp_path, monkeypatch):
+    def train(config):
+        run = trial_tracker()
+        task = ray.remote(num_cpus=0)(lambda copy: copy.log({"n": config["n"]}))
+        ray.get(task.remote(run.scope("task")), timeout=60)
+        for number in range(100_000):
+            run.log({"n": number})
+
+    class Discards(Sink):
+        def write(self, records):
+            pass
+
+    sweep(train, TrackerCallback([Discards()]), config={"n": tune.grid_search([0, 1])})
+    for n, trial in enumerate(sorted(tmp_path.glob("sweep/train_*"))):
+        [journal] = find_journals(trial)
+        values = [record.values for record, _ in journal.read(only=Result)]
+        assert [each["n"] for each in values if "n" in each] == list(range(100_000))
+        assert [each["task/n"] for each in values if "task/n" in each] == [n]
 
 
 def test_outside_a_trial_it_does_nothing(warnings_shown):

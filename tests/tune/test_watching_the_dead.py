@@ -21,7 +21,7 @@ def test_the_output_of_an_actor_that_crashed_before_it_answered_arrives(tmp_path
         ray.get(actor.crash.remote(), timeout=60)
     with Tracker(tmp_path, [JsonlSink()]) as run:
         watching = Watching(warnings.append, output=True, usage=False)
-        watch = watching.watch(run._backend._recorder)
+        watch = watching.watch(run._run._recorder)
         watch.follow(actor)
         watch.after_last_line(read.set)
         assert read.wait(30)

@@ -67,6 +67,15 @@ def test_inside_a_trial(run_sweep, tmp_path, mlflow_db):
 
 
 @pytest.mark.system
+def test_rl_actors(run_sweep, tmp_path):
+    assert "Best arm: 2" in run_sweep(EXAMPLES / "rl_actors.py").stdout
+    run = trackers.TensorBoard(tmp_path).read(tmp_path / "runs/bandit/tensorboard")
+    keys = ["learner/entropy", *(f"rollout/{n}/reward" for n in range(3))]
+    assert [[step for step, _ in run.series[key]] for key in keys] == [list(range(30))] * 4
+    assert (run.status, run.values("learner/expected_reward")[-1] > 0.8) == ("finished", True)
+
+
+@pytest.mark.system
 def test_rays_own_mlflow_example_needs_only_its_import_switched(run_sweep, tmp_path, mlflow_http):
     source = (Path(ray.tune.__file__).parent / "examples" / "mlflow_example.py").read_text()
     # Its first sweep, and the query that follows it.

@@ -19,7 +19,7 @@ _MEDIA_PER_BATCH = 20
 
 
 @dataclass
-class Batch:
+class RecordBatch:
     records: list[Record] = field(default_factory=list)
     upload_bytes: int = 0
     #: The next record names a file that is still being rendered.
@@ -32,9 +32,9 @@ def next_batch(
     cursor: Cursor,
     drop: Callable[[str], None],
     until: int | None = None,
-) -> Batch:
+) -> RecordBatch:
     """Return the records after `cursor` and up to the offset `until`, and move it past them."""
-    batch, start, media, values = Batch(), cursor.offset, 0, 0
+    batch, start, media, values = RecordBatch(), cursor.offset, 0, 0
     for entry, position in journal.read(cursor.position):
         if until is not None and position.offset > until:
             break
