@@ -16,6 +16,7 @@ from ray_trackers.common.locations import is_uri, normalized, without_credential
 from ray_trackers.common.rank import current_rank
 from ray_trackers.events.cleaning import as_number, as_text
 from ray_trackers.events.records import Status
+from ray_trackers.events.routing import is_trainables_result, split_result
 from ray_trackers.events.selection import as_patterns
 from ray_trackers.events.steps import as_step
 from ray_trackers.runs.local_run import LocalRun, describe_failure
@@ -75,6 +76,7 @@ class Tracker:
         """Log scalars and media. Nested keys become `a/b/c`.
 
         A `step` may have a fraction. The default is the scope's next whole number, from 0.
+        The result of RLlib's `algo.train()` brings its own step, and its `config` is not charted.
         """
         if not isinstance(values, Mapping):
             raise TypeError(f"log takes a mapping such as {{'loss': 0.3}}, not {type(values)}")
@@ -83,6 +85,10 @@ class Tracker:
             raise ValueError(
                 f"step must be a number that fits a 64-bit integer, not {as_text(step)}"
             )
+        if is_trainables_result(values):
+            values, config, own_step = split_result(values)
+            self.update_config({self._scope: config} if self._scope and config else config)
+            checked = own_step if checked is None else checked
         self._handle.log(values, checked, self._scope)
 
     def log_rows(self, name: str, rows: object) -> None:

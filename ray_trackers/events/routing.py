@@ -18,6 +18,8 @@ from ray_trackers.events.structures import fields_of
 TO_CONFIG = ("trial_id", "experiment_tag", "node_ip", "experiment_id", "hostname", "pid", "date")
 DROPPED = ("done", "should_checkpoint")
 ITERATION = "training_iteration"
+_BOOKKEEPING = ("timestamp", "time_since_restore", "iterations_since_restore")
+_AXES = ("timesteps_total", ITERATION)
 #: The series that tells a retry's results from those before it.
 ATTEMPT = "attempt"
 
@@ -41,7 +43,7 @@ class Router:
         reserved: Iterable[str] = ("config",),
     ) -> None:
         self.selection, self.config_selection = selection, selection.for_config()
-        self._axes = (step_key, ITERATION) if step_key else ("timesteps_total", ITERATION)
+        self._axes = (step_key, ITERATION) if step_key else _AXES
         self._to_config = [key for key in to_config if not selection.excluded(key)]
         self._not_charted = {*reserved, *to_config, *dropped}
 
@@ -76,6 +78,24 @@ class Router:
             for selection in (self.config_selection, Selection())
         )
         return shown != whole or HIDDEN in shown
+
+
+def is_trainables_result(values: Mapping[str, Any]) -> bool:
+    """Recognise the result of a `Trainable`, such as an RLlib algorithm."""
+    return ITERATION in values and "time_since_restore" in values and "time_this_iter_s" in values
+
+
+def split_result(result: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], float | None]:
+    """Return the measurements in a `Trainable`'s result, its config, and its step.
+
+    Its ids and host are left out: in a trial they would replace the trial's own.
+    """
+    not_charted = ("config", *TO_CONFIG, *DROPPED, *_BOOKKEEPING)
+    charted = {key: value for key, value in result.items() if key not in not_charted}
+    fields = result["config"] if isinstance(result.get("config"), Mapping) else {}
+    config = {key: value for key, value in fields.items() if key != "callbacks"}
+    steps = (as_step(as_number(result.get(axis))) for axis in _AXES)
+    return charted, config, next((step for step in steps if step is not None), None)
 
 
 def _tag(value: object) -> Scalar:
