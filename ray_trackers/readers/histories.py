@@ -11,6 +11,7 @@ from ray_trackers.readers.folders import Found
 from ray_trackers.readers.jsonl_runs import jsonl_rows, metrics_files, prefix_of
 from ray_trackers.readers.runs import Row, RunMetadata
 from ray_trackers.readers.sources import LOG_READERS, journals_of, read_run
+from ray_trackers.readers.tensorboard_runs import tensorboard_rows
 from ray_trackers.readers.tune_files import result_file
 from ray_trackers.readers.tune_runs import tune_rows
 
@@ -24,6 +25,8 @@ def read_rows(found: Found, focus: Focus) -> Iterable[Row]:
         return tune_rows(
             result_file(path) if path.is_dir() else path, RunMetadata(), focus, _ignore
         )
+    if kind == "tensorboard":
+        return tensorboard_rows(path, RunMetadata(), {}, _ignore)
     if kind == "jsonl":
         files = {file: prefix_of(file) for file in metrics_files(path)} or {path: ""}
         return [

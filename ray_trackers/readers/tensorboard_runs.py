@@ -68,23 +68,37 @@ def saved_hparams(path: Path) -> dict[str, Any]:
 
 
 def read_tensorboard_run(path: Path, warn: Warn) -> LoggedRun:
-    run, hparams = LoggedRun(path, "tensorboard"), {}
+    run, hparams = LoggedRun(path, "tensorboard"), dict[str, Any]()
 
     def rows() -> Iterator[Row]:
-        run.metadata, furthest = RunMetadata(status="finished"), -math.inf
-        for event in read_events(path, warn):
-            hparams.update(event.hparams)
-            numbers = {key: v for key, v in event.values.items() if isinstance(v, int | float)}
-            if event.step < furthest:
-                # Lightning's second `Trainer`, as for a test, counts from 0, and undoes no epoch.
-                numbers.pop("epoch", None)
-            furthest = max(furthest, event.step) if "epoch" in numbers else furthest
-            run.metadata.update(numbers, event.time)
-            yield Row(event.step, "step", numbers.items())
+        run.metadata = RunMetadata(status="finished")
+        return tensorboard_rows(path, run.metadata, hparams, warn)
 
     run.series = collect(path, rows, warn)
     run.config = flatten_config(saved_hparams(path) or hparams)
     return run
+
+
+def tensorboard_rows(
+    path: Path, metadata: RunMetadata, hparams: dict[str, Any], warn: Warn
+) -> Iterator[Row]:
+    """Yield the numbers of each step, and fill in `metadata` and `hparams` on the way."""
+    furthest, step, row = -math.inf, 0, dict[str, float]()
+    for event in read_events(path, warn):
+        hparams.update(event.hparams)
+        numbers = {key: v for key, v in event.values.items() if isinstance(v, int | float)}
+        if event.step < furthest:
+            # Lightning's second `Trainer`, as for a test, counts from 0, and undoes no epoch.
+            numbers.pop("epoch", None)
+        furthest = max(furthest, event.step) if "epoch" in numbers else furthest
+        metadata.update(numbers, event.time)
+        if row and numbers and (event.step != step or not row.keys().isdisjoint(numbers)):
+            yield Row(step, "step", row.items())
+            row = {}
+        step = event.step if numbers else step
+        row |= numbers
+    if row:
+        yield Row(step, "step", row.items())
 
 
 def _files_in(folder: Path) -> list[Path]:

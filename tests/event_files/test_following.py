@@ -56,6 +56,22 @@ def test_what_a_summary_writer_writes_reaches_the_tracker(tmp_path, module, tens
     assert (sum(weights.meta["counts"]), len(weights.meta["counts"]) <= 512) == (999, True)
 
 
+def test_wandb_charts_them_by_their_own_steps(tmp_path, wandb_online):
+    bins = np.array([[n, n + 1, 1.0] for n in range(1500)])
+    events = [scalar("a", 1, 500), scalar("b", 2, 500), scalar("epoch", 1, 1), scalar("a", 3, 900)]
+    event_file(tmp_path / "tb", *events, tensor("weights", bins, 900, "histograms"))
+    with Tracker(tmp_path / "run", [wandb_online.sink()]) as run:
+        run.log({"own": 1})
+        run.follow_tensorboard(tmp_path / "tb")
+    landed = wandb_online.only_run().series
+    assert (landed["a"], landed["epoch"], landed["own"]) == (
+        [(500, 1), (900, 3)],
+        [(1, 1)],
+        [(0, 1)],
+    )
+    assert [step for step, _ in landed["weights"]] == [900]
+
+
 def test_tensor_summaries_and_sub_folders_keep_their_steps_and_times(tmp_path):
     event_file(
         tmp_path / "tb" / "train",

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from tensorboardX import SummaryWriter
 
-from ray_trackers import Tracker
+from ray_trackers import Tracker, load
 from ray_trackers.compare import CompareError, compare
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.sources import find_runs, read_run
@@ -54,6 +54,8 @@ def test_lightnings_default_logs_are_compared_and_ranked(tmp_path):
         assert {m.name: m.diff for m in found.metrics}["val_loss"] == -1
         assert [(row.base, row.experimental) for row in found.config] == [(0.1, 0.2)]
     assert column(as_json(tmp_path, "--metric", "val_loss"), "name") == ["version_1", "version_0"]
+    history = load(tmp_path / "version_0", metric="val_loss").history
+    assert history[["step", "val_loss", "epoch"]].values.tolist() == [[9, 4, 0], [19, 2, 1]]
 
 
 def test_sub_folders_are_parts_of_a_run_or_runs_of_their_own(tmp_path):

@@ -15,7 +15,7 @@ import pytest
 from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
 
 WANDB_KEY = "5ec7e7" + "k" * 34
-_WANDB_AXES = ("step", "timesteps_total", "training_iteration", "system/seconds")
+_WANDB_AXES = ("step", "timesteps_total", "training_iteration", "system/seconds", "global_step")
 
 
 @dataclass
