@@ -106,6 +106,8 @@ class ArtifactInfo:
     #: Where in the run's tree the files go. By default each version gets a folder of its own.
     folder: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    #: For the files of MLflow's `log_model`: the model's id, name, params and tags.
+    logged_model: dict[str, Any] | None = None
 
 
 @dataclass

@@ -66,7 +66,7 @@ class RemoteFolder:
     """A directory of a pyarrow filesystem. All names are relative to it."""
 
     def __init__(self, filesystem: Any, path: str) -> None:
-        self._filesystem, self.path = filesystem, path.rstrip("/")
+        self.filesystem, self.path = filesystem, path.rstrip("/")
         self._directories: set[str] = set()
         #: By a file's name: whether a backup may stand beside it. Absent if that is not known.
         self._has_backup: dict[str, bool] = {}
@@ -85,7 +85,7 @@ class RemoteFolder:
             raise ValueError(str(error)) from None
 
     def at(self, name: str) -> RemoteFolder:
-        return RemoteFolder(self._filesystem, posixpath.normpath(self._path_of(name)))
+        return RemoteFolder(self.filesystem, posixpath.normpath(self._path_of(name)))
 
     def files(
         self, under: str = "", *, recursive: bool = True, missing_ok: bool = True
@@ -96,7 +96,7 @@ class RemoteFolder:
         )
         named = (
             (posixpath.relpath("/" + info.path.lstrip("/"), "/" + self.path.lstrip("/")), info)
-            for info in self._filesystem.get_file_info(selector)
+            for info in self.filesystem.get_file_info(selector)
         )
         files = {name: info for name, info in named if info.is_file and name.split("/")[0] != ".."}
         for name in list(files):
@@ -156,10 +156,10 @@ class RemoteFolder:
         """Store a new file. For one that may exist, use `replace`."""
         path, unsent = self._path_of(name), 0
         directory = posixpath.dirname(path)
-        if self._filesystem.type_name not in _FLAT and directory not in self._directories:
-            self._filesystem.create_dir(directory)
+        if self.filesystem.type_name not in _FLAT and directory not in self._directories:
+            self.filesystem.create_dir(directory)
             self._directories.add(directory)
-        with self._filesystem.open_output_stream(path, compression=None) as stream:
+        with self.filesystem.open_output_stream(path, compression=None) as stream:
             for chunk in chunks:
                 stream.write(chunk)
                 if (unsent := unsent + len(chunk)) >= _UNSENT_BYTES:
@@ -179,7 +179,7 @@ class RemoteFolder:
             self._has_backup.setdefault(name, True)
             self.recover(name, progress)  # An earlier backup may be the only good copy.
             size = content.tell()
-            if self._filesystem.type_name in _ATOMIC and size <= CHUNK_BYTES:
+            if self.filesystem.type_name in _ATOMIC and size <= CHUNK_BYTES:
                 self.write(name, list(_from_start(content, progress)))
                 return
             self._has_backup[name] = True
@@ -202,25 +202,25 @@ class RemoteFolder:
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._filesystem.delete_file(self._path_of(name))
+            self.filesystem.delete_file(self._path_of(name))
         self.active_at = time.monotonic()
         if self._has_backup.get(name):
             self._delete_backup(name)
 
     def delete_directory(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._filesystem.delete_dir(self._path_of(name))
+            self.filesystem.delete_dir(self._path_of(name))
         self.active_at = time.monotonic()
 
     def _file_chunks(self, name: str, size: int | None = None) -> Iterator[bytes]:
-        with self._filesystem.open_input_stream(self._path_of(name), compression=None) as stream:
+        with self.filesystem.open_input_stream(self._path_of(name), compression=None) as stream:
             yield from chunks_of(stream, size)
 
     def _backup_chunks(self, name: str, size: int | None = None) -> Iterator[bytes] | None:
         """Return the content of a file's backup, or None if it has no whole one."""
 
         def chunks() -> Iterator[bytes]:
-            with self._filesystem.open_input_file(self._path_of(backups.backup_name(name))) as file:
+            with self.filesystem.open_input_file(self._path_of(backups.backup_name(name))) as file:
                 if backups.is_whole(file.read(backups.HEADER_BYTES), file.size()):
                     yield from chunks_of(file, size)
                     yield b""

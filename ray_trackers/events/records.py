@@ -13,6 +13,7 @@ Status = Literal["finished", "failed", "interrupted"]
 
 CHECKPOINT = "checkpoint"
 TRIAL_DIRECTORY = "trial_directory"
+LOGGED_MODEL = "logged_model"
 REGISTERED_MODEL = "registered_model"
 #: The axes of what is logged, and of what comes from event files. The second is named as in W&B.
 LOGGED_AXIS, TENSORBOARD_AXIS = "step", "global_step"
@@ -124,8 +125,8 @@ class Artifact(Record):
     type: str
     #: Where a store that is a plain tree of files puts this version; "" is its root.
     folder: str
-    #: "checkpoint" and "trial_directory" come from Tune, "file" from `log_artifact`, and
-    #: "registered_model" from `register_model`.
+    #: "checkpoint" and "trial_directory" come from Tune, "file" from `log_artifact`,
+    #: "logged_model" from MLflow's `log_model`, and "registered_model" from `register_model`.
     source: str = "file"
     aliases: list[str] = field(default_factory=list)
     #: A directory with the files, or None for a reference. Absolute when a sink gets it.

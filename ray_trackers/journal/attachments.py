@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import threading
@@ -92,6 +93,17 @@ def tree_size(path: Path, skip: Callable[[Path], bool] | None = None) -> int:
     check_is_no_journal(path)
     files = files_under(path, skip) if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files)
+
+
+def digest_of(directory: Path) -> str:
+    """Return a SHA-256 of the names and contents of a directory's files."""
+    digest = hashlib.sha256()
+    for file in files_under(directory):
+        digest.update(os.fsencode(f"{file.relative_to(directory)}\0{file.stat().st_size}\0"))
+        with file.open("rb") as stream:
+            while data := stream.read(1 << 20):
+                digest.update(data)
+    return digest.hexdigest()
 
 
 def own_output_filter(run_directory: Path) -> Callable[[Path], bool]:

@@ -15,8 +15,11 @@ from ray_trackers.journal.outbox import Outbox
 _NOTE = ".owed"
 
 
-def expect_delivery(snapshot: Path, number: int | None, destination_ids: list[str]) -> None:
-    """Note which destinations must reach artifact `number`, or the run's end, before it may go."""
+def expect_delivery(snapshot: Path, number: int | None, destination_ids: list[str] | None) -> None:
+    """Note which destinations must reach artifact `number`, or the run's end, before it may go.
+
+    With None for them, it stays.
+    """
     snapshot.with_suffix(_NOTE).write_text(json.dumps({"number": number, "to": destination_ids}))
 
 
@@ -39,6 +42,8 @@ class SnapshotCleaner:
         path = directory / Path(snapshot).name
         with self._lock, contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             owed = json.loads(path.with_suffix(_NOTE).read_bytes())
+            if owed["to"] is None:
+                return
             held = (self._holds(id_, path.name, owed["number"]) for id_ in owed["to"])
             if all(held) and not directory.is_symlink() and path.name != "..":
                 discard_snapshot(path)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray_trackers.common.segments import open_whole
-from ray_trackers.events.records import Artifact, Record
+from ray_trackers.events.records import REGISTERED_MODEL, Artifact, Record
 from ray_trackers.journal.cursor import CursorFile, count_drop
 from ray_trackers.journal.lines import Journal, from_fields, to_fields, to_json
 
@@ -41,6 +41,8 @@ class Outbox:
         self.dropped: dict[str, int] = {}
         #: The numbers of the artifacts that lack a file.
         self.broken_artifacts: set[int] = set()
+        #: By a registered model's name: the sink's receipt, or why some of it was dropped.
+        self.models: dict[str, str] = {}
         self._known: set[str] = set()
         self._alias_holders: Counter[tuple[str, str]] = Counter()
         self._offset = 0
@@ -77,8 +79,11 @@ class Outbox:
             self._apply(json.loads(to_json(entry)))
         return key
 
-    def settle_part(self, key: str, part: str, dropped: str | None = None) -> None:
-        self._note({"key": key, "part": part} | ({"dropped": dropped} if dropped else {}))
+    def settle_part(
+        self, key: str, part: str, dropped: str | None = None, receipt: str | None = None
+    ) -> None:
+        remarks = {"dropped": dropped, "receipt": receipt}
+        self._note({"key": key, "part": part} | {k: text for k, text in remarks.items() if text})
 
     def settle(self, key: str) -> None:
         self._note({"key": key, "done": True})
@@ -128,6 +133,9 @@ class Outbox:
         if "dropped" in entry:
             count_drop(self.dropped, str(entry["dropped"]))
             self.broken_artifacts.update([artifact.number] if artifact else [])
+        outcome = entry.get("receipt") or entry.get("dropped")
+        if outcome and artifact and artifact.source == REGISTERED_MODEL:
+            self.models[artifact.name] = str(outcome).removeprefix(f"'models:/{artifact.name}': ")
         if "error" in entry:
             owed.error = str(entry["error"])
             owed.slow_failures += [float(entry["at"])] if "at" in entry else []

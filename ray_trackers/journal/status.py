@@ -27,6 +27,8 @@ class DeliveryStatus:
     #: Anything at all is pending, if only a tag or the run's final status.
     pending: bool = False
     dropped: Counter[str] = field(default_factory=Counter)
+    #: What has become of the registered model of each name, if there is something to say.
+    models: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -52,6 +54,7 @@ def delivery_status(
         delivery.pending = True
         delivery.pending_results += isinstance(entry, records.Result) and not entry.is_system
         delivery.pending_artifacts += type(entry) is records.Artifact
+        _note_pending_model(delivery, entry)
         if isinstance(entry, records.Loss):
             delivery.dropped[entry.reason] += entry.count
         elif isinstance(entry, Damage):
@@ -63,7 +66,9 @@ def _count_files(delivery: DeliveryStatus, outbox: Outbox) -> None:
     """Take what the outbox holds out of the cursor's figures. A result's media count as one."""
     cursor = delivery.cursor
     missing = set(outbox.broken_artifacts)
+    delivery.models |= outbox.models
     for owed in outbox.owed.values():
+        _note_pending_model(delivery, owed.record)
         delivery.pending, cursor.error = True, cursor.error or owed.error
         if isinstance(owed.record, records.Artifact):
             missing.add(owed.record.number)
@@ -76,6 +81,11 @@ def _count_files(delivery: DeliveryStatus, outbox: Outbox) -> None:
     )
     cursor.artifacts -= sum(number <= cursor.last_artifact for number in missing)
     delivery.dropped.update(outbox.dropped)
+
+
+def _note_pending_model(delivery: DeliveryStatus, record: object) -> None:
+    if isinstance(record, records.Artifact) and record.source == records.REGISTERED_MODEL:
+        delivery.models[record.name] = "its delivery is pending, so do not count on its alias yet"
 
 
 def status_of(journal: Journal) -> RunStatus | None:

@@ -42,6 +42,11 @@ class Current:
         if config is not None:
             self.handle.update_config(config)
 
+    def wait_for_reports(self) -> None:
+        """Return once the run has all that was reported so far."""
+        if self.is_trial:
+            importlib.import_module("ray_trackers.tune.context").wait_for_train_reports()
+
     def flush(self) -> None:
         """Wait for the journal. The original `Tracker` would also wait for its sinks."""
         self.tracker.flush(0) if self.local_run else self.tracker.flush()

@@ -8,6 +8,7 @@ import re
 import sqlite3
 import tempfile
 import urllib.parse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from ray_trackers.channel.messages import ArtifactInfo
 from ray_trackers.channel.outlets import files_by_name
 from ray_trackers.common.secrets import explain
 from ray_trackers.own_calls.current import unserved, warn
+from ray_trackers.own_calls.mlflow_models import model_in
 from ray_trackers.own_calls.mlflow_run import MLflowRun
 from ray_trackers.own_calls.mlflow_runs import runs
 from ray_trackers.own_calls.mlflow_tables import append_rows, is_table
@@ -84,9 +86,14 @@ class TrialFiles(ArtifactRepository):  # type: ignore[misc]
         source.stat()  # A wrong path raises, as it does in MLflow.
         run = self._run()
         current = run.root.current
-        label = current.scoped(folder or (source.name if source.is_file() else "files"))
+        files, place, logged = files_by_name(source), folder, None
+        if found := model_in(run, folder, files.get("MLmodel")):
+            model, within = found
+            place = posixpath.join(model.folder, within).rstrip("/")
+            logged = model.as_json(current) | ({"folder": within} if within else {})
+            current.wait_for_reports()
+        label = current.scoped(place or (source.name if source.is_file() else "files"))
         name = "mlflow-" + re.sub(r"[^\w.-]", "-", label, flags=re.ASCII)[:120]
-        files = files_by_name(source)
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 if "MLmodel" in files:
@@ -95,8 +102,8 @@ class TrialFiles(ArtifactRepository):  # type: ignore[misc]
             except (OSError, UnicodeError, sqlite3.Error) as error:
                 warn(f"{label!r} cannot be read back in this process: {explain(error)}")
             if files:
-                place = current.scoped(folder).rstrip("/")
-                current.handle.log_files(files, ArtifactInfo(name, "mlflow", folder=place))
+                info = ArtifactInfo(name, "mlflow", folder=current.scoped(place).rstrip("/"))
+                current.handle.log_files(files, replace(info, logged_model=logged))
 
 
 def _portable(description: Path, target: Path) -> Path:
@@ -104,5 +111,5 @@ def _portable(description: Path, target: Path) -> Path:
     if f"\nrun_id: {ID_PREFIX}" not in (text := description.read_text("utf-8")):
         return description
     text = re.sub(r"(?m)^(run_id|model_id): .*\n", "", text)
-    target.write_text(re.sub(rf" {SCHEME}://[^/]*/", " ", text), "utf-8")
+    target.write_text(re.sub(rf" {SCHEME}://[^/]*/(.*?)(@m-\w+)?\n", r" \1\n", text), "utf-8")
     return target

@@ -8,6 +8,7 @@ from typing import Any
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 from ray_trackers.own_calls.current import unserved, warn
+from ray_trackers.own_calls.mlflow_runs import runs
 from ray_trackers.own_calls.mlflow_store import refusal
 
 
@@ -18,7 +19,10 @@ class NoRegistry:
         return RegisteredModel(name)
 
     def create_model_version(self, name: str, *_: Any, **__: Any) -> Any:
-        instead = f"{name!r} is not registered. Use the callback's register_model option."
+        how = "Once the run is delivered, register runs:/<run id>/<the model's name>."
+        if runs.find(None).root.current.is_trial:
+            how = f"The callback's register_model={name!r} registers the best model that is logged."
+        instead = f"This call makes no version of {name!r}, whatever MLflow prints. {how}"
         warn(unserved("MLflow's register_model", instead))
         return ModelVersion(name, "0", int(time.time() * 1000))
 

@@ -14,6 +14,7 @@ from mlflow.tracking import fluent
 
 from ray_trackers.own_calls import mlflow_plugin
 from ray_trackers.own_calls.current import Current, unserved, warn
+from ray_trackers.own_calls.mlflow_model_uris import hand_out_our_uris
 from ray_trackers.own_calls.mlflow_runs import runs
 from ray_trackers.own_calls.mlflow_tables import logging_table
 from ray_trackers.own_calls.mlflow_uri import EXPERIMENT_ID, ID_PREFIX, SCHEME, URI
@@ -119,6 +120,7 @@ def _keep_tracking_uri(uri: Any) -> None:
 
 @functools.cache
 def _wrap_calls() -> None:
+    hand_out_our_uris()
     mlflow.start_run, mlflow.set_tracking_uri = _start_or_join_run, _keep_tracking_uri
     for name, method in inspect.getmembers(mlflow.MlflowClient, inspect.isfunction):
         if list(inspect.signature(method).parameters)[1:2] == ["run_id"] and name[0] != "_":

@@ -198,6 +198,7 @@ class Recorder:
         *,
         folder: str | None = None,
         metadata: dict[str, Any] | None = None,
+        source: str = "file",
     ) -> None:
         """Journal a snapshot as the next version of `name`, or as plain files in `folder`."""
         with self._lock:
@@ -209,13 +210,18 @@ class Recorder:
                 aliases=list(dict.fromkeys(["latest", *aliases])),
                 size_bytes=size_bytes,
             )
-            artifact.metadata = metadata or {}
+            artifact.source, artifact.metadata = source, metadata or {}
             if folder is not None:
                 artifact.folder, artifact.aliases = folder, aliases
             self.artifact(artifact, snapshot)
 
-    def artifact(self, artifact: records.Artifact, snapshot: Path | None) -> bool:
-        """Journal an artifact whose files are in `snapshot`, and tell whether that worked."""
+    def artifact(
+        self, artifact: records.Artifact, snapshot: Path | None, *, keep: bool = False
+    ) -> bool:
+        """Journal an artifact whose files are in `snapshot`, and tell whether that worked.
+
+        With `keep`, they stay there after delivery.
+        """
         with self._lock:
             is_candidate = isinstance(artifact, records.Candidate)
             replaced = self.history.candidate if is_candidate else None
@@ -224,7 +230,8 @@ class Recorder:
                 artifact.path = snapshot.relative_to(self.journal.directory).as_posix()
                 owed = [destination.id for destination in self._subscriber.destinations]
                 with contextlib.suppress(OSError):
-                    expect_delivery(snapshot, None if is_candidate else artifact.number, owed)
+                    number = None if is_candidate else artifact.number
+                    expect_delivery(snapshot, number, None if keep else owed)
             is_written = self.write(artifact)
         needless = replaced if is_written else artifact
         if needless and needless.path:

@@ -162,9 +162,12 @@ class RunHost:
             outcome = drain(self.session, timeout, is_interrupted, None, self.background, since)
         finally:  # Also after a second Ctrl-C, when people most need to know what is pending.
             self.close()
-            delivered = report(self.session, [*self.journals.values()], self.storage.root, outcome)
+            totals = report(self.session, [*self.journals.values()], self.storage.root, outcome)
         with guarded("the closing lines are cut short", self.warn):
             closing_lines()
+        for destination, total in zip(self.session.destinations, totals, strict=True):
+            total.announce_models(destination)
+        delivered = not any(total.pending_runs for total in totals)
         self.storage.finish(interrupted=is_interrupted(), delivered=delivered)
 
     def close(self) -> None:

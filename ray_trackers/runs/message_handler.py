@@ -17,7 +17,7 @@ from ray_trackers.channel.protocol import Item
 from ray_trackers.common.errors import describe
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.flattening import Flat, flatten_config
-from ray_trackers.events.records import LOGGED_AXIS, TENSORBOARD_AXIS, ChartRule, Status
+from ray_trackers.events.records import LOGGED_AXIS, LOGGED_MODEL, TENSORBOARD_AXIS, ChartRule, Status
 from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import EncodedRow
 from ray_trackers.recording.followed import record_events
@@ -47,6 +47,8 @@ class MessageHandler:
         self._losses = 0
         #: How the run ends, unless its host knows better: a status, and a traceback.
         self.expected: tuple[Status, str | None] = "finished", None
+        #: Gets a logged model's files and description, before delivery can delete the files.
+        self.on_model: Callable[[Path, dict[str, Any]], None] = lambda snapshot, model: None
 
     def take(self, sender: str, items: list[Item]) -> bool:
         """Journal a sender's batch, and tell whether none of it was lost."""
@@ -99,6 +101,10 @@ class MessageHandler:
                         self._give_up(message.transfer, explain(error))
 
     def add_artifact(self, snapshot: Path, info: messages.ArtifactInfo, size_bytes: int) -> None:
+        source, metadata = "file", info.metadata
+        if info.logged_model:
+            source, metadata = LOGGED_MODEL, {LOGGED_MODEL: info.logged_model}
+            self.on_model(snapshot, info.logged_model)
         self._recorder.file_artifact(
             snapshot,
             info.name,
@@ -106,7 +112,8 @@ class MessageHandler:
             info.aliases,
             size_bytes,
             folder=info.folder,
-            metadata=info.metadata,
+            metadata=metadata,
+            source=source,
         )
 
     def finish(self) -> None:

@@ -11,6 +11,7 @@ from ray_trackers.events.cleaning import as_text
 from ray_trackers.journal import attachments
 from ray_trackers.ranking.rule import can_win
 from ray_trackers.runs.checkpoints import ALIAS, Checkpoints, discard_best
+from ray_trackers.runs.model_origin import logged_model_of, origin_of
 
 NO_MODEL = "no model is registered"
 
@@ -26,12 +27,16 @@ def register(checkpoints: Checkpoints, name: str, objective: tuple[str, str]) ->
     if best.value is not None and not can_win(best.value):
         return f"{NO_MODEL}: no checkpoint came with a better {objective[0]} than NaN"
     snapshot, label = recorder.new_snapshot(), as_text(posixpath.basename(best.folder))
-    checkpoint = f"{label} of {history.info.name}"
-    done = f"model {name}@{ALIAS}: {checkpoint}"
+    logged = logged_model_of(best, recorder.journal)
+    label = logged.folder if logged else label
+    checkpoint = f"{f'the logged model {label!r}' if logged else label} of {history.info.name}"
+    done = f"model {name}: {checkpoint}"
+    done += "" if best.value is None else f", {objective[0]} = {best.value:.6g}"
     if name in history.registered_as:
         return done
     try:
         checkpoints.move_best_to(snapshot)
+        origin = origin_of(best, snapshot, recorder.journal)
     except OSError as error:
         attachments.discard(snapshot)
         cause = "it was deleted" if isinstance(error, FileNotFoundError) else explain(error)
@@ -52,9 +57,11 @@ def register(checkpoints: Checkpoints, name: str, objective: tuple[str, str]) ->
             "config": history.best_checkpoint_config,
             "run": history.info.name,
             "run_id": history.info.id,
+            **origin,
         },
     )
-    if not recorder.artifact(model, snapshot):
+    # A checkpoint stays in storage for `sync --to`, and a logged model has no other copy.
+    if not recorder.artifact(model, snapshot, keep=logged is not None):
         return f"{NO_MODEL}: the journal could not be written"
     if history.status is not None:
         recorder.pause()  # Nothing else would tell the supervisor of an ended run.

@@ -67,4 +67,5 @@ def _deliver(owed: _Owed) -> bool:
         now = delivery_status(run.journal, destination, delivery.until)
         total.add(now, is_sweep=run.info.kind == "sweep")
     say(f"{destination.description}: {total}")
+    total.announce_models(destination)
     return not total.pending_runs

@@ -16,6 +16,9 @@ import ray
 from ray import tune
 from ray.tune.trainable import FunctionTrainable
 
+from ray_trackers.common import limits
+from ray_trackers.common.errors import guarded
+from ray_trackers.common.notices import Warnings
 from ray_trackers.common.rank import ray_train_rank
 
 #: Train's controller sets these for its workers: the id and place of the Tune trial that runs it,
@@ -67,6 +70,14 @@ def worker_context() -> WorkerContext | None:
             [RunLocation(owners[-1].trial_id, owners[-1].logdir)], 0, is_class=True
         )
     return None
+
+
+def wait_for_train_reports() -> None:
+    """Train's `report` returns before its controller has taken it. Tune's does not."""
+    mode = getattr(ray.train, "CheckpointConsistencyMode", None)
+    if mode and ray.is_initialized() and _train_v2_rank() is not None:
+        with guarded("a logged model may be judged by the report before it", Warnings()):
+            ray.train.get_all_reported_checkpoints(mode.COMMITTED, timeout_s=limits.STALL_SECONDS)
 
 
 def threads_running(trainable: object) -> list[threading.Thread]:

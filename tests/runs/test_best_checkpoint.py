@@ -62,7 +62,7 @@ def test_the_best_outlives_its_deletion_and_a_restore(losses, best, tmp_path, fi
         )
         trial.restore()
     for _ in range(2):
-        assert trial.register() == f"model m@best: checkpoint_{best} of run"
+        assert trial.register().startswith(f"model m: checkpoint_{best} of run")
     assert trial.models() == [{"net/weights": str(best).encode()}]
 
 

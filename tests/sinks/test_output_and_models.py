@@ -75,7 +75,7 @@ def test_the_users_own_output_log_is_left_alone(tmp_path):
     assert (files["output.log"], files["output.tracker.log"]) == (b"mine\n", b"printed\n")
 
 
-def with_model(directory, sink, name, weights):
+def with_model(directory, sink, name, weights, **fields):
     bench = Bench(directory, sink)
     bench.end()
     (snapshot := bench.journal.directory / "snapshots" / "a").mkdir(parents=True)
@@ -83,7 +83,7 @@ def with_model(directory, sink, name, weights):
     time.sleep(0.002)
     place = {"folder": "registered_model/checkpoint_000001", "path": "snapshots/a"}
     kind = {"type": "model", "source": "registered_model", "aliases": ["best"]}
-    bench.add(records.Artifact, number=1, name=name, **place, **kind)
+    bench.add(records.Artifact, number=1, name=name, **place, **kind, **fields)
     return bench
 
 

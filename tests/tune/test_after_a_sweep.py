@@ -105,7 +105,7 @@ def test_two_callbacks_on_one_reused_actor(sweep, mlflow_http, wandb_online, tmp
     }
     assert said.index(f"mlflow: watch at {mlflow_http.uri}\n") < said.index("delivered")
     assert said.count(f"best trial: {best.name}, loss = 1\n") == 2
-    assert said.count(f"model {model}@best: checkpoint_000001 of {best.name}\n") == 2
+    assert said.count(f"model {model}: checkpoint_000001 of {best.name}, ") == 2
     assert said.count("9 results and 1 artifact of 3 runs delivered\n") == 2
     assert all(url in said for url in urls)
     runs = json.loads(run_command("status", tmp_path / "sweep", "--json").stdout)["runs"]

@@ -65,7 +65,7 @@ def test_autolog_and_log_model_during_an_outage(sweep, mlflow_http, monkeypatch)
         assert "dataset/train" in run.tags
         model = mlflow.pyfunc.load_model(f"runs:/{run.raw.info.run_id}/line")
         assert model.predict([[3]])[0] == pytest.approx(3 * slope)
-        assert b"trial" not in mlflow_http.files(run)["line/MLmodel"]
+        assert "trial" not in model.metadata.to_yaml()
 
 
 def test_a_class_that_sets_up_once_in_a_reused_actor(sweep, mlflow_sqlite, wandb_online):

@@ -79,6 +79,7 @@ class DeliveryTotals:
     pending_artifacts: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     error: str | None = None
+    models: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, delivery: DeliveryStatus, *, is_sweep: bool = False) -> None:
         self.runs += not is_sweep
@@ -88,8 +89,13 @@ class DeliveryTotals:
         self.pending_results += delivery.pending_results
         self.pending_artifacts += delivery.pending_artifacts
         self.dropped += delivery.dropped
+        self.models += delivery.models.items()
         if delivery.pending:
             self.error = self.error or delivery.cursor.error
+
+    def announce_models(self, destination: Destination) -> None:
+        for name, outcome in self.models:
+            say(f"{destination.kind}: model {name}: {outcome}")
 
     def __str__(self) -> str:
         parts = [f"{amount(self.results, self.artifacts)} of {counted(self.runs, 'run')} delivered"]
@@ -115,15 +121,16 @@ def total_for(
     return total
 
 
-def report(session: Session, journals: list[Journal], root: Path, outcome: Outcome) -> bool:
-    """Print one line for each destination, and tell whether nothing is pending."""
+def report(
+    session: Session, journals: list[Journal], root: Path, outcome: Outcome
+) -> list[DeliveryTotals]:
+    """Print one line for each destination, and return their figures."""
     totals = [total_for(journals, destination, session) for destination in session.destinations]
     lost = f"; {session.unrecorded:,} lost, as the journal could not be written"
     for destination, total in zip(session.destinations, totals, strict=True):
         say(f"{destination.description}: {total}{lost if session.unrecorded else ''}")
     path = shlex.quote(str(root))
-    complete = not any(total.pending_runs for total in totals)
-    if not complete:
+    if any(total.pending_runs for total in totals):
         why = {
             Outcome.DONE: "The rest is on disk.",
             Outcome.STALLED: f"No progress for {limits.STALL_SECONDS:.0f} s. The rest is on disk.",
@@ -133,7 +140,7 @@ def report(session: Session, journals: list[Journal], root: Path, outcome: Outco
         say(f"{why} To deliver what is pending: ray-trackers sync {path}")
     if any(total.dropped for total in totals):
         say(f"To see what was dropped, and why: ray-trackers status {path}")
-    return complete
+    return totals
 
 
 def amount(results: int, artifacts: int) -> str:

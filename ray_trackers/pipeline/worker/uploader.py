@@ -21,7 +21,7 @@ from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
 from ray_trackers.pipeline.worker import heartbeat
 from ray_trackers.pipeline.worker.reporting import Reporter, retry_delay
-from ray_trackers.sinks.shared.contract import BadValueError, FatalError, Sink
+from ray_trackers.sinks.shared.contract import BadValueError, FatalError, Receipt, Sink
 
 #: A round ends after this many failures in a row, or failures that took this long, so that the
 #: run can be closed well before the wait at the end gives up.
@@ -157,11 +157,12 @@ class Uploader:
 
     def _send(self, key: str, name: str, send: Callable[[], object]) -> None:
         try:
-            send()
+            answer = send()
         except BadValueError as error:
             self._drop(key, name, f"{error.key or name!r}: {explain(error)}")
         else:
-            self._outbox.settle_part(key, name)
+            receipt = answer.text if isinstance(answer, Receipt) else None
+            self._outbox.settle_part(key, name, receipt=receipt)
         self.failures, self._retry_at = 0, 0.0
         self._reporter.progress()
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from mlflow.exceptions import MlflowException, RestException
 from requests import Response
@@ -68,6 +69,8 @@ _PACKAGES = {
     "MySQLdb": "mysqlclient",
 }
 
+_T = TypeVar("_T")
+
 
 class PathRefusedError(BadValueError):
     """The file store cannot keep a key as a path. It has kept what came before in the batch."""
@@ -105,6 +108,32 @@ def refusal_is_fatal() -> Iterator[None]:
             yield
     except BadValueError as error:
         raise FatalError(f"the store refuses the run: {error}") from error
+
+
+def unless_refused(call: Callable[[], _T], probe: Callable[[], object] | None) -> _T:
+    """Return what `call` does, or raise `BadValueError` if the server refuses it for good.
+
+    A gateway in front of a server that restarts may refuse every request for a while. So a refusal
+    counts only if it comes twice, and `probe`, a request to the same server, succeeds in between.
+    """
+    for is_last in (False, True):
+        try:
+            with classified_errors():
+                return call()
+        except QuotaError as error:  # A person can raise it, so the model is kept for `sync`.
+            raise FatalError(f"the registry is full: {error}") from error
+        except (BadValueError, UnsupportedError, NotFoundError) as error:
+            if probe is None and isinstance(error, NotFoundError):
+                raise
+            if is_last:
+                raise BadValueError(str(error)) from error
+        if probe is not None:
+            try:
+                with classified_errors():
+                    probe()
+            except (BadValueError, UnsupportedError) as error:
+                raise NotFoundError(str(error)) from error
+    raise AssertionError("the second try returns or raises")
 
 
 def _classify(error: Exception, reply: Response | None) -> Exception:

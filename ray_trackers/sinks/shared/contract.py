@@ -18,6 +18,13 @@ OUTPUT_FILE = "output.log"
 Upload = tuple[str, Callable[[], object]]
 
 
+@dataclass(frozen=True)
+class Receipt:
+    """An upload's function may return one, to tell the user what became of a registered model."""
+
+    text: str
+
+
 class TransientError(OSError):
     """The destination may take this later. An error of no known kind counts as one too."""
 

@@ -40,7 +40,7 @@ class Client:
         # A table is also an artifact, whose name of 128 characters at most is made of its key.
         room = max(20, 128 - len(f"run-{sink.init.get('id', sink.run.info.id)}-_table"))
         self._table_name = Renamer("W&B", _repair_media_key, room, sink.run.warn, _MEDIA_BYTES)
-        self._artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
+        self.artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
         self.wandb_run = open_run(sink, resume, settings)
         self.core = Core(None if sink.mode == "disabled" else sink.run.warn)
         if not all(hasattr(wandb.Image, method) for method in _FILE_METHODS):
@@ -138,7 +138,7 @@ class Client:
         metadata = {"step": record.step, "uri": record.uri, **record.metadata}
         try:
             artifact = wandb.Artifact(
-                self._artifact_name(record.name), record.type, metadata=metadata
+                self.artifact_name(record.name), record.type, metadata=metadata
             )
             if record.path is not None:
                 policy = "mutable" if copy else "immutable"

@@ -62,6 +62,11 @@ class OfflineWriter(Writer):
         self._client.log(result, result.number)
 
     def _upload(self, artifact: records.Artifact) -> None:
+        if artifact.source == records.REGISTERED_MODEL:
+            self._run.warn(
+                f"an offline run cannot compare models: at `wandb sync`, this version of "
+                f"{artifact.name!r} takes the alias `best` whatever its holder scored"
+            )
         self._client.log_artifact(artifact, copy=True)
         self._artifact_bytes += artifact.size_bytes
 

@@ -13,11 +13,12 @@ from typing import Any
 from ray_trackers.common.secrets import redact_uri
 from ray_trackers.events import records
 from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.shared.contract import FatalError, TransientError, Upload
+from ray_trackers.sinks.shared.contract import FatalError, Receipt, TransientError, Upload
 from ray_trackers.sinks.wandb.client import Client
+from ray_trackers.sinks.wandb.models import settle_aliases
 from ray_trackers.sinks.wandb.rows import Rows
 from ray_trackers.sinks.wandb.run_files import RunFiles
-from ray_trackers.sinks.wandb.server import LastRow, Server
+from ray_trackers.sinks.wandb.server import ArtifactVersion, LastRow, Server, UnknownQueryError
 from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
 
 #: Opening an ended run shows it as running, so a failed upload reopens it this seldom.
@@ -158,9 +159,19 @@ class OnlineWriter(Writer):
         if artifact.number > self._state.get("artifact", 0):
             self._sink.upload_later(artifact)
 
-    def _send_artifact(self, artifact: records.Artifact) -> None:
+    def _send_artifact(self, artifact: records.Artifact) -> Receipt | None:
         with self._sending() as client:
+            receipt = None
+            if artifact.source == records.REGISTERED_MODEL:
+                artifact, receipt = settle_aliases(artifact, self._holder_of)
             client.upload(artifact)
+            return receipt
+
+    def _holder_of(self, model: str, alias: str) -> ArtifactVersion | None:
+        if not self._can_ask:
+            raise UnknownQueryError("a login by identity token has no key to ask with")
+        name = self._client.artifact_name(model)
+        return self._server.artifact(self._address(), f"{name}:{alias}")
 
     def _see_to_media(self, result: records.Result) -> None:
         """Wait for a row's media files, and send them again if the server lacks them.

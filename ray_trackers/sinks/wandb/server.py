@@ -2,7 +2,7 @@
 
 The SDK cannot tell: `finish()` returns even after the server refused every row and every file.
 `wandb.Api` could, but it retries for a long time and hides the HTTP status that tells an outage
-from a revoked key. So three queries, all parts of the SDK's own, are made directly.
+from a revoked key. So four queries, all made of parts of the SDK's own, are made directly.
 """
 
 from __future__ import annotations
@@ -47,6 +47,13 @@ query RunFiles($project: String!, $entity: String!, $name: String!, $fileNames: 
   }
 }
 """
+_ARTIFACT = """
+query AliasHolder($project: String!, $entity: String!, $name: String!) {
+  project(name: $project, entityName: $entity) {
+    artifact(name: $name) { versionIndex metadata createdBy { ... on Run { summaryMetrics } } }
+  }
+}
+"""
 
 
 class UnknownQueryError(TransientError):
@@ -59,6 +66,14 @@ class LastRow:
     time: float = 0.0
     #: How many lines the run's Logs tab has.
     log_lines: int = 0
+
+
+@dataclass(frozen=True)
+class ArtifactVersion:
+    number: int
+    metadata: dict[str, Any]
+    #: That of the run which logged it.
+    summary: dict[str, Any]
 
 
 class Server:
@@ -101,6 +116,18 @@ class Server:
             raise TransientError(f"the server lists no files: {_errors(answer) or 'no such run'}")
         nodes = (edge["node"] for edge in found["files"]["edges"])
         return {node["name"] for node in nodes if int(node["sizeBytes"] or 0)}
+
+    def artifact(self, run: Mapping[str, Any], name: str) -> ArtifactVersion | None:
+        """Return the version that a name such as `model:best` stands for, in a run's project."""
+        answer = self._query(_ARTIFACT, {**run, "name": name})
+        found = ((answer.get("data") or {}).get("project") or {}).get("artifact")
+        if found is None:
+            if (errors := _errors(answer)) and "not found" not in errors.lower():
+                raise TransientError(f"the server answers: {errors}")
+            return None
+        summary = (found.get("createdBy") or {}).get("summaryMetrics")
+        metadata = json.loads(found.get("metadata") or "{}") or {}
+        return ArtifactVersion(found["versionIndex"], metadata, json.loads(summary or "{}"))
 
     def _query(self, query: str, variables: Mapping[str, Any]) -> Any:
         with Server._turn:

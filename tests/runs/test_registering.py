@@ -1,0 +1,103 @@
+"""What `register_model` hands to each tracker, driven with no cluster."""
+
+import shutil
+import uuid
+from types import SimpleNamespace
+
+import pytest
+from pyarrow import fs
+
+from ray_trackers.journal.lines import Journal
+from ray_trackers.runs.host import RunHost, new_info
+from ray_trackers.runs.hosted_run import HostedRun
+from ray_trackers.runs.registering import register
+from ray_trackers.runs.settings import Settings
+from ray_trackers.sinks import JsonlSink
+from ray_trackers.sinks.destinations import prepare_sinks
+from ray_trackers.sync.replaying import replay
+from tests.sinks.test_output_and_models import download, versions
+
+OBJECTIVE = ("loss", "min")
+
+
+class Training:
+    def __init__(self, directory, sink, name="m", **options):
+        self.directory, self.name = directory, name
+        settings = Settings(register_model=name, goals=dict([OBJECTIVE]), **options)
+        self.host = RunHost(prepare_sinks([sink]), settings)
+        info = new_info("run", config={"lr": 0.1})
+        recorder = self.host.recorder(Journal.of(directory, "train"), info, settings.goals)
+        self.host.open(recorder)
+        self.run = HostedRun(self.host, recorder)
+
+    def report(self, step, loss, files=None):
+        self.run.record(*self.run.route({"loss": loss, "training_iteration": step}))
+        if files:
+            shutil.rmtree(folder := self.directory / f"checkpoint_{step}", ignore_errors=True)
+            for name, text in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text)
+            checkpoint = SimpleNamespace(filesystem=fs.LocalFileSystem(), path=str(folder))
+            self.run.checkpoint(checkpoint, OBJECTIVE, may_vanish=True)
+
+    def finish(self, status="finished"):
+        self.run.end(status)
+        assert self.host.background.wait(30)
+        line = register(self.run.checkpoints, self.name, OBJECTIVE)
+        self.host.finish(lambda: False)
+        return line
+
+
+@pytest.fixture
+def name():
+    return uuid.uuid4().hex
+
+
+def stored(tracker):
+    return tracker.files(tracker.only_run())
+
+
+def test_the_best_checkpoint_is_uploaded_once_and_its_model_is_the_version(
+    tmp_path, mlflow_sqlite, name, capsys
+):
+    training = Training(tmp_path / "run", mlflow_sqlite.sink(), name, upload_checkpoints="best")
+    for step, loss in enumerate([3, 1, 2], 1):
+        training.report(step, loss, {"state": "s", "net/MLmodel": f"{step}", "net/a/MLmodel": "x"})
+    assert training.finish() == f"model {name}: checkpoint_2 of run, loss = 1"
+    assert {path.partition("/")[0] for path in stored(mlflow_sqlite)} == {"checkpoint_2"}
+    assert download(name, mlflow_sqlite.uri, tmp_path)["MLmodel"] == b"2"
+    tags = mlflow_sqlite.client.get_model_version(name, "1").tags
+    facts = {"metric": "loss", "mode": "min", "value": "1", "run": "run", "config": '{"lr": 0.1}'}
+    assert tags.items() >= facts.items()
+    said = f"mlflow: model {name}: version 1 is registered, and is now {name}@best\n"
+    assert said in capsys.readouterr().err
+
+
+def test_a_folder_that_a_retry_wrote_again_is_not_the_version(tmp_path, mlflow_sqlite, name):
+    training = Training(tmp_path / "run", mlflow_sqlite.sink(), name, upload_checkpoints=True)
+    training.report(1, 0.01, {"weights": "good"})
+    assert training.host.background.wait(30)
+    training.run.recorder.open()
+    training.report(1, 0.54, {"weights": "poor"})
+    training.finish()
+    assert stored(mlflow_sqlite)["checkpoint_1/weights"] == b"poor"
+    assert download(name, mlflow_sqlite.uri, tmp_path)["weights"] == b"good"
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_sync_to_takes_the_model_from_its_checkpoint_unless_that_has_changed(
+    tmp_path, mlflow_sqlite, name, is_changed, capsys
+):
+    training = Training(tmp_path / "run", JsonlSink(), name)
+    training.report(1, 1, {"weights": "good"})
+    training.finish()
+    assert not [*tmp_path.rglob("snapshots/*")]
+    if is_changed:
+        (tmp_path / "run/checkpoint_1/weights").write_text("poor")
+    replay(tmp_path / "run", [f"mlflow:{mlflow_sqlite.uri}"])
+    assert not [*tmp_path.rglob("snapshots/*")]
+    if is_changed:
+        assert "its checkpoint has been written over" in capsys.readouterr().err
+        assert not versions(mlflow_sqlite.client, name)
+    else:
+        assert download(name, mlflow_sqlite.uri, tmp_path)["weights"] == b"good"
