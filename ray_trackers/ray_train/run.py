@@ -91,6 +91,7 @@ class TrainRun:
         info = new_info(as_text(training.name), config=config, origin=handover.origin)
         self._recorder = host.recorder(journal, info, settings.goals)
         self._run = HostedRun(host, self._recorder, home)
+        self._run.rank_logged_models(settings.objective)
         self.validations = Validations(self._run, training.prunes)
         self._inbox = host.listen(lambda run: self._run.messages)
 
@@ -147,6 +148,7 @@ class TrainRun:
     def failure(self, traceback: str) -> None:
         if self.status is None:
             self._recorder.failure(traceback)
+            self._run.settle_logged_model(finished=False)
             if self._watch:
                 self._watch.after_last_line()
 

@@ -20,6 +20,7 @@ from ray_trackers.recording.series_names import REPORTED
 from ray_trackers.runs.checkpoints import Checkpoints
 from ray_trackers.runs.file_copying import Source, source_of
 from ray_trackers.runs.host import RunHost
+from ray_trackers.runs.logged_models import ModelPairing
 from ray_trackers.runs.message_handler import MessageHandler
 from ray_trackers.runs.run_directory import snapshot_directories
 
@@ -30,6 +31,7 @@ class HostedRun:
     #: Its paths spell out a value that `excludes` hides.
     names_are_secret = False
     last_result: records.Result | None = None
+    _models: ModelPairing | None = None
 
     def __init__(self, host: RunHost, recorder: Recorder, home: Source | None = None) -> None:
         self.host, self.recorder = host, recorder
@@ -40,6 +42,17 @@ class HostedRun:
 
     def refresh_config(self) -> None:
         """Journal the host's own changes of the config, so that none passes for the run's."""
+
+    def rank_logged_models(self, objective: tuple[str, str] | None) -> None:
+        """Let the models of MLflow's `log_model` compete with checkpoints for `register_model`."""
+        if self.host.settings.register_model and objective:
+            self._models = ModelPairing(self.checkpoints, objective, self.host.warn)
+            self.messages.on_model = self._models.hold
+
+    def settle_logged_model(self, *, finished: bool) -> None:
+        """Deal with a model that no report has followed, when an attempt is over."""
+        if self._models:
+            self._models.finished(self.last_result) if finished else self._models.discard()
 
     def hide_excluded(self, config: object) -> None:
         """From now on, scrub what `excludes` hides in `config` from all of the run's text."""
@@ -76,6 +89,8 @@ class HostedRun:
             values[free_key(ATTEMPT, values)] = history.attempt
         defer = self.host.background.submit
         self.last_result = recorder.result(routed.flat, step, routed.axis, at=at, defer=defer)
+        if self._models:
+            self._models.reported(self.last_result)
 
     def checkpoint(self, checkpoint: Any, objective: tuple[str, str] | None) -> None:
         """Take Ray's `Checkpoint` of the last report. `objective` says which is the best model."""
@@ -108,6 +123,7 @@ class HostedRun:
     ) -> None:
         """End the run, after its snapshots. `directories` go to the sinks that want them."""
         self.messages.finish()
+        self.settle_logged_model(finished=status == "finished")
         if directories and self.host.wants_directories and status != "interrupted":
             self.tasks.submit(
                 functools.partial(snapshot_directories, [*directories], self.recorder, self.host)

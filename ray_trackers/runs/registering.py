@@ -23,7 +23,7 @@ def register(checkpoints: Checkpoints, name: str, objective: tuple[str, str]) ->
     """
     recorder, history = checkpoints.recorder, checkpoints.recorder.history
     if (best := history.best_checkpoint) is None:
-        return f"{NO_MODEL}: {history.info.name} has reported no checkpoint"
+        return f"{NO_MODEL}: {history.info.name} has reported no checkpoint, and logged no model"
     if best.value is not None and not can_win(best.value):
         return f"{NO_MODEL}: no checkpoint came with a better {objective[0]} than NaN"
     snapshot, label = recorder.new_snapshot(), as_text(posixpath.basename(best.folder))

@@ -288,6 +288,7 @@ class Sweep:
                 del self._trials[trial_id]
 
         def close() -> None:
+            run.settle_logged_model(finished=status == "finished")
             self._consider(run)
             self._next_leader_check = 0.0
             run.end_trial(status, with_directory=entry.reopened_at is None)

@@ -27,6 +27,7 @@ class TrialRun(HostedRun):
     ) -> None:
         super().__init__(host, recorder, Source(trial.storage.storage_filesystem, trial.path))
         self.trial, self._objective = trial, objective
+        self.rank_logged_models(objective)
         self._of_train = TrainCheckpoints(trial.trial_id)
         # Tune writes searched values into the trial's tag and its directory's name.
         self.names_are_secret = host.router.hides_any(trial.evaluated_params or {})
@@ -46,6 +47,7 @@ class TrialRun(HostedRun):
         self._just_resumed, self._failed, self._opened = not is_new_attempt, False, True
         self.host.open(self.recorder, new_attempt=is_new_attempt)
         self.hide_excluded(self.trial.config)
+        self.settle_logged_model(finished=False)
         self.last_result = None  # The trial may have gone back to other weights.
         if is_first:
             if self.recorder.continued:

@@ -68,7 +68,7 @@ def test_the_best_outlives_its_deletion_and_a_restore(losses, best, tmp_path, fi
 
 def test_with_no_value_the_last_is_taken_but_never_nan(tmp_path, filesystem):
     trial = Trial(tmp_path, filesystem)
-    assert trial.register().endswith("run has reported no checkpoint")
+    assert trial.register().endswith("run has reported no checkpoint, and logged no model")
     shutil.rmtree(trial.save(0, None))
     assert trial.register().endswith("checkpoint_0 of run cannot be read: it was deleted")
     trial.save(1, "text")

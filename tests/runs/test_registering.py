@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from pyarrow import fs
 
+from ray_trackers.channel.messages import ArtifactInfo
 from ray_trackers.journal.lines import Journal
 from ray_trackers.runs.host import RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
@@ -29,6 +30,14 @@ class Training:
         recorder = self.host.recorder(Journal.of(directory, "train"), info, settings.goals)
         self.host.open(recorder)
         self.run = HostedRun(self.host, recorder)
+        self.run.rank_logged_models(OBJECTIVE)
+
+    def log_model(self, text):
+        (snapshot := self.run.recorder.new_snapshot()).mkdir(parents=True)
+        (snapshot / "MLmodel").write_text(text)
+        logged = {"id": f"m-{uuid.uuid4().hex}", "name": "net"}
+        info = ArtifactInfo("mlflow-net", "mlflow", folder="net", logged_model=logged)
+        self.run.messages.add_artifact(snapshot, info, len(text))
 
     def report(self, step, loss, files=None):
         self.run.record(*self.run.route({"loss": loss, "training_iteration": step}))
@@ -38,7 +47,7 @@ class Training:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(text)
             checkpoint = SimpleNamespace(filesystem=fs.LocalFileSystem(), path=str(folder))
-            self.run.checkpoint(checkpoint, OBJECTIVE, may_vanish=True)
+            self.run.checkpoint(checkpoint, OBJECTIVE)
 
     def finish(self, status="finished"):
         self.run.end(status)
@@ -101,3 +110,32 @@ def test_sync_to_takes_the_model_from_its_checkpoint_unless_that_has_changed(
         assert not versions(mlflow_sqlite.client, name)
     else:
         assert download(name, mlflow_sqlite.uri, tmp_path)["weights"] == b"good"
+
+
+@pytest.mark.parametrize(
+    ("story", "status", "winner"),
+    [
+        (["a", 3, "b", 1, "c", 2], "finished", "b"),
+        (["a", "b", 1], "finished", "b"),
+        ([3, 1, "a"], "finished", "a"),
+        (["a", 3, 1, "b"], "failed", "a"),
+        (["a", 3, "b", "retry", 1], "finished", "a"),
+    ],
+)
+def test_a_logged_model_belongs_to_the_report_that_follows_it(
+    tmp_path, mlflow_sqlite, name, story, status, winner
+):
+    training = Training(tmp_path / "run", JsonlSink(), name)
+    for step, event in enumerate(story):
+        if event == "retry":
+            training.run.settle_logged_model(finished=False)
+        elif isinstance(event, str):
+            training.log_model(event)
+        else:
+            training.report(step, event)
+    assert "the logged model 'net' of run" in training.finish(status)
+    assert not [*tmp_path.glob("run/.ray_trackers/*/logged")]
+    assert (tmp_path / "run/artifacts/registered_model/net/MLmodel").read_text() == winner
+    if winner == "b" and len(story) > 3:  # Its files outlast their delivery.
+        replay(tmp_path / "run", [f"mlflow:{mlflow_sqlite.uri}"])
+        assert download(name, mlflow_sqlite.uri, tmp_path)["MLmodel"] == b"b"
