@@ -95,7 +95,7 @@ def tree_size(path: Path, skip: Callable[[Path], bool] | None = None) -> int:
     return sum(file.stat().st_size for file in files)
 
 
-def digest_of(directory: Path) -> str:
+def digest_of(directory: Path, progress: Callable[[], object] = lambda: None) -> str:
     """Return a SHA-256 of the names and contents of a directory's files."""
     digest = hashlib.sha256()
     for file in files_under(directory):
@@ -103,6 +103,7 @@ def digest_of(directory: Path) -> str:
         with file.open("rb") as stream:
             while data := stream.read(1 << 20):
                 digest.update(data)
+                progress()
     return digest.hexdigest()
 
 

@@ -17,7 +17,13 @@ from ray_trackers.channel.protocol import Item
 from ray_trackers.common.errors import describe
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.flattening import Flat, flatten_config
-from ray_trackers.events.records import LOGGED_AXIS, LOGGED_MODEL, TENSORBOARD_AXIS, ChartRule, Status
+from ray_trackers.events.records import (
+    LOGGED_AXIS,
+    LOGGED_MODEL,
+    TENSORBOARD_AXIS,
+    ChartRule,
+    Status,
+)
 from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import EncodedRow
 from ray_trackers.recording.followed import record_events

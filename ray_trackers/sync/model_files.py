@@ -23,7 +23,10 @@ def restore_models(journal: Journal, checkout: Checkout, destination_id: str) ->
         if not isinstance(model, records.Artifact) or model.source != records.REGISTERED_MODEL:
             continue
         snapshot = journal.directory / attachments.SNAPSHOTS / posixpath.basename(model.path or "")
-        if model.number <= delivered or not snapshot.name.isalnum() or snapshot.exists():
+        # The digest also keeps a journal from someone else from naming any other files.
+        is_traceable = {"checkpoint", "sha256"} <= model.metadata.keys()
+        is_inside = snapshot.name.isalnum() and not snapshot.parent.is_symlink()
+        if model.number <= delivered or not (is_traceable and is_inside) or snapshot.exists():
             continue
         try:
             files = list_files(_checkpoint_of(model, journal, checkout))
@@ -33,8 +36,7 @@ def restore_models(journal: Journal, checkout: Checkout, destination_id: str) ->
                 for name, file in files.items():
                     (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
                     file.copy_to(snapshot / name)
-            digest = snapshot.exists() and attachments.digest_of(snapshot)
-            if not digest or model.metadata.get("sha256", digest) != digest:
+            if not snapshot.exists() or attachments.digest_of(snapshot) != model.metadata["sha256"]:
                 raise attachments.AttachmentError("its checkpoint has been written over")
             expect_delivery(snapshot, model.number, [destination_id])
         except (OSError, attachments.AttachmentError) as error:
@@ -43,11 +45,7 @@ def restore_models(journal: Journal, checkout: Checkout, destination_id: str) ->
 
 
 def _checkpoint_of(model: records.Artifact, journal: Journal, checkout: Checkout) -> Source:
-    folder = posixpath.basename(model.folder)
-    if "sha256" in model.metadata:  # Without it, a journal may name nothing outside its run.
-        folder = model.metadata.get("checkpoint", folder)
-    elif folder in ("", ".", ".."):
-        raise attachments.AttachmentError("it names no checkpoint")
+    folder = model.metadata["checkpoint"]
     if checkout.uri is None:
         return Source(None, posixpath.normpath(journal.run_directory / folder))
     storage = RemoteFolder.from_uri(checkout.uri)
