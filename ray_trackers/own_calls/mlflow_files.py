@@ -90,7 +90,10 @@ class TrialFiles(ArtifactRepository):  # type: ignore[misc]
         if found := model_in(run, folder, files.get("MLmodel")):
             model, within = found
             place = posixpath.join(model.folder, within).rstrip("/")
-            logged = model.as_json(current) | ({"folder": within} if within else {})
+            logged = model.as_json(current)
+            if model.has_files or within:
+                logged["added_to"] = within
+            model.has_files |= "MLmodel" in files
             current.wait_for_reports()
         label = current.scoped(place or (source.name if source.is_file() else "files"))
         name = "mlflow-" + re.sub(r"[^\w.-]", "-", label, flags=re.ASCII)[:120]

@@ -33,6 +33,8 @@ class TrialModel:
     run_id: str
     type: str | None = None
     step: int = 0
+    #: `log_model` has sent its files, so any others are additions.
+    has_files: bool = False
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     created_ms: int = field(default_factory=lambda: int(time.time() * 1000))

@@ -33,7 +33,7 @@ class ModelPairing:
 
     def hold(self, snapshot: Path, model: dict[str, Any]) -> None:
         """Of several models before one report, the last counts."""
-        if model.get("folder") or not (snapshot / "MLmodel").exists():  # Files that were added.
+        if "added_to" in model or not (snapshot / "MLmodel").exists():
             return
         with self._lock, guarded("a logged model cannot be registered", self._warn):
             self.discard()

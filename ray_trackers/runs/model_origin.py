@@ -21,7 +21,8 @@ def logged_model_of(best: records.BestCheckpoint, journal: Journal) -> records.A
     """Return the record of the logged model that is a run's best, unless that is a checkpoint."""
     label = posixpath.basename(best.folder)
     models = (a for a in _read(journal, records.Artifact) if a.source == records.LOGGED_MODEL)
-    return next((a for a in models if a.metadata[records.LOGGED_MODEL]["id"] == label), None)
+    whole = (a for a in models if "added_to" not in a.metadata[records.LOGGED_MODEL])
+    return next((a for a in whole if a.metadata[records.LOGGED_MODEL]["id"] == label), None)
 
 
 def origin_of(best: records.BestCheckpoint, snapshot: Path, journal: Journal) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from pyarrow import fs
 
+from ray_trackers import JsonlLoggerCallback
 from ray_trackers.channel.messages import ArtifactInfo
 from ray_trackers.journal.lines import Journal
 from ray_trackers.runs.host import RunHost, new_info
@@ -17,8 +18,17 @@ from ray_trackers.sinks import JsonlSink
 from ray_trackers.sinks.destinations import prepare_sinks
 from ray_trackers.sync.replaying import replay
 from tests.sinks.test_output_and_models import download, versions
+from tests.support.plain_sweeps import PlainSweep
 
 OBJECTIVE = ("loss", "min")
+
+
+def log_model(run, text):
+    (snapshot := run.recorder.new_snapshot()).mkdir(parents=True)
+    (snapshot / "MLmodel").write_text(text)
+    logged = {"id": f"m-{uuid.uuid4().hex}", "name": "net"}
+    info = ArtifactInfo("mlflow-net", "mlflow", folder="net", logged_model=logged)
+    run.messages.add_artifact(snapshot, info, len(text))
 
 
 class Training:
@@ -31,13 +41,6 @@ class Training:
         self.host.open(recorder)
         self.run = HostedRun(self.host, recorder)
         self.run.rank_logged_models(OBJECTIVE)
-
-    def log_model(self, text):
-        (snapshot := self.run.recorder.new_snapshot()).mkdir(parents=True)
-        (snapshot / "MLmodel").write_text(text)
-        logged = {"id": f"m-{uuid.uuid4().hex}", "name": "net"}
-        info = ArtifactInfo("mlflow-net", "mlflow", folder="net", logged_model=logged)
-        self.run.messages.add_artifact(snapshot, info, len(text))
 
     def report(self, step, loss, files=None):
         self.run.record(*self.run.route({"loss": loss, "training_iteration": step}))
@@ -130,7 +133,7 @@ def test_a_logged_model_belongs_to_the_report_that_follows_it(
         if event == "retry":
             training.run.settle_logged_model(finished=False)
         elif isinstance(event, str):
-            training.log_model(event)
+            log_model(training.run, event)
         else:
             training.report(step, event)
     assert "the logged model 'net' of run" in training.finish(status)
@@ -139,3 +142,22 @@ def test_a_logged_model_belongs_to_the_report_that_follows_it(
     if winner == "b" and len(story) > 3:  # Its files outlast their delivery.
         replay(tmp_path / "run", [f"mlflow:{mlflow_sqlite.uri}"])
         assert download(name, mlflow_sqlite.uri, tmp_path)["MLmodel"] == b"b"
+
+
+def test_in_a_sweep_a_model_that_no_report_follows_can_win_but_not_after_a_failure(
+    tmp_path, capsys
+):
+    callback = JsonlLoggerCallback(register_model="m", goals={"loss": "min"})
+    sweep = PlainSweep(tmp_path / "sweep", callback)
+    sweep.run("saved", (2, "weights"))
+    for name, loss in [("late", 1), ("retried", 0)]:
+        trial = sweep.start(sweep.add(name))
+        sweep.report(trial, {"loss": loss}, "weights" if name == "late" else None)
+        log_model(callback._sweep.run_of(trial), name)
+        if name == "retried":
+            sweep.retry(trial)
+            sweep.report(trial, {"loss": loss})
+        sweep.end(trial)
+    sweep.finish()
+    assert "model m: the logged model 'net' of late, loss = 1\n" in capsys.readouterr().err
+    assert (tmp_path / "sweep/late/artifacts/registered_model/net/MLmodel").read_text() == "late"

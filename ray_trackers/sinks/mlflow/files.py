@@ -94,8 +94,11 @@ class RunUploads:
         logged = artifact.metadata[records.LOGGED_MODEL]
         tag = location_tag(logged["id"])
         if found := self._logged_models.find_or_create(logged):
-            folder = safe_path(logged["folder"], self._run.warn) if logged.get("folder") else ""
-            yield from self._files(artifact, folder, found)
+            folder = logged.get("added_to")
+            # As the winner, it may have overtaken this record while that was failing.
+            is_sent = folder is None and found.status == "READY"
+            folder = safe_path(folder, self._run.warn) if folder else ""
+            yield from self._files(artifact, folder, found, only_missing=is_sent)
             yield from self._readying(found, logged)
         else:
             yield from self._files(artifact, safe_path(artifact.folder, self._run.warn))
