@@ -64,7 +64,7 @@ class Checkpoints:
     ) -> None:
         self._lead = lead or Lead()
         self.recorder, self._home = recorder, home
-        self._background, self._budget = background, budget
+        self.background, self._budget = background, budget
         #: Journals the run's snapshots in the order in which they were asked for.
         self.tasks = TaskQueue(background)
         #: The first goal's value at the best checkpoint that is still being copied.
@@ -152,7 +152,7 @@ class Checkpoints:
             """A hard link outlives a deletion, but changes with a file that is written again."""
             with contextlib.suppress(OSError, attachments.AttachmentError):
                 check_still_leads()
-                if not unshare(linked, self.recorder.journal.directory, self._background):
+                if not unshare(linked, self.recorder.journal.directory, self.background):
                     attachments.discard(target)
 
         def keep(error: Exception | None) -> None:
@@ -182,7 +182,7 @@ class Checkpoints:
         home = self.recorder.journal.directory
         for directory in [*home.glob(f"{_HELD}/*"), *home.glob(f"{attachments.SNAPSHOTS}/*")]:
             with contextlib.suppress(FileNotFoundError):  # It has just been delivered.
-                unshare(shared_files(directory), home, self._background)
+                unshare(shared_files(directory), home, self.background)
 
     def move_best_to(self, target: Path) -> None:
         """Make `target` a directory with the best result's files, or raise `OSError`."""
@@ -193,7 +193,7 @@ class Checkpoints:
             self._copy_of(best).rename(target)
         else:
             path = posixpath.normpath(posixpath.join(self._home.path, best.folder))
-            copy_files(list_files(self._home._replace(path=path)), target, self._background)
+            copy_files(list_files(self._home._replace(path=path)), target, self.background)
 
     def _nominate(
         self, folder: str, result: records.Result | None, objective: tuple[str, str]
@@ -233,7 +233,7 @@ class Checkpoints:
         return True
 
     def _discard_soon(self, held: Path) -> None:
-        self._background.submit(functools.partial(attachments.discard, held))
+        self.background.submit(functools.partial(attachments.discard, held))
 
     def _hold(
         self,
@@ -253,7 +253,7 @@ class Checkpoints:
         def copy() -> None:
             try:
                 admit(size_of(files := list_files(checkpoint)))
-                copy_files(files, target, self._background)
+                copy_files(files, target, self.background)
             except Exception as error:
                 attachments.discard(target)
                 then(error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,14 +26,16 @@ def logged_model_of(best: records.BestCheckpoint, journal: Journal) -> records.A
     return next((a for a in whole if a.metadata[records.LOGGED_MODEL]["id"] == label), None)
 
 
-def origin_of(best: records.BestCheckpoint, snapshot: Path, journal: Journal) -> dict[str, Any]:
+def origin_of(
+    best: records.BestCheckpoint, snapshot: Path, journal: Journal, progress: Callable[[], object]
+) -> dict[str, Any]:
     """Return entries for the model's metadata. `docs/journal.md` lists them."""
     artifacts = [*_read(journal, records.Artifact), *_read(journal, records.Candidate)]
     if logged := logged_model_of(best, journal):
         origin = logged.metadata | {"mlflow_model": "."}
         is_alone = sum(each.folder == logged.folder for each in artifacts) == 1
         return origin | ({"same_files_as": logged.folder} if is_alone else {})
-    origin = {"checkpoint": best.folder, "sha256": attachments.digest_of(snapshot)}
+    origin = {"checkpoint": best.folder, "sha256": attachments.digest_of(snapshot, progress)}
     if place := _mlflow_model_in(snapshot):
         origin["mlflow_model"] = place
     if _is_uploaded(best, artifacts, [each.time for each in _read(journal, records.Open)]):

@@ -36,7 +36,7 @@ def register(checkpoints: Checkpoints, name: str, objective: tuple[str, str]) ->
         return done
     try:
         checkpoints.move_best_to(snapshot)
-        origin = origin_of(best, snapshot, recorder.journal)
+        origin = origin_of(best, snapshot, recorder.journal, checkpoints.background.note_progress)
     except OSError as error:
         attachments.discard(snapshot)
         cause = "it was deleted" if isinstance(error, FileNotFoundError) else explain(error)
