@@ -94,11 +94,10 @@ class RunUploads:
         logged = artifact.metadata[records.LOGGED_MODEL]
         tag = location_tag(logged["id"])
         if found := self._logged_models.find_or_create(logged):
-            folder = logged.get("added_to")
-            # As the winner, it may have overtaken this record while that was failing.
-            is_sent = folder is None and found.status == "READY"
-            folder = safe_path(folder, self._run.warn) if folder else ""
-            yield from self._files(artifact, folder, found, only_missing=is_sent)
+            added_to = logged.get("added_to")
+            folder = safe_path(added_to, self._run.warn) if added_to else ""
+            # As the winner, it may have been sent while this record was failing.
+            yield from self._files(artifact, folder, found, only_missing=added_to is None)
             yield from self._readying(found, logged)
         else:
             yield from self._files(artifact, safe_path(artifact.folder, self._run.warn))
