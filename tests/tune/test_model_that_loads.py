@@ -13,8 +13,9 @@ import pytest
 import requests
 from ray import train, tune
 
-from ray_trackers import MLflowLoggerCallback, setup_mlflow
+from ray_trackers import MLflowLoggerCallback, TrainCallback, setup_mlflow
 from ray_trackers.sync.replaying import replay
+from tests.ray_train.training import HAS_TRAIN_V2, trainer_for
 from tests.support.mlflow_server import free_port, once_up
 
 pytestmark = [pytest.mark.slow, pytest.mark.shares_cluster]
@@ -92,3 +93,24 @@ def test_the_best_model_loads_and_is_served(trainable, sweep, mlflow_sqlite, mlf
     parent, *trials = sorted(mlflow_db.runs(), key=lambda run: run.name != "sweep")
     assert parent.summary["best/loss"] == 1
     assert [run.tags["mlflow.parentRunId"] for run in trials] == [parent.raw.info.run_id] * 2
+
+
+@pytest.mark.skipif(not HAS_TRAIN_V2, reason="needs Train v2")
+def test_in_train_a_model_does_not_overtake_the_report_before_it(sweep, mlflow_sqlite, tmp_path):
+    import mlflow
+
+    def loop():
+        from sklearn.linear_model import LinearRegression
+
+        mlflow = setup_mlflow()
+        for slope, loss in enumerate([3, 1, 2]):
+            line = LinearRegression().fit([[0], [1]], [0, slope])
+            options = {"pip_requirements": [], "serialization_format": "cloudpickle"}
+            mlflow.sklearn.log_model(line, "line", **options)
+            train.report({"loss": loss})
+
+    name = uuid.uuid4().hex
+    callback = TrainCallback([mlflow_sqlite.sink()], register_model=name, goals={"loss": "min"})
+    trainer_for(loop, callback, workers=1, name="run", storage_path=str(tmp_path)).fit()
+    mlflow.set_tracking_uri(mlflow_sqlite.uri)
+    assert mlflow.pyfunc.load_model(f"models:/{name}@best").predict([[1]]) == pytest.approx([1])
