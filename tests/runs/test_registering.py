@@ -19,6 +19,7 @@ from ray_trackers.sinks.destinations import prepare_sinks
 from ray_trackers.sync.replaying import replay
 from tests.sinks.test_output_and_models import download, versions
 from tests.support.plain_sweeps import PlainSweep
+from tests.sync.test_remote import put_tree
 
 OBJECTIVE = ("loss", "min")
 
@@ -161,3 +162,15 @@ def test_in_a_sweep_a_model_that_no_report_follows_can_win_but_not_after_a_failu
     sweep.finish()
     assert "model m: the logged model 'net' of late, loss = 1\n" in capsys.readouterr().err
     assert (tmp_path / "sweep/late/artifacts/registered_model/net/MLmodel").read_text() == "late"
+
+
+@pytest.mark.slow
+def test_sync_to_takes_the_model_from_remote_storage(tmp_path, mlflow_sqlite, name, s3):
+    training = Training(tmp_path / "sweep/run", JsonlSink(), name)
+    training.report(1, 1, {"net/weights": "good"})
+    training.finish()
+    put_tree(s3, bucket := s3.new_bucket(), "sweep", tmp_path / "sweep")
+    shutil.rmtree(tmp_path / "sweep")
+    assert replay(f"s3://{bucket}/sweep", [f"mlflow:{mlflow_sqlite.uri}"])
+    assert download(name, mlflow_sqlite.uri, tmp_path)["net/weights"] == b"good"
+    assert not [key for key in s3.files(bucket) if "snapshots" in key]

@@ -63,11 +63,12 @@ def served(uri, store):
         server.wait(timeout=30)
 
 
-@pytest.mark.parametrize("trainable", [logs_sklearn, saves_torch])
+@pytest.mark.parametrize(
+    "trainable", [logs_sklearn, pytest.param(saves_torch, marks=pytest.mark.torch)]
+)
 def test_the_best_model_loads_and_is_served(trainable, sweep, mlflow_sqlite, mlflow_db, tmp_path):
     import mlflow
 
-    pytest.importorskip("sklearn" if trainable is logs_sklearn else "torch")
     name, x = uuid.uuid4().hex, np.ones((2, 1), np.float32)
     options = {"register_model": name, "goals": {"loss": "min"}, "parent_run": True}
     callback = mlflow_sqlite.sink(MLflowLoggerCallback, **options)
