@@ -50,6 +50,8 @@ class LightningLogger(_Logger):  # type: ignore[misc]
         #: The plain hyperparameters as they were logged, and those that the model has changed.
         self._first: dict[str, Any] = {}
         self._changed: dict[str, Any] = {}
+        #: What the model had for them when it was last looked at.
+        self._of_model: dict[str, Any] = {}
         #: The checkpoint to upload at the end, and whether it is the best.
         self._chosen: tuple[str, bool] | None = None
 
@@ -94,7 +96,7 @@ class LightningLogger(_Logger):  # type: ignore[misc]
 
     def log_graph(self, model: Any, input_array: object = None) -> None:
         """Lightning calls this after `log_hyperparams`. No graph is logged."""
-        self._model = weakref.ref(model)
+        self._model, self._of_model = weakref.ref(model), self._first | self._changed
         self._follow_hyperparameters()
 
     def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
@@ -147,14 +149,17 @@ class LightningLogger(_Logger):  # type: ignore[misc]
 
     def _follow_hyperparameters(self) -> None:
         """Lightning logs only their first values, even after `LearningRateFinder`."""
-        now = getattr(self._model and self._model(), "hparams", {})
+        now = getattr(self._model and self._model(), "hparams", None)
+        if not isinstance(now, Mapping):
+            return
         changes = {
             key: now[key]
-            for key, first in self._first.items()
-            if isinstance(now.get(key), _PLAIN) and now[key] != self._changed.get(key, first)
+            for key, before in self._of_model.items()
+            if isinstance(now.get(key), _PLAIN) and str(now[key]) != str(before)  # NaN is NaN.
         }
         if changes:
             self._changed |= changes
+            self._of_model |= changes
             self.experiment.update_config(changes)
 
     def _upload(self, checkpoint: str, is_best: bool) -> None:

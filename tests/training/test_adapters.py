@@ -136,7 +136,9 @@ def test_the_rate_that_lightning_finds_is_charted(tiny, tracker, tmp_path):
     trainer.fit(model := tiny.Tunable())
     trainer.test(model, verbose=False)
     assert model.hparams.lr != 0.5
-    assert landed(tracker, tmp_path).series["config/lr"] == [(0, model.hparams.lr)]
+    trainer.logger.log_hyperparams({"lr": 7})  # The model's own does not replace this one.
+    trainer.logger.log_metrics({"loss": 1}, 30)
+    assert landed(tracker, tmp_path).series["config/lr"] == [(0, model.hparams.lr), (20, 7)]
 
 
 @pytest.mark.filterwarnings("ignore:LightningCLI's args parameter")

@@ -193,3 +193,18 @@ def test_outside_a_trial_it_does_nothing(warnings_shown):
     trial_tracker().log({"loss": 1})
     assert trial_tracker().flush()
     assert ["outside a Tune trial" in text for text in warnings_shown()] == [True]
+
+
+def test_tunes_metric_keeps_its_name_though_it_is_logged_first(sweep, jsonl):
+    def train(config):
+        run = trial_tracker()
+        run.update_config({"lr": 0.2})
+        run.log({"loss": 5, "timestamp": 0}, step=9)
+        run.flush()
+        report({"loss": 1})
+
+    sweep(train, TrackerCallback([jsonl.sink()]), config={"lr": 0.1}, metric="loss", mode="min")
+
+    series = jsonl.only_run().series
+    assert (series["loss"], series["loss--logged"]) == ([(1, 1)], [(9, 5)])
+    assert (series["timestamp--logged"], series["config/lr"]) == ([(9, 0)], [(1, 0.2)])
