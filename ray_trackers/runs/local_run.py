@@ -145,16 +145,11 @@ class LocalRun:
     def _end(self, status: Status | None, traceback: str | None) -> None:
         _open_runs.pop(self._directory, None)
         atexit.unregister(self._close_at_exit)
-        began = time.monotonic()
-        patience = (
-            limits.INTERRUPT_SECONDS
-            if status == "interrupted"
-            else self._host.settings.upload_timeout
-        )
+        began, patience = time.monotonic(), limits.INTERRUPT_SECONDS
+        if status != "interrupted":
+            patience = max(patience, self._host.settings.upload_timeout)
         try:
-            self._inbox.close(
-                lambda: time.monotonic() > began + max(patience, limits.INTERRUPT_SECONDS)
-            )
+            self._inbox.close(lambda: time.monotonic() > began + patience)
         except KeyboardInterrupt:
             self._finish("interrupted", None, began - limits.INTERRUPT_SECONDS)
             raise

@@ -130,9 +130,7 @@ class Sweep:
             self._trials[trial.trial_id] = entry
             entry.state, entry.status, entry.reopened_at = _State.LIVE, "interrupted", None
             entry.run.start()
-        with guarded(
-            "what a trial logs as it stops, or through Ray Train, may be missing", self.warn
-        ):
+        with guarded("what trials log as they stop, or through Train, may be missing", self.warn):
             prepare_process(trial)
         if self._watches:
             with guarded("a trial's output and system metrics are not logged", self.warn):
@@ -169,6 +167,8 @@ class Sweep:
                         self._has_ending = True
             elif entry.state is _State.LIVE and trial.status in ("PAUSED", "PENDING"):
                 self._pause(entry)  # Tune has no hook for that.
+            elif entry.state is _State.PAUSED:
+                entry.run.recorder.close_file()  # Its last values may have come after the pause.
         if now >= self._next_leader_check:
             self._publish_leader()
         self._host.links.follow_up()
@@ -350,6 +350,7 @@ class Sweep:
             entry.state, entry.status, entry.reopened_at = _State.ENDING, status, time.monotonic()
             self._has_ending = True
             self._host.open(entry.run.recorder, new_attempt=False)
+            entry.run.hide_excluded(trial.config)
         else:
             entry.run.start(is_early=True)
         return entry

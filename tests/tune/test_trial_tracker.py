@@ -12,6 +12,7 @@ from ray_trackers.journal.status import survey
 from ray_trackers.sinks import Result, Sink
 from ray_trackers.tune.trial_tracker import attached_kinds
 from tests.support.cluster import ON_ONE_ACTOR, report
+from tests.support.processes import wait_until
 from tests.support.trackers import files_in
 
 WEIGHTS = np.random.default_rng(0).bytes(9 << 20)
@@ -166,6 +167,31 @@ def test_a_class_logs_a_large_model_in_cleanup_whatever_its_node_inherited(sweep
         ([1], [1], [1]),
     ]
     assert len(jsonl.files(last)["artifacts/weights/v0/weights"]) == 20 << 20
+
+
+def test_a_task_that_outlives_its_trial_opens_the_run_again(sweep, jsonl, tmp_path):
+    @ray.remote(num_cpus=0)
+    class Evaluator:
+        def keep(self, run):
+            self.run = run
+
+        def evaluate(self):
+            self.run.log({"late": "hunter2 wins"})
+            return self.run.flush()
+
+    def train(config):
+        if config["n"] == 0:
+            return ray.get(evaluator.keep.remote(trial_tracker()), timeout=60)
+        wait_until(lambda: [run.status for run in jsonl.runs()[:1]] == ["finished"])
+        return {"landed": ray.get(evaluator.evaluate.remote(), timeout=60)}
+
+    evaluator, callback = Evaluator.remote(), TrackerCallback([jsonl.sink()], excludes=["password"])
+    config = {"n": tune.grid_search([0, 1]), "password": "hunter2"}
+    sweep(train, callback, config=config, **ON_ONE_ACTOR)
+    assert [(run.status, run.values("late"), run.values("landed")) for run in jsonl.runs()] == [
+        ("finished", ["*** wins"], []),
+        ("finished", [], [True]),
+    ]
 
 
 def test_tight_loops_and_a_trials_tasks_lose_nothing(sweep, tmp_path, monkeypatch):
