@@ -1,12 +1,15 @@
 """From a log file to the journal, without a cluster."""
 
+import logging
 import re
+from logging.handlers import RotatingFileHandler
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ray_trackers.cluster.watching import logs
+from ray_trackers.cluster.watching import logs, output, rotation
 from ray_trackers.cluster.watching.output import OutputCapture
 from ray_trackers.common import limits
 from ray_trackers.events.records import Output
@@ -20,12 +23,14 @@ RAYS = ':job_id:01\n:actor_name:f\nmine\n{"__magic_token__": "__ray_tqdm_magic_t
 
 def read_all(file, ends, only_end=False):
     """Read as if the file had had each of these sizes in turn."""
-    offset, pieces = 0, []
-    for end in ends:
+    with open(file, "rb") as stream:
+        start, *marks = (rotation.mark(stream, offset) for offset in [0, *ends])
+    pieces = []
+    for end in marks:
         while True:
-            last = end == ends[-1]
-            pieces.append(logs.read(str(file), offset, end, is_last=last, only_end=only_end))
-            offset = pieces[-1]["offset"]
+            last = end == marks[-1]
+            pieces.append(logs.read(str(file), start, end, is_last=last, only_end=only_end))
+            start = pieces[-1]["mark"]
             if not pieces[-1]["more"]:
                 break
     return pieces
@@ -68,8 +73,83 @@ def test_a_long_bar_costs_no_lines_and_a_flood_is_not_read(tmp_path):
 
 def test_what_a_worker_printed_for_earlier_tasks_is_not_the_trials(tmp_path):
     (file := tmp_path / "log").write_text(":task_name:other\ntheirs\n:actor_name:f\nours\n")
-    turn, [start] = logs.current_turn([str(file)])
+    turn, [(_, start, *_)] = logs.current_turn([str(file)])
     assert (turn, file.read_text()[start:]) == (0, ":actor_name:f\nours\n")
+
+
+class RotatingLog:
+    """Python's handler names and deletes its backups as Ray does."""
+
+    def __init__(self, path, backups):
+        self.path, self.printed = str(path), ""
+        self._handler = RotatingFileHandler(path, maxBytes=100, backupCount=backups)
+
+    def print(self, *lines):
+        for line in lines:
+            self._handler.emit(logging.makeLogRecord({"msg": line}))
+            self.printed += f"{line}\n"
+
+    def read(self, start, end=None):
+        text, end = "", end or rotation.end_of(self.path)
+        while True:
+            piece = logs.read(self.path, start, end, is_last=False, only_end=False)
+            text, start = text + "GAP\n" * piece["has_gap"] + piece["text"], piece["mark"]
+            if not piece["more"]:
+                return text, start
+
+
+@pytest.mark.parametrize("lines_at_once", [1, 9, 10, 25])
+def test_no_line_is_lost_or_repeated_when_the_log_is_rotated(lines_at_once, tmp_path):
+    log, text = RotatingLog(tmp_path / "log", backups=3), ""
+    _, [place] = logs.current_turn([log.path])
+    for start in range(0, 200, lines_at_once):
+        log.print(*(f"line {number:04}" for number in range(start, start + lines_at_once)))
+        new, place = log.read(place)
+        text += new
+    assert text == log.printed
+
+
+def test_a_turn_ends_in_a_backup_and_deleted_lines_are_a_gap(tmp_path):
+    log = RotatingLog(tmp_path / "log", backups=1)
+    log.print(":actor_name:f", *(f"first {number:03}" for number in range(10)))
+    _, [start] = logs.current_turn([log.path])
+    end, first = rotation.end_of(log.path), log.printed.removeprefix(":actor_name:f\n")
+    assert log.read(start, end)[0] == first
+    log.print(*(f"other {number:03}" for number in range(9)))
+    assert log.read(start, end)[0] == "GAP\nfirst 008\nfirst 009\n"
+    for _ in range(6):  # Inodes are used again, and those files are others all the same.
+        log.print(*(f"later {len(log.printed) + number:03}" for number in range(9)))
+        assert log.read(start, end)[0] == "GAP\n"
+    gap, kept = log.read(end)[0].split("\n", 1)
+    assert (gap, log.printed.endswith(kept), len(kept) > 90) == ("GAP", True, True)
+    assert logs.current_turn([log.path]) == (0, [rotation.GONE])
+
+
+def test_a_running_bar_gets_a_line_now_and_then(tmp_path, monkeypatch):
+    (file := tmp_path / "log").write_bytes(b"done\n\r 1%\r\x1b[32m 2%")
+    _, [start] = logs.current_turn([str(file)])
+    piece = logs.read(str(file), start, rotation.end_of(str(file)), is_last=False, only_end=False)
+    assert (piece["text"], piece["bar"]) == ("done\n", " 2%\n")
+
+    monkeypatch.setattr(output, "time", clock := SimpleNamespace(monotonic=lambda: 1))
+    bar, shown = output.RunningBar(), []
+    for second in range(1, 86_400):
+        clock.monotonic = lambda now=second: now
+        shown += [second] if bar.line_due(f"{second}\n" * (second != 3)) else []
+    assert (shown[:3], shown[-1] - shown[-2]) == ([9, 19, 29], 600)
+
+
+def test_lines_that_wait_for_their_allowance_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "_FREE_CHARACTERS", 0)
+    monkeypatch.setattr(output, "_CHARACTERS_PER_SECOND", 0)
+    capture = OutputCapture(recorder := recorder_in(tmp_path), (warnings := []).append)
+    capture.add("a\n")
+    capture.add_gap()
+    capture.add("b\n")
+    assert text_of(recorder) == "a\n"
+    capture.write_end()
+    assert re.fullmatch(r"a\n\[ray_trackers: lines are missing.*\]\nb\n", text_of(recorder))
+    assert "RAY_ROTATION_MAX_BYTES" in warnings[0]
 
 
 def text_of(recorder):

@@ -3,7 +3,7 @@
 A reused actor prints for one trial after another. So it notes in a file beside its logs how long
 they were when each turn began, and no turn is read past the start of the next.
 
-This module is pickled by value, and must import nothing of ours: a node may not have us installed.
+This module is pickled by value with `rotation`, and must import nothing else of ours.
 """
 
 from __future__ import annotations
@@ -15,13 +15,18 @@ import json
 import mmap
 import os
 import re
+import stat
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import psutil
 
+from ray_trackers.cluster.watching.rotation import GONE, Mark, end_of, index_of, mark, opened, size
+
 _WINDOW_BYTES = 1 << 20
 _LINE_BUFFERED = 1
+_PIPE_SECONDS = 0.05
 #: What Ray prints for its own log monitor.
 _RAYS_OWN = re.compile(
     r"^(:(job_id|actor_name|task_name|task_attempt_\w+):|.*__ray_tqdm_magic_token__).*\n", re.M
@@ -45,7 +50,7 @@ def find_logs(pid: int) -> list[str]:
     return [str(newest), str(newest.with_suffix(".err"))] if newest else []
 
 
-def turns(logs: list[str]) -> list[list[int]]:
+def turns(logs: list[str]) -> list[list[Mark]]:
     """Return where each turn after the first begins, in each of the logs."""
     try:
         return [json.loads(line) for line in _turns_file(logs).read_text().split("\n")[:-1]]
@@ -53,7 +58,7 @@ def turns(logs: list[str]) -> list[list[int]]:
         return []
 
 
-def current_turn(logs: list[str]) -> tuple[int, list[int]]:
+def current_turn(logs: list[str]) -> tuple[int, list[Mark]]:
     """Return the number of the turn that is under way, and where it begins."""
     later = turns(logs)
     return len(later), later[-1] if later else [_start_of_actor(log) for log in logs]
@@ -94,15 +99,30 @@ def flush_native_lines() -> None:
             libc.setvbuf(stream, None, _LINE_BUFFERED, ctypes.c_size_t(0))
 
 
-def read(log: str, start: int, end: int, *, is_last: bool, only_end: bool) -> dict[str, Any]:
-    """Return the `text` of some whole lines, the next `offset`, and how many bytes were `skipped`.
+def read(log: str, start: Mark, end: Mark, *, is_last: bool, only_end: bool) -> dict[str, Any]:
+    """Return the `text` of some whole lines, the next `mark`, and whether there is `more`.
 
-    With `is_last`, a line needs no end. With `only_end`, a backlog is skipped.
+    With `is_last`, a line needs no end; else a progress `bar` is given apart. With `only_end`, a
+    backlog is `skipped`. `has_gap` says that Ray has deleted lines before these.
     """
+    with opened(log) as files:
+        first, last = index_of(files, start), index_of(files, end)
+        if last is None:
+            nothing = {"text": "", "bar": "", "skipped": 0, "more": False}
+            return nothing | {"mark": end, "has_gap": start[:2] != end[:2]}
+        index, offset = (0, 0) if first is None else (first, start[1])
+        while index < last and offset >= size(files[index]):
+            index, offset = index + 1, 0
+        is_backup = index < last
+        stop = size(files[index]) if is_backup else end[1] if index == last else offset
+        piece = _read(files[index], offset, stop, is_last=is_last or is_backup, only_end=only_end)
+        return piece | {"more": piece["more"] or is_backup, "has_gap": first is None}
+
+
+def _read(file: BinaryIO, start: int, end: int, *, is_last: bool, only_end: bool) -> dict[str, Any]:
     skipped = max(0, end - start - _WINDOW_BYTES) if only_end else 0
-    with open(log, "rb") as file:
-        file.seek(start + skipped)
-        data = file.read(max(0, min(end - start - skipped, _WINDOW_BYTES)))
+    file.seek(start + skipped)
+    data = file.read(max(0, min(end - start - skipped, _WINDOW_BYTES)))
     is_full = start + skipped + len(data) < end
     if skipped:  # The rest of a line could be the rest of a secret.
         first = data.find(b"\n") + 1 or len(data)
@@ -118,8 +138,13 @@ def read(log: str, start: int, end: int, *, is_last: bool, only_end: bool) -> di
         passed = max(taken, data.rstrip(b"\r\0 ").rfind(b"\r"))
         if is_full and not passed:
             taken = passed = data.rfind(b" ") + 1 or len(data)
-    offset = start + skipped + passed
-    return {"text": _as_shown(data[:taken]), "offset": offset, "skipped": skipped, "more": is_full}
+    return {
+        "text": _as_shown(data[:taken]),
+        "bar": _as_shown(data[passed:]) if not is_full and b"\r" in data[passed:] else "",
+        "mark": mark(file, start + skipped + passed),
+        "skipped": skipped,
+        "more": is_full,
+    }
 
 
 def _as_shown(data: bytes) -> str:
@@ -142,14 +167,17 @@ def _turns_file(logs: list[str]) -> Path:
 def _begin_turn(logs: list[str]) -> None:
     with contextlib.suppress(OSError):  # A full disk must not fail the trial.
         ctypes.CDLL(None).fflush(None)
+        if stat.S_ISFIFO(os.fstat(1).st_mode):  # To rotate logs, Ray writes them from a thread.
+            time.sleep(_PIPE_SECONDS)
         with _turns_file(logs).open("a") as file:
-            file.write(json.dumps([os.path.getsize(log) for log in logs]) + "\n")
+            file.write(json.dumps([end_of(log) for log in logs]) + "\n")
 
 
-def _start_of_actor(log: str) -> int:
+def _start_of_actor(log: str) -> Mark:
     """Ray may make an actor of a worker that has run somebody else's tasks."""
-    if not os.path.getsize(log):
-        return 0
-    with open(log, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = max(0, data.find(b":actor_name:"))
-        return start if data.find(b":task_name:", 0, start) >= 0 else 0
+    with opened(log) as files:
+        for file in filter(size, files):
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                if (start := data.find(b":actor_name:")) >= 0:
+                    return mark(file, start if data.find(b":task_name:", 0, start) >= 0 else 0)
+        return mark(files[0], 0) if len(files) == 1 else GONE

@@ -1,6 +1,6 @@
 """What runs on a watched process's node. Each question holds all state, so it may be restarted.
 
-This module is pickled by value with `logs` and `usage`, and must import nothing else of ours.
+This module is pickled by value with the four that it imports, and must import no others of ours.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 import ray
 
+from ray_trackers.cluster.watching.gpus import start_nvml
 from ray_trackers.cluster.watching.logs import (
     current_turn,
     find_logs,
@@ -21,7 +22,8 @@ from ray_trackers.cluster.watching.logs import (
     read,
     turns,
 )
-from ray_trackers.cluster.watching.usage import measure, start_nvml
+from ray_trackers.cluster.watching.rotation import end_of
+from ray_trackers.cluster.watching.usage import measure
 
 Fields = dict[str, Any]
 
@@ -67,8 +69,8 @@ class Node:
 
 def _describe(pid: int) -> Fields:
     logs = find_logs(pid)
-    turn, offsets = current_turn(logs) if logs else (0, [])
-    return {"pid": pid, "logs": logs, "turn": turn, "offsets": offsets, "gpus": []}
+    turn, marks = current_turn(logs) if logs else (0, [])
+    return {"pid": pid, "logs": logs, "turn": turn, "marks": marks, "gpus": []}
 
 
 def _answer(question: Fields, usage_of: Callable[[Fields], Fields]) -> Fields:
@@ -83,14 +85,13 @@ def _answer(question: Fields, usage_of: Callable[[Fields], Fields]) -> Fields:
         with contextlib.suppress(psutil.NoSuchProcess):
             answer["usage"] = usage_of(process)
             process["sharing"] = answer["usage"]["sharing"]
-    ends = [os.path.getsize(log) for log in logs]
+    ends = [end_of(log) for log in logs]
     if later := logs and turns(logs)[process["turn"] :]:
         is_over, ends, answer["usage"] = True, later[0], None
-    if question["output"] or (question["output"] is not None and is_over):
+    if question["output"]:
         manner = {"is_last": is_over or question["is_last"], "only_end": question["only_end"]}
-        for log, start, end in zip(logs, process["offsets"], ends, strict=True):
-            # A log that is shorter than it was has been rotated.
-            answer["output"].append(read(log, start if start <= end else 0, end, **manner))
+        for log, start, end in zip(logs, process["marks"], ends, strict=True):
+            answer["output"].append(read(log, start, end, **manner))
     return answer | {"is_over": is_over}
 
 

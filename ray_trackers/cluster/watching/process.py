@@ -10,7 +10,7 @@ from concurrent.futures import Future
 import ray
 
 from ray_trackers.cluster.watching.node import Fields
-from ray_trackers.cluster.watching.output import OutputCapture
+from ray_trackers.cluster.watching.output import OutputCapture, RunningBar
 from ray_trackers.cluster.watching.sampler import UsageSampler
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.common.secrets import Secret, explain
@@ -45,6 +45,7 @@ class WatchedProcess:
         #: All that it printed before this time has been read.
         self._read_at = 0.0
         self._has_more = True
+        self._bars = RunningBar(), RunningBar()  # Of stdout and of stderr.
         self.is_done = False
 
     @property
@@ -78,7 +79,7 @@ class WatchedProcess:
 
     def question(self) -> Fields | None:
         capture, has_left = self._capture, self._left_at is not None
-        output = capture and (capture.is_due or self.is_urgent)
+        output = capture is not None
         usage = self._sampler is not None and self._sampler.is_due
         if not (output or usage):
             return None
@@ -101,9 +102,13 @@ class WatchedProcess:
             )
             self._capture = None
         if self._capture and pieces:
-            self._process["offsets"] = [piece["offset"] for piece in pieces]
-            for piece in pieces:
-                self._capture.add(piece["text"], piece["skipped"])
+            self._process["marks"] = [piece["mark"] for piece in pieces]
+            for piece, bar in zip(pieces, self._bars, strict=True):
+                if piece["has_gap"]:
+                    self._capture.add_gap()
+                self._capture.add(piece["text"] + bar.line_due(piece["bar"]), piece["skipped"])
+            if self._left_at is not None or answer["is_over"]:
+                self._capture.write_waiting()
         self._has_more = any(piece["more"] for piece in pieces)
         if not self._has_more:
             self._read_at = asked_at

@@ -20,7 +20,14 @@ _SHORTEST_SECONDS = 0.5
 class UsageSampler:
     """One process's samples: each second at first, so that a short run has some too."""
 
-    def __init__(self, recorder: Recorder, excluded: Callable[[str], bool], prefix: str) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        excluded: Callable[[str], bool],
+        prefix: str,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._warn = warn
         self._recorder, self._excluded, self._prefix = recorder, excluded, f"{SYSTEM}/{prefix}"
         self._began = self._due_at = time.monotonic()
         self._last: dict[str, Any] | None = None
@@ -31,6 +38,8 @@ class UsageSampler:
         return time.monotonic() >= self._due_at
 
     def add(self, usage: dict[str, Any]) -> None:
+        for problem in usage["gpu_problems"]:
+            self._warn(f"system_metrics leaves out some GPUs: {problem}")
         last, self._last, now = self._last, usage, time.monotonic()
         pause = max(_SHORTEST_SECONDS, min(limits.SYSTEM_METRICS_SECONDS, (now - self._began) / 5))
         self._spent += usage["cost_seconds"]

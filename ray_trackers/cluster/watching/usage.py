@@ -1,6 +1,6 @@
 """Measuring a process and all that descend from it, on their own node.
 
-This module is pickled by value, and must import nothing of ours: a node may not have us installed.
+This module is pickled by value with `gpus`, and must import nothing else of ours.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from typing import Any
 
 import psutil
 
-_MEGABYTE = 1e6  # As MLflow has it.
+from ray_trackers.cluster.watching.gpus import MEGABYTE, measure_gpus
+
 #: To work out shares of pages takes the kernel 30 ms for each GB. So while the same processes
 #: keep about the same size, the last answer is carried forward for this long.
 _CARRY_SECONDS, _SAME_SIZE = 9.0, 0.05
@@ -36,13 +37,15 @@ def measure(
             resident += process.memory_info().rss
     sharing = _sharing(tree, resident, last)
     memory = max(0, resident - sharing["excess"])
+    of_gpus, gpu_problems = measure_gpus(nvml, {process.pid for process in tree}, own_gpus)
     values = {
-        "system_memory_usage_megabytes": memory / _MEGABYTE,
+        "system_memory_usage_megabytes": memory / MEGABYTE,
         "system_memory_usage_percentage": 100 * memory / psutil.virtual_memory().total,
-        **(_gpus(nvml, {process.pid for process in tree}, own_gpus) if nvml else {}),
+        **of_gpus,
     }
     return {
         "values": values,
+        "gpu_problems": gpu_problems,
         "sharing": sharing,
         "at": time.monotonic(),
         "cpu_seconds": cpu_seconds,
@@ -84,59 +87,3 @@ def _sharing(
             memory = process.memory_full_info()
             excess += memory.rss - memory.pss
     return {"pids": pids, "at": now, "resident": resident, "excess": excess}
-
-
-def _gpus(nvml: Any, pids: set[int], own: list[str]) -> dict[str, float]:
-    # Numbered as the trial counts them, so that trials on different GPUs share one chart.
-    used: dict[int, dict[str, float]] = {}
-    for index in range(nvml.nvmlDeviceGetCount()):
-        with contextlib.suppress(nvml.NVMLError):
-            device = nvml.nvmlDeviceGetHandleByIndex(index)
-            names = str(index), nvml.nvmlDeviceGetUUID(device)
-            if mine := [number for number, name in enumerate(own) if name in names]:
-                used[mine[0]] = _whole_gpu(nvml, device)
-            elif not own and (share := _share_of_gpu(nvml, device, pids)):
-                used[len(used)] = share
-    return {f"gpu_{n}_{name}": value for n, gpu in used.items() for name, value in gpu.items()}
-
-
-def _whole_gpu(nvml: Any, device: Any) -> dict[str, float]:
-    """This works in a container too, where NVIDIA's library knows only the host's pids."""
-    memory = nvml.nvmlDeviceGetMemoryInfo(device)
-    figures = _gpu_memory(memory.used, memory.total)
-    with contextlib.suppress(nvml.NVMLError):
-        figures["utilization_percentage"] = nvml.nvmlDeviceGetUtilizationRates(device).gpu
-    with contextlib.suppress(nvml.NVMLError):
-        figures["power_usage_watts"] = nvml.nvmlDeviceGetPowerUsage(device) / 1000
-    return figures
-
-
-def _share_of_gpu(nvml: Any, device: Any, pids: set[int]) -> dict[str, float]:
-    ours = [each for each in nvml.nvmlDeviceGetComputeRunningProcesses(device) if each.pid in pids]
-    if not ours:
-        return {}
-    used = sum(each.usedGpuMemory or 0 for each in ours)
-    figures = _gpu_memory(used, nvml.nvmlDeviceGetMemoryInfo(device).total)
-    with contextlib.suppress(nvml.NVMLError):
-        samples = nvml.nvmlDeviceGetProcessUtilization(device, int((time.time() - 1) * 1e6))
-        latest = {each.pid: each.smUtil for each in samples if each.pid in pids}
-        figures["utilization_percentage"] = min(100, sum(latest.values()))
-    return figures
-
-
-def _gpu_memory(used: int, total: int) -> dict[str, float]:
-    return {
-        "memory_usage_megabytes": used / _MEGABYTE,
-        "memory_usage_percentage": 100 * used / total,
-    }
-
-
-def start_nvml() -> Any:
-    """Return NVIDIA's library, or False where it or a driver is missing."""
-    try:
-        import pynvml
-
-        pynvml.nvmlInit()
-    except Exception:
-        return False
-    return pynvml

@@ -169,7 +169,11 @@ class Watch:
 
     def _begin(self, process: Future[Fields], prefix: str) -> None:
         owner = self._owner
-        sampler = UsageSampler(self._recorder, owner.excluded, prefix) if owner.usage else None
+        sampler = (
+            UsageSampler(self._recorder, owner.excluded, prefix, owner.warn)
+            if owner.usage
+            else None
+        )
         watched = WatchedProcess(process, self._capture, sampler, owner.complain)
 
         def begin() -> None:

@@ -18,7 +18,7 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ray_trackers.cluster.watching import logs, node, usage
+from ray_trackers.cluster.watching import gpus, logs, node, rotation, usage
 from ray_trackers.cluster.watching.node import Fields, Node
 from ray_trackers.cluster.watching.process import WatchedProcess
 from ray_trackers.common.errors import guarded
@@ -29,7 +29,7 @@ _LOOK_SECONDS = 1.0
 #: Even those who are in a hurry leave the user's own threads some time.
 _SHORTEST_PAUSE_SECONDS = 0.02
 
-for _module in (logs, node, usage):
+for _module in (gpus, logs, node, rotation, usage):
     cloudpickle.register_pickle_by_value(_module)
 
 
