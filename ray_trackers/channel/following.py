@@ -66,13 +66,15 @@ class Follower:
         batch: list[Event] = []
         offsets, size_bytes = dict(self._offsets), 0
         for event in self._reader.read(self._find(), self._offsets, is_last=is_last):
-            size_bytes += event.end - offsets.get(event.file_id, 0)
-            offsets[event.file_id] = event.end
-            batch.append(event)
-            if len(batch) >= _BATCH_EVENTS or size_bytes >= _BATCH_BYTES:
+            # One step's values stay together, and so make one row.
+            is_full = len(batch) >= _BATCH_EVENTS and event.step != batch[-1].step
+            if is_full or size_bytes >= _BATCH_BYTES:
                 if not self._hand_over(batch, is_last) or time.monotonic() > deadline:
                     return False
                 batch, size_bytes = [], 0
+            size_bytes += event.end - offsets.get(event.file_id, 0)
+            offsets[event.file_id] = event.end
+            batch.append(event)
         return not batch or self._hand_over(batch, is_last)
 
     def _hand_over(self, batch: list[Event], is_last: bool) -> bool:

@@ -26,6 +26,8 @@ from ray_trackers.common.notices import Warnings
 from ray_trackers.events.records import Status
 
 _OLDEST_RAY = "2.51"
+#: Long enough for a worker to begin sending, after which it is waited for as any sender is.
+_LAST_EVENTS_SECONDS = 2.0
 _STATES = ("RestartingState", "ErroredState", "AbortedState")
 #: What is lost with a hook. All other hooks and states tell of the status.
 _STATUS = "account of failures and Ctrl-C"
@@ -186,6 +188,17 @@ class Hooks(_RaysHooks):
 
     @_never_raises
     def before_worker_group_shutdown(self, worker_group: Any) -> None:
+        # Defined here so that it is pickled by value: a worker's node need not have this package.
+        def read_last_events(worker: object) -> None:
+            import sys
+
+            if module := sys.modules.get("ray_trackers.tune.trial_tracker"):
+                module.read_last_events()
+
+        with guarded("the last events of follow_tensorboard may be missing", warn):
+            for worker in worker_group.get_workers()[:1]:
+                call = worker.actor.__ray_call__.remote(read_last_events)
+                ray.wait([call], timeout=_LAST_EVENTS_SECONDS)
         self.workers_ending()
 
     @_never_raises

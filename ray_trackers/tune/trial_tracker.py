@@ -63,6 +63,12 @@ def trial_tracker() -> Tracker:
         return current.tracker
 
 
+def read_last_events() -> None:
+    """End this worker's `follow_tensorboard`, before Train kills it. See `ray_train/hooks.py`."""
+    if (current := _current) and current.tracker:
+        current.tracker._handle.stop_following()
+
+
 def current_context() -> WorkerContext | None:
     with _lock:
         return current.context if (current := _find_current()) else None

@@ -17,6 +17,7 @@ from ray_trackers.journal.status import survey
 from ray_trackers.recording.origin import find_origin
 from ray_trackers.sinks import JsonlSink, MLflowSink, WandbSink
 from tests.ray_train.training import HAS_TRAIN_V2, first_epoch, rank, report
+from tests.support.event_files import event_file, scalar
 from tests.support.gate import Gate
 from tests.support.processes import environment, run_command, wait_until
 from tests.support.remote import remote_filesystem
@@ -180,6 +181,8 @@ def test_two_callbacks_a_tracker_that_stays_down_and_a_shutdown_that_fails(
 ):
     from ray.train.v2._internal.execution.callback import ControllerCallback
 
+    event_file(tmp_path / "events", scalar("followed", 1, 7))
+
     class FailsLast(ControllerCallback):
         def before_controller_shutdown(self):
             raise OSError("cannot clean up")
@@ -188,6 +191,7 @@ def test_two_callbacks_a_tracker_that_stays_down_and_a_shutdown_that_fails(
         trial_tracker().log({"own": 1, "private": 2})
         for epoch, loss in enumerate(LOSSES):
             report({"loss": loss}, epoch)
+        trial_tracker().follow_tensorboard(tmp_path / "events")
 
     with Gate(mlflow_http.uri) as gate:
         gate.mode = "down"
@@ -209,6 +213,7 @@ def test_two_callbacks_a_tracker_that_stays_down_and_a_shutdown_that_fails(
 
     for run in (mlflow_http.only_run(), jsonl.only_run()):
         assert (run.status, run.values("loss"), run.values("own")) == ("failed", LOSSES, [1])
+        assert run.series["followed"] == [(7, 1)]
     assert ("private" in mlflow_http.only_run().series, run.values("private")) == (False, [2])
     states = [data for name, data in jsonl.files(run).items() if name.endswith("state.txt")]
     assert states == [b"2"]

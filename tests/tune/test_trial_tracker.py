@@ -3,6 +3,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import ray
 from ray import tune
 
@@ -234,3 +235,28 @@ def test_tunes_metric_keeps_its_name_though_it_is_logged_first(sweep, jsonl):
     series = jsonl.only_run().series
     assert (series["loss"], series["loss--logged"]) == ([(1, 1)], [(9, 5)])
     assert (series["timestamp--logged"], series["config/lr"]) == ([(9, 0)], [(1, 0.2)])
+
+
+@pytest.mark.slow
+@pytest.mark.shares_cluster
+def test_event_files_are_followed_once_through_a_retry_and_an_early_stop(sweep, jsonl, tmp_path):
+    def train(config):
+        from tensorboard.summary import Writer
+
+        directory = tmp_path / f"events-{config['n']}"
+        is_retry = directory.exists()
+        trial_tracker().follow_tensorboard(directory)
+        writer = Writer(str(directory))
+        try:
+            writer.add_scalar("reward", config["n"], step=int(is_retry))
+            if config["n"] == 0 and not is_retry:
+                raise ValueError("once")
+            report({"loss": 1})
+        finally:
+            writer.add_scalar("last", config["n"], step=int(is_retry))
+            writer.close()
+
+    options = {"config": {"n": tune.grid_search([0, 1, 2])}, "resources_per_trial": {"cpu": 2}}
+    sweep(train, TrackerCallback([jsonl.sink()]), max_failures=1, stop={"loss": 1}, **options)
+    for key in ("reward", "last"):
+        assert [run.series[key] for run in jsonl.runs()] == [[(0, 0), (1, 0)], [(0, 1)], [(0, 2)]]
