@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ray_trackers.channel import messages
-from ray_trackers.channel.protocol import Batch, Item, Receipt, Reply
+from ray_trackers.channel.protocol import Ack, Batch, Item, Reply
 from ray_trackers.common import limits
 from ray_trackers.common.errors import describe
 from ray_trackers.common.notices import counted
@@ -37,7 +37,7 @@ class _Peer:
 
     run: str
     number: int = 0
-    receipt: Receipt = Receipt.JOURNALLED
+    ack: Ack = Ack.JOURNALLED
     heard_at: float = 0.0
     backlog: int = 0
     is_active: bool = False
@@ -47,11 +47,9 @@ class _Peer:
 
 
 class Inbox:
-    """`find` returns a run by its id, or the receipt to answer with. Any thread may call."""
+    """`find` returns a run by its id, or the ack to answer with. Any thread may call."""
 
-    def __init__(
-        self, find: Callable[[str], Recipient | Receipt], warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, find: Callable[[str], Recipient | Ack], warn: Callable[[str], None]) -> None:
         self.id = uuid.uuid4().hex
         self._find, self._warn = find, warn
         self._changed = threading.Condition()
@@ -67,26 +65,26 @@ class Inbox:
         with self._changed:
             peer = self._peers.setdefault(batch.sender, _Peer(run))
             if peer.is_being_served:  # A repeat has overtaken the reply.
-                return Reply(Receipt.NOT_NOW)
+                return Reply(Ack.NOT_NOW)
             if batch.number <= peer.number:
-                return Reply(peer.receipt, run in self._closing)
+                return Reply(peer.ack, run in self._closing)
             is_awaited = batch.sender in self._awaited.get(run, ())
             if not self._is_open or not (self._takes_new_senders or is_awaited):
-                return Reply(Receipt.ENDED)
+                return Reply(Ack.ENDED)
             peer.is_being_served, self._awaited[run][batch.sender] = True, peer
-        receipt = self._journal(batch)
+        ack = self._journal(batch)
         with self._changed:
-            is_taken = receipt in (Receipt.JOURNALLED, Receipt.PARTLY_LOST)
+            is_taken = ack in (Ack.JOURNALLED, Ack.PARTLY_LOST)
             if is_taken:
-                peer.number, peer.receipt, peer.backlog = batch.number, receipt, batch.backlog
+                peer.number, peer.ack, peer.backlog = batch.number, ack, batch.backlog
             peer.is_being_served, peer.heard_at = False, time.monotonic()
             peer.has_connection = has_connection
-            peer.is_active = batch.is_active if is_taken else receipt is Receipt.NOT_NOW
+            peer.is_active = batch.is_active if is_taken else ack is Ack.NOT_NOW
             peer.holds_run = is_taken and batch.holds_run
             if not (peer.is_active or peer.holds_run):
                 self._release(batch.sender)
             self._changed.notify_all()
-            return Reply(receipt, run in self._closing)
+            return Reply(ack, run in self._closing)
 
     def disconnected(self, sender: str) -> None:
         """Note that a sender's process has gone."""
@@ -138,10 +136,10 @@ class Inbox:
     def _is_idle(self) -> bool:
         return not any(p.is_being_served for each in self._awaited.values() for p in each.values())
 
-    def _journal(self, batch: Batch) -> Receipt:
+    def _journal(self, batch: Batch) -> Ack:
         try:
             recipient = self._find(batch.address.run)
-            if isinstance(recipient, Receipt):
+            if isinstance(recipient, Ack):
                 return recipient
             is_whole = True
             try:
@@ -153,7 +151,7 @@ class Inbox:
         except Exception as error:
             self._warn(f"some of what was logged is lost: {describe(error)}")
             is_whole = False
-        return Receipt.JOURNALLED if is_whole else Receipt.PARTLY_LOST
+        return Ack.JOURNALLED if is_whole else Ack.PARTLY_LOST
 
     def _give_up(self, sender: str, cause: str) -> None:
         peer = self._peers[sender]

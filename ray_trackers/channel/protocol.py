@@ -57,7 +57,7 @@ class Batch(NamedTuple):
     holds_run: bool
 
 
-class Receipt(enum.Enum):
+class Ack(enum.Enum):
     JOURNALLED = enum.auto()
     #: The host has taken the batch, but has counted some of it as lost.
     PARTLY_LOST = enum.auto()
@@ -68,6 +68,6 @@ class Receipt(enum.Enum):
 
 
 class Reply(NamedTuple):
-    receipt: Receipt
+    ack: Ack
     #: The run is about to end, and waits for what was logged up to now.
     is_closing: bool = False

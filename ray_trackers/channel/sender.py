@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ray_trackers.channel import messages
-from ray_trackers.channel.protocol import Batch, Item, Receipt, Reply, RunAddress
+from ray_trackers.channel.protocol import Ack, Batch, Item, Reply, RunAddress
 from ray_trackers.channel.routes import HostGoneError, Route, connect, ray_relay
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
@@ -160,7 +160,7 @@ class Sender:
             while taken := self._next_batch(pause):
                 batch, count, size_bytes = taken
                 reply = self._deliver(pickle.dumps(batch))
-                if reply.receipt is Receipt.ENDED:
+                if reply.ack is Ack.ENDED:
                     break
                 self._note_reply(reply, count, size_bytes)
                 pause = _BUSY_PAUSE_SECONDS if count >= _BUSY_ITEMS else _PAUSE_SECONDS
@@ -215,13 +215,13 @@ class Sender:
                 self._route = self._route or connect(self._address.server, self._parent_socket)
                 reply: Reply = pickle.loads(self._route.call(request))
             except HostGoneError:
-                return Reply(Receipt.ENDED)
+                return Reply(Ack.ENDED)
             except ConnectionError:
                 self._disconnect()
                 self._refused_at = min(self._refused_at, time.monotonic())
             else:
                 self._refused_at = math.inf
-                if reply.receipt is not Receipt.NOT_NOW:
+                if reply.ack is not Ack.NOT_NOW:
                     return reply
             time.sleep(_RETRY_SECONDS)
 
@@ -230,7 +230,7 @@ class Sender:
             self._answered += count
             self._backlog_bytes -= size_bytes
             self._sent_at = math.inf
-            self._has_lost |= reply.receipt is Receipt.PARTLY_LOST
+            self._has_lost |= reply.ack is Ack.PARTLY_LOST
             self._is_closing = reply.is_closing and not self._holds_run
             if self._is_closing:
                 self._rest()

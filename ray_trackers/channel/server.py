@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, Listener
 from typing import Any
 
 from ray_trackers.channel.inbox import Inbox
-from ray_trackers.channel.protocol import Batch, Receipt, Reply, RunAddress, ServerAddress
+from ray_trackers.channel.protocol import Ack, Batch, Reply, RunAddress, ServerAddress
 from ray_trackers.channel.routes import HostGoneError, Route, connect, ray_relay, unshared
 from ray_trackers.common.errors import describe, guarded
 from ray_trackers.common.files import socket_directory
@@ -98,7 +98,7 @@ class ChannelServer:
                         onward = onward or connect(batch.address.server)
                         connection.send_bytes(onward.call(request))
                     except HostGoneError:
-                        connection.send(Reply(Receipt.ENDED))
+                        connection.send(Reply(Ack.ENDED))
             if batch and (inbox := self._inboxes.get(batch.address.inbox)):
                 inbox.disconnected(batch.sender)
         if onward:
@@ -106,9 +106,7 @@ class ChannelServer:
 
     def _answer(self, batch: Batch, *, has_connection: bool = False) -> bytes:
         inbox = self._inboxes.get(batch.address.inbox)
-        reply = (
-            inbox.receive(batch, has_connection=has_connection) if inbox else Reply(Receipt.ENDED)
-        )
+        reply = inbox.receive(batch, has_connection=has_connection) if inbox else Reply(Ack.ENDED)
         return pickle.dumps(reply)
 
     def _answer_relayed(self, request: bytes) -> bytes:
@@ -116,7 +114,7 @@ class ChannelServer:
             return self._answer(pickle.loads(request))
         except Exception as error:  # Such as from a node with another release of this package.
             _warn(f"a process that logs was turned away: {describe(error)}")
-            return pickle.dumps(Reply(Receipt.ENDED))
+            return pickle.dumps(Reply(Ack.ENDED))
 
     def _serve_nodes(self) -> None:
         """Ray may be started, shut down and started again while a run is open."""

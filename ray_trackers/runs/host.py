@@ -17,7 +17,7 @@ from typing import Any
 from filelock import BaseFileLock, Timeout
 
 from ray_trackers.channel.inbox import Inbox, Recipient
-from ray_trackers.channel.protocol import Receipt, Target
+from ray_trackers.channel.protocol import Ack, Target
 from ray_trackers.channel.server import this_server
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.ray_folders import is_deleted_by_ray
@@ -139,7 +139,7 @@ class RunHost:
                     f"journals and all that sinks write there. Pass a storage_path that lasts."
                 )
 
-    def listen(self, find: Callable[[str], Recipient | Receipt]) -> Inbox:
+    def listen(self, find: Callable[[str], Recipient | Ack]) -> Inbox:
         """Return the inbox for this host's runs, which `find` looks up by id."""
         self._inbox = Inbox(find, self.warn)
         return self._inbox

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ray_trackers.channel.inbox import Recipient
-from ray_trackers.channel.protocol import Receipt
+from ray_trackers.channel.protocol import Ack
 from ray_trackers.cluster.endpoints import Endpoint
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
@@ -327,14 +327,14 @@ class Sweep:
         if self._journals is not None:
             self._journals.recorder.end("interrupted" if cut_short else "finished")
 
-    def _recipient(self, trial_id: str) -> Recipient | Receipt:
+    def _recipient(self, trial_id: str) -> Recipient | Ack:
         """Return the open run for what a trial has logged itself. The channel's threads ask."""
         with self._lock:
             entry = self._trials.get(trial_id) or self._open_for_messages(trial_id)
             if entry is None:
-                return Receipt.ENDED
+                return Ack.ENDED
             if entry.state is _State.CLOSING:  # Once its end is written, it can be opened again.
-                return Receipt.NOT_NOW
+                return Ack.NOT_NOW
             entry.reopened_at = entry.reopened_at and time.monotonic()
             return entry.run.messages
 
