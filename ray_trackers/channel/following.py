@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from ray_trackers.common import limits
@@ -28,7 +28,10 @@ class Follower:
     an event twice, as a retry does, and the run's host passes over the repeat.
     """
 
-    def __init__(self, directory: Path, log: Callable[[list[Event]], bool]) -> None:
+    def __init__(
+        self, directory: Path, log: Callable[[list[Event]], bool], skipped: Container[Path] = ()
+    ) -> None:
+        self._skipped = skipped
         self._directory, self._log, self._pid = directory, log, os.getpid()
         self._warn = Warnings()
         self._reader = EventReader(directory, self._warn, skips_ours=True)
@@ -92,7 +95,7 @@ class Follower:
                 self._warn(f"cannot look for event files in {error.filename} ({error.strerror})")
 
         began = time.monotonic()
-        paths = list(event_files_under(self._directory, warn))
+        paths = [p for p in event_files_under(self._directory, warn) if p not in self._skipped]
         self._pause_seconds = max(limits.FOLLOW_SECONDS, (time.monotonic() - began) / _SEARCH_SHARE)
         self._has_found_files |= bool(paths)
         return paths

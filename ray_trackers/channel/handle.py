@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -127,12 +127,14 @@ class Handle:
         for group in self._open():
             group.append(key, rows, scope)
 
-    def follow(self, directory: Path, scope: str = "") -> None:
+    def follow(self, directory: Path, scope: str = "", skipped: Container[Path] = ()) -> None:
         """Log the TensorBoard event files under `directory` from a thread of this process."""
         if self and directory not in self._followers:
             from ray_trackers.channel.following import Follower  # It loads numpy and protobuf.
 
-            self._followers[directory] = Follower(directory, lambda e: self._log_events(e, scope))
+            self._followers[directory] = Follower(
+                directory, lambda e: self._log_events(e, scope), skipped
+            )
 
     def stop_following(self, timeout: float | None = None) -> None:
         """Log the last events. Call it before the run ends."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,6 +25,17 @@ class Current:
         #: The run itself, in the process of the original `Tracker`.
         self.local_run = run if run and run.is_in_this_process else None
         self._successor = self
+        #: A run that is named inside another has its config under this key.
+        self._config_key = ""
+
+    def inside(self, name: object) -> Current:
+        """Return a run within this one, whose keys and config start with `<name>/`."""
+        inner = Current(self.tracker.scope(label := str(name).strip("/") or "run"))
+        inner._config_key = label
+        return inner
+
+    def own_config(self, config: object) -> object:
+        return {self._config_key: config} if self._config_key and config else config
 
     def now(self) -> Current:
         """Return itself, unless Tune has handed its `Trainable` class to another trial."""
@@ -40,7 +52,7 @@ class Current:
         if fields is not None:
             config = {key: value for key, value in fields.items() if key != "callbacks"}
         if config is not None:
-            self.handle.update_config(config)
+            self.handle.update_config(self.own_config(config))
 
     def wait_for_reports(self) -> None:
         """Return once the run has all that was reported so far."""
@@ -86,6 +98,16 @@ def _trials() -> Any:
 def say_unused(call: str, arguments: Mapping[str, Any]) -> None:
     if names := ", ".join(name for name, value in arguments.items() if value is not None):
         warn(f"{call}: the callback or the sink sets up the run, so give it these instead: {names}")
+
+
+def take_name(name: str, taken: Counter[str]) -> str:
+    """Return `name`, or `name-2` and so on if an earlier run has it."""
+    free = name
+    while taken[free]:
+        taken[name] += 1
+        free = f"{name}-{taken[name]}"
+    taken[free] = 1
+    return free
 
 
 def unserved(call: str, instead: str = "") -> str:

@@ -56,5 +56,6 @@ def setup_mlflow(
     say_unused("setup_mlflow", place)
     current.log_config(config)
     take_over(current)
-    mlflow.start_run(run_name=run_name, tags=tags and dict(tags))
+    mlflow.start_run()  # With a name, it would be a run inside ours.
+    mlflow.set_tags(dict(tags or {}) | ({"mlflow.runName": run_name} if run_name else {}))
     return mlflow

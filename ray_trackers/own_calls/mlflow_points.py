@@ -23,6 +23,8 @@ class Points:
         self._max_points, self._max_keys = max_points, max_keys
         #: By run id and key, the one that was logged to last at the end.
         self._series: OrderedDict[tuple[str, str], _Series] = OrderedDict()
+        #: Each series' last point at its highest step, which MLflow calls the latest.
+        self._latest: dict[tuple[str, str], tuple[tuple[int, int, str], dict[str, str] | None]] = {}
         self._count = 0
 
     def add(self, run_id: str, metric: Any) -> bool:
@@ -35,10 +37,14 @@ class Points:
         self._series.move_to_end(name)
         is_new = mark not in series
         series[mark] = {k: link for k in _LINKS if (link := getattr(metric, k, None))} or None
+        if name not in self._latest or metric.step >= self._latest[name][0][0]:
+            self._latest[name] = mark, series[mark]
         self._count += is_new
         self._trim(series, _MAX_OF_ONE_KEY)
         if len(self._series) > self._max_keys:
-            self._count -= len(self._series.popitem(last=False)[1])
+            oldest, points = self._series.popitem(last=False)
+            self._count -= len(points)
+            del self._latest[oldest]
         if self._count > self._max_points:
             self._make_room()
         return is_new
@@ -47,8 +53,8 @@ class Points:
         return [_metric(key, *point) for point in self._series.get((run_id, key), {}).items()]
 
     def latest(self, run_id: str) -> list[Any]:
-        own = ((key, series) for (run, key), series in self._series.items() if run == run_id)
-        return [_metric(key, *next(reversed(series.items()))) for key, series in own]
+        keys = (key for run, key in self._series if run == run_id)
+        return [_metric(key, *self._latest[run_id, key]) for key in keys]
 
     def _make_room(self) -> None:
         length = max(map(len, self._series.values()))

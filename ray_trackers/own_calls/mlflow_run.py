@@ -6,19 +6,22 @@ import contextlib
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mlflow import entities
 
 from ray_trackers.events.records import Scalar
-from ray_trackers.own_calls.current import Current
+from ray_trackers.own_calls.current import Current, unserved, warn
 from ray_trackers.own_calls.mlflow_points import Points
 from ray_trackers.own_calls.mlflow_uri import EXPERIMENT_ID, SCHEME
 from ray_trackers.sinks.mlflow.tables import TABLES_TAG
 
 #: MLflow would fill these in from the worker, over what the callback knows of the sweep.
 _OF_THE_WORKER = re.compile(r"mlflow\.(user$|source\.|parentRunId$|databricks\.)")
+#: Autologging sends points in batches, so a point's own time may be this old without a warning.
+_BATCHED_MS = 3_600_000
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
@@ -42,6 +45,8 @@ class MLflowRun:
         #: How many runs were nested in it, and its logged models by their ids.
         self.nested = 0
         self.models: dict[str, Any] = {}
+        #: The names that the runs directly inside it have taken.
+        self.names: Counter[str] = Counter()
         self._prefix = f"{self.scope}/" if self.scope else ""
         self._started_ms = int(time.time() * 1000)
 
@@ -74,6 +79,8 @@ class MLflowRun:
             if row and (metric.step != step or metric.key in row):
                 tracker.log(row, step)
                 row = {}
+            if abs(time.time() * 1000 - metric.timestamp) > _BATCHED_MS:
+                warn(unserved("An MLflow metric's own timestamp", "It gets the time of the call."))
             row[metric.key], step = metric.value, metric.step
         if row:
             tracker.log(row, step)

@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 
 from ray_trackers.channel.handle import Handle
 from ray_trackers.own_calls.copies import Copies
-from ray_trackers.own_calls.current import Current, renewed, unserved, warn
+from ray_trackers.own_calls.current import Current, renewed, take_name, unserved, warn
 from ray_trackers.own_calls.mlflow_points import Points
 from ray_trackers.own_calls.mlflow_run import MLflowRun
 from ray_trackers.own_calls.mlflow_uri import ID_PREFIX
@@ -39,7 +39,9 @@ class Runs:
             if run_id not in self._runs:
                 self._runs[run_id] = MLflowRun(run_id, current, self._points)
             self._bound = self._runs[run_id]
-            self._bound.current = current  # A run that goes on has a new handle.
+            if self._bound.current.handle is not current.handle:  # The run goes on, as in a retry.
+                self._bound.names.clear()
+            self._bound.current = current
             return self._bound
 
     def start(self) -> MLflowRun:
@@ -53,7 +55,8 @@ class Runs:
         with self.lock:
             parent.root.nested += 1
             number = parent.root.nested
-            label = re.sub(r"[^\w-]", "_", name or f"run-{number}")
+            stem = re.sub(r"[^\w-]", "_", name or f"run-{number}")
+            label = take_name(stem, parent.names)
             run = MLflowRun(f"{parent.id}-{number}", parent.current, self._points, parent, label)
             self._runs[run.id] = run
             return run

@@ -13,7 +13,7 @@ import mlflow
 from mlflow.tracking import fluent
 
 from ray_trackers.own_calls import mlflow_plugin
-from ray_trackers.own_calls.current import Current, unserved, warn
+from ray_trackers.own_calls.current import Current, say_unused, unserved, warn
 from ray_trackers.own_calls.mlflow_model_uris import hand_out_our_uris
 from ray_trackers.own_calls.mlflow_runs import runs
 from ray_trackers.own_calls.mlflow_tables import logging_table
@@ -98,14 +98,23 @@ def _is_ours(run_id: object) -> bool:
 
 
 @functools.wraps(_start_run)
-def _start_or_join_run(run_id: str | None = None, *arguments: Any, **options: Any) -> Any:
+def _start_or_join_run(*arguments: Any, **options: Any) -> Any:
     """MLflow refuses `with start_run():` while a run is active, and ours always is."""
+    given = inspect.signature(_start_run).bind(*arguments, **options).arguments
     if _bound is None:
         while (active := mlflow.active_run()) and _is_ours(active.info.run_id):
             mlflow.end_run()
-    elif (active := mlflow.active_run()) and len(arguments) < 3 and not options.get("nested"):
-        run_id, options = run_id or active.info.run_id, options | {"nested": True}
-    return _start_run(run_id, *arguments, **options)
+    elif (active := mlflow.active_run()) and not given.get("nested"):
+        parent = given.get("parent_run_id")
+        is_named = given.get("run_name") or "mlflow.runName" in (given.get("tags") or {})
+        given["nested"] = True
+        if parent and parent != active.info.run_id:
+            mlflow.end_run()  # MLflow takes no parent but the active run.
+        elif not (parent or is_named or given.get("run_id")):
+            given["run_id"] = active.info.run_id
+            if str(given.get("experiment_id") or EXPERIMENT_ID) != EXPERIMENT_ID:
+                say_unused("mlflow.start_run", {"experiment_id": given["experiment_id"]})
+    return _start_run(**given)
 
 
 @functools.wraps(_set_tracking_uri)

@@ -27,11 +27,13 @@ class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
         self, experiment_id: str, user_id: str, start_time: int, tags: Any, run_name: str | None
     ) -> Any:
         texts = _texts(tags) | ({"mlflow.runName": run_name} if run_name else {})
+        name, parent = texts.get("mlflow.runName"), texts.get("mlflow.parentRunId")
+        self.get_experiment(experiment_id)  # It warns of another one.
         with runs.lock:
-            if parent := texts.get("mlflow.parentRunId"):
-                run = runs.nest(runs.find(parent), texts.get("mlflow.runName"))
-            else:
-                run = runs.start()
+            run = runs.find(parent) if parent else runs.start()
+            is_own_name = run is run.root and name and name == run.tags.get("mlflow.runName")
+            if (parent or name) and not is_own_name:
+                run = runs.nest(run, name)
             run.set_tags(run.root.current, texts)
             return run.as_entity()
 
@@ -42,12 +44,14 @@ class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
             return run.as_entity("RUNNING" if is_running else "FINISHED")
 
     def update_run_info(
-        self, run_id: str, run_status: object, end_time: object, run_name: str | None
+        self, run_id: str, run_status: int | None, end_time: object, run_name: str | None
     ) -> Any:
-        """Ray or the `Tracker` says how the run ends, so `end_run` changes nothing."""
+        """Ray or the `Tracker` says how the run ends, so only a nested run's failure is kept."""
         with self._open(run_id) as (current, run):
             if run_name:
                 run.set_tags(current, {"mlflow.runName": run_name})
+            if run.scope and run_status in (entities.RunStatus.FAILED, entities.RunStatus.KILLED):
+                run.set_tags(current, {"status": entities.RunStatus.to_string(run_status)})
             return run.as_entity().info
 
     def log_batch(self, run_id: str, metrics: Any, params: Any, tags: Any) -> None:
@@ -81,6 +85,14 @@ class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
     def get_experiment_by_name(self, experiment_name: str) -> Any:
         say_unused("mlflow.set_experiment", {"experiment_name": experiment_name})
         return entities.Experiment(EXPERIMENT_ID, experiment_name, URI, "active")
+
+    def search_experiments(
+        self, view_type: object = None, max_results: int = 1, filter_string: str = "", **_: Any
+    ) -> Any:
+        """Libraries such as Accelerate look for their experiment by its name in this way."""
+        if named := re.fullmatch(r"(?:attributes?\.)?name *= *(['\"])(.*)\1", filter_string or ""):
+            return PagedList([self.get_experiment_by_name(named[2])], None)
+        return refusal("search_experiments")()
 
     def create_experiment(self, name: str, *_: Any, **__: Any) -> str:
         say_unused("mlflow.create_experiment", {"experiment_name": name})

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from ray_trackers.events.flattening import Flat
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
 from ray_trackers.own_calls.current import Bound, Current, unserved, warn
 
 
-class _Fields(MutableMapping[str, Any]):
+class Fields(MutableMapping[str, Any]):
     _name: str
     _bound: Bound
     _items: dict[str, Any]
@@ -29,7 +28,7 @@ class _Fields(MutableMapping[str, Any]):
         self._send(changes)
 
     def as_dict(self) -> dict[str, Any]:
-        return dict(self._items)
+        return dict(self)
 
     _as_dict = as_dict  # It is private in name only: W&B's own guides call it.
 
@@ -45,11 +44,12 @@ class _Fields(MutableMapping[str, Any]):
 
     def __getattr__(self, key: str) -> Any:
         try:
-            return vars(self)["_items"][key]
+            return self[key] if "_items" in vars(self) else vars(self)[key]  # As in `copy`.
         except KeyError:
             raise AttributeError(f"wandb's {self._name} has no {key!r}") from None
 
     __setattr__ = __setitem__
+    __delattr__ = __delitem__
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
@@ -58,10 +58,10 @@ class _Fields(MutableMapping[str, Any]):
         return len(self._items)
 
     def __repr__(self) -> str:
-        return repr(self._items)
+        return repr(dict(self))
 
 
-class WandbConfig(_Fields):
+class WandbConfig(Fields):
     _name = "config"
 
     def begin(self, config: object, is_kept: Callable[[str], bool]) -> None:
@@ -76,18 +76,8 @@ class WandbConfig(_Fields):
         self.update({key: value for key, value in given.items() if key not in self})
 
     def _send(self, values: dict[str, Any]) -> None:
-        self._bound().tracker.update_config(values)
-
-
-class WandbSummary(_Fields):
-    _name = "summary"
-
-    def _note_row(self, flat: Flat, prefix: str) -> None:
-        self._items.update({key.removeprefix(prefix): value for key, value in flat.values.items()})
-
-    def _send(self, values: dict[str, Any]) -> None:
         current = self._bound()
-        current.handle.update_summary({current.scope: values} if current.scope else values)
+        current.tracker.update_config(current.own_config(values))
 
 
 def _as_dict(values: object, current: Current) -> dict[str, Any]:

@@ -4,54 +4,71 @@ from __future__ import annotations
 
 import functools
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+import time
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import wandb
 
+from ray_trackers.channel.messages import Committed
 from ray_trackers.events.cleaning import as_number, as_text
 from ray_trackers.events.steps import as_step
-from ray_trackers.own_calls import wandb_files
-from ray_trackers.own_calls.current import Bound, unserved, warn
-from ray_trackers.own_calls.wandb_fields import WandbConfig, WandbSummary
+from ray_trackers.own_calls.current import Bound, Current, unserved, warn
+from ray_trackers.own_calls.wandb_artifacts import Artifacts
+from ray_trackers.own_calls.wandb_fields import WandbConfig
+from ray_trackers.own_calls.wandb_files import WatchedFiles
+from ray_trackers.own_calls.wandb_summary import WandbSummary
+from ray_trackers.own_calls.wandb_tensorboard import TensorBoardSync
 from ray_trackers.own_calls.wandb_watch import ModelWatcher
 
-_READS = ("use_artifact", "use_model", "restore", "status")
+_READS = ("use_model", "restore", "status")
 _WRITES = (
     *("alert", "link_artifact", "link_model", "log_code", "mark_preempting", "upsert_artifact"),
     *("finish_artifact", "pin_config_keys", "write_logs", "display"),
 )
 #: The callback knows these, and a trial does not.
-_UNKNOWN = ("entity", "project", "group", "job_type", "notes", "url", "project_url", "sweep_id")
+_UNKNOWN = (
+    *("entity", "project", "group", "job_type", "notes", "url", "project_url", "sweep_id"),
+    "sweep_url",
+)
+#: Older releases ask for those with these. With the last two, W&B's integrations count their use.
+_ANSWER_NONE = (
+    *("get_url", "get_project_url", "get_sweep_url", "project_name"),
+    *("_label", "_telemetry_callback"),
+)
 
 
 class WandbRun:
-    disabled = offline = resumed = False
-    tags = ()
+    disabled = offline = resumed = _is_finished = False
+    tags, starting_step = (), 0
 
     def __init__(self, bound: Bound) -> None:
         self._bound = bound
         self.config, self.summary = WandbConfig(bound), WandbSummary(bound)
         #: The next row's step, as far as this process knows. The journal has the last word.
         self.step: float = 0
+        #: The step that the last call gave and did not commit, with its run.
+        self._open_step: tuple[Current, float] | None = None
+        #: Whether a row that was given no step waits for more values.
+        self._is_row_unplaced = False
+        self.start_time = time.time()
+        self._files = WatchedFiles(bound)
+        artifacts = Artifacts(bound, self._files.note_sent)
+        self.log_artifact, self.use_artifact = artifacts.log, artifacts.use
+        self._tensorboard_callback = TensorBoardSync(bound).follow  # W&B's patches call it.
         watcher = ModelWatcher(functools.partial(self.log, commit=False))
         self.watch, self.unwatch = watcher.watch, watcher.unwatch
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     @property
     def id(self) -> str:
         return self._bound().id
 
-    name = id
+    name = path = id
 
     @property
     def dir(self) -> str:
-        warn("files in wandb's run.dir are uploaded by run.save and run.finish, and not otherwise")
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="ray_trackers-")
-        return self._scratch.name
+        return str(self._files.directory())
 
     @functools.cached_property
     def settings(self) -> Any:
@@ -70,10 +87,18 @@ class WandbRun:
         if step is not None and checked is None:
             raise ValueError(f"step must be a number, not {as_text(step)}")
         current = self._bound()
+        if checked is None and (left_open := self._open_step) and left_open[0] is current:
+            checked = left_open[1]
+        if self._is_row_unplaced and checked is not None:  # It stays at the step that it began at.
+            current.handle.send(Committed())
+        self._is_row_unplaced = commit is False and checked is None
         flat = current.handle.log(data, checked, current.scope, is_partial=commit is False)
         self.summary._note_row(flat, current.scoped(""))
-        self.step = self.step if checked is None else checked
-        self.step += bool(step is None if commit is None else commit)
+        is_committed = bool(step is None if commit is None else commit)
+        self._open_step = None if is_committed or checked is None else (current, checked)
+        self.step = (self.step if checked is None else checked) + is_committed
+
+    _log = log  # `wandb.tensorboard.log` calls it.
 
     def define_metric(
         self,
@@ -93,19 +118,8 @@ class WandbRun:
         if axis:
             options["step_metric"] = current.scoped(axis)
         current.handle.define_chart(current.scoped(name), options)
+        self.summary._define(name, options)
         return SimpleNamespace(name=name, **given)
-
-    def log_artifact(
-        self,
-        artifact_or_path: Any,
-        name: str | None = None,
-        type: str | None = None,
-        aliases: Iterable[str] | None = None,
-        tags: Iterable[str] | None = None,
-    ) -> Any:
-        if tags:
-            warn(unserved("The argument `tags` of wandb's log_artifact"))
-        return wandb_files.log_artifact(self._bound(), artifact_or_path, name, type, aliases)
 
     def log_model(self, path: Any, name: str | None = None, aliases: Any = None) -> None:
         self.log_artifact(path, name, "model", aliases)
@@ -113,17 +127,14 @@ class WandbRun:
     def save(
         self, glob_str: Any, base_path: Any = None, policy: str = "live", glob: bool = True
     ) -> list[str]:
-        pattern = os.fsdecode(glob_str)
-        if base_path is None and self._scratch and pattern.startswith(self._scratch.name):
-            base_path = self._scratch.name
-        return wandb_files.save(self._bound(), pattern, base_path, is_glob=glob)
+        return self._files.save(os.fsdecode(glob_str), base_path, policy, is_glob=glob)
 
     def finish(self, exit_code: int | None = None, quiet: object = None) -> None:
         """Ray or the `Tracker` ends the run. What is logged after this still lands."""
-        current = self._bound()
-        if self._scratch and any(Path(self._scratch.name).iterdir()):
-            wandb_files.save(current, self._scratch.name, self._scratch.name, is_glob=False)
-        current.flush()
+        if exit_code:
+            warn(unserved("The argument `exit_code` of wandb's finish", "To fail the run, raise."))
+        self._files.send_the_rest()
+        self._bound().flush()
 
     def __enter__(self) -> WandbRun:
         return self
@@ -136,7 +147,7 @@ class WandbRun:
             return _refusal(name)
         if name in _UNKNOWN:
             return None
-        if name in ("_label", "_telemetry_callback"):  # W&B and its integrations count their use.
+        if name in _ANSWER_NONE:
             return lambda *arguments, **options: None
         raise AttributeError(unserved(f"wandb's run.{name}"))
 

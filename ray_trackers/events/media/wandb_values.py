@@ -30,12 +30,15 @@ _KINDS_OF_FILE: dict[str, MediaKind] = {
 
 
 def is_wandb_value(value: object) -> bool:
-    return is_a(value, "wandb.sdk.data_types.base_types.wb_value", "WBValue") or _is_chart(value)
+    is_media = is_a(value, "wandb.sdk.data_types.base_types.wb_value", "WBValue")
+    return is_media or _is_chart(value) or _is_preset(value)
 
 
 def capture_wandb_value(value: Any, capture: Capture) -> Captured:
     if _is_chart(value):
         return _chart(value, capture)
+    if _is_preset(value):
+        return replace(capture_wandb_value(value.table, capture), meta={"preset": value.spec.name})
     if _is(value, "Image"):
         return _image(value)
     if _is(value, "Table"):
@@ -56,6 +59,11 @@ def _is(value: object, name: str) -> bool:
 
 def _is_chart(value: object) -> bool:
     return is_a(value, "wandb.plot.custom_chart", "CustomChart")
+
+
+def _is_preset(value: object) -> bool:
+    """`wandb.visualize` makes it, for most charts of `wandb.sklearn`."""
+    return is_a(value, "wandb.plot.viz", "Visualize")
 
 
 def _file(value: Any, kind: MediaKind, meta: dict[str, Any]) -> Captured:

@@ -135,7 +135,8 @@ class Client:
 
     def log_artifact(self, record: records.Artifact, *, copy: bool) -> Any:
         """Hand over an artifact. Without `copy`, its files must stay until it is committed."""
-        metadata = {"step": record.step, "uri": record.uri, **record.metadata}
+        place = {"step": record.step, "uri": record.uri}
+        metadata = {key: each for key, each in place.items() if each is not None} | record.metadata
         try:
             artifact = wandb.Artifact(
                 self.artifact_name(record.name), record.type, metadata=metadata

@@ -132,7 +132,7 @@ class Converter:
         table = new_table(columns, [[self.cell(cell) for cell in row] for row in rows])
         if "chart" in value.meta:
             return wandb.plot_table(data_table=table, **value.meta["chart"])
-        return table
+        return wandb.visualize(value.meta["preset"], table) if "preset" in value.meta else table
 
     def cell(self, cell: Any) -> Any:
         if not isinstance(cell, StoredMedia):
@@ -142,7 +142,7 @@ class Converter:
             return self._table_of(cell.items)
         if cell.items:
             return [self.cell(item) for item in cell.items]
-        if "chart" in cell.meta:
+        if "chart" in cell.meta or "preset" in cell.meta:
             raise BadValueError("W&B shows a chart only under a key of its own")
         if cell.kind == "histogram":
             # A `wandb.Histogram` in a cell makes `run.log` fail, and the whole row with it.

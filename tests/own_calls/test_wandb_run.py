@@ -1,0 +1,80 @@
+"""What cannot be compared with the plain SDK, since that needs W&B's real server."""
+
+import json
+
+import numpy as np
+import pytest
+import wandb
+from tensorboardX import SummaryWriter
+
+from ray_trackers import Tracker
+from ray_trackers.own_calls.current import Current, warn
+from ray_trackers.own_calls.wandb_run import WandbRun
+from ray_trackers.sinks import JsonlSink
+from tests.support import trackers
+
+
+@pytest.fixture
+def tracker(tmp_path, monkeypatch):
+    monkeypatch.setattr(warn, "_seen", set())
+    with Tracker(tmp_path / "run", [JsonlSink()]) as tracker:
+        yield tracker
+
+
+@pytest.fixture
+def run(tracker):
+    return WandbRun(Current(tracker).now)
+
+
+def test_the_calls_of_kerass_evaluation_callback(run, tracker, tmp_path):
+    picture = wandb.Image(np.zeros((4, 4, 3), "uint8"))
+    data = wandb.Artifact("val", type="dataset")
+    data.add(wandb.Table(columns=["n", "picture"], data=[[7, picture]]), "val_data")
+    run.use_artifact(data)
+    table = data.wait().get("val_data")
+    versions = []
+    for epoch in range(2):
+        rows = [[epoch, *table.data[index]] for index in table.get_index()]
+        predictions = wandb.Artifact("pred", type="evaluation")
+        predictions.add(wandb.Table(columns=["epoch", "n", "picture"], data=rows), "eval_data")
+        versions.append(run.log_artifact(predictions, aliases=["new"]).wait().version)
+    tracker.close()
+
+    assert (versions, predictions.aliases) == (["v0", "v1"], ["latest", "new"])
+    files = trackers.files_in(tmp_path / "run/artifacts")
+    assert json.loads(files["val/v0/val_data.table.json"])["data"][0][0] == 7
+    [[epoch, number, cell]] = json.loads(files["pred/v1/eval_data.table.json"])["data"]
+    assert (epoch, number, files[f"pred/v1/{cell['path']}"][1:4]) == (1, 7, b"PNG")
+
+
+def test_what_a_logged_artifact_cannot_do_is_named(run, tracker, tmp_path, caplog):
+    (file := tmp_path / "weights").write_text("w")
+    artifact = run.log_artifact(file, name="net")
+    assert run.use_artifact(artifact) is artifact
+    artifact.aliases.append("best")
+    artifact.save()
+    artifact.add_file(file)
+    run.log_artifact(artifact, aliases=["other"])
+    run.log_artifact(wandb.Artifact("empty", "model"))
+    run.finish(exit_code=1)
+    with pytest.raises(wandb.Error, match="download is not served"):
+        artifact.download()
+    tracker.close()
+
+    words = ["input", "save", "add_file", "more aliases", "no local files", "exit_code"]
+    assert all(word in text for word, text in zip(words, caplog.messages, strict=True))
+    assert list(trackers.files_in(tmp_path / "run/artifacts")) == ["net/v0/weights"]
+
+
+def test_writers_without_a_root_keep_their_keys_apart(run, tracker, tmp_path, caplog):
+    for value, folder in enumerate(["logs/a", "logs/a/inner", "logs/b", "logs"]):
+        run._tensorboard_callback(folder)
+        with SummaryWriter(folder) as writer:
+            writer.add_scalar("reward", value, 5)
+    run._tensorboard_callback("s3://bucket/logs")
+    tracker.close()
+
+    series = trackers.Jsonl.read(tmp_path / "run").series
+    keys = ["reward", "inner/reward", "b/reward", "logs/reward"]
+    assert {key: series[key] for key in keys} == {key: [(5, n)] for n, key in enumerate(keys)}
+    assert "s3://bucket/logs is not served" in caplog.text
