@@ -56,10 +56,9 @@ def test_each_trial_has_one_run_with_reports_logs_and_checkpoints(
         assert run.values("batch/n") == [n] * 3
         files = mlflow_http.files(run)
         assert [files.pop(f"epoch-{epoch}/state.txt") for epoch in range(3)] == [b"0", b"1", b"2"]
-        assert list(files.values()) == ([b"2"] if n == 2 else [])  # The registered model.
-    assert (
-        mlflow_http.client.get_model_version_by_alias(model, "best").run_id == run.raw.info.run_id
-    )
+        assert not files  # The registered model is no second copy.
+    version = mlflow_http.client.get_model_version_by_alias(model, "best")
+    assert version.source == f"runs:/{run.raw.info.run_id}/epoch-2"
     own = jsonl.only_run()
     assert (own.status, own.values("loss"), own.values("batch/n")) == (
         "finished",
