@@ -87,7 +87,10 @@ class Validations:
         ):
             return None
         (metric, mode), missed = objective, None
-        best: object = self._run.recorder.history.summary.get(BEST + metric)
+        history = self._run.recorder.history
+        best: object = history.summary.get(BEST + metric)
+        if history.best_checkpoint and is_better(history.best_checkpoint.value, best, mode):
+            best = history.best_checkpoint.value
         for checkpoint, metrics in kept:
             if is_better(value := as_number(metrics.get(metric)), best, mode):
                 best, missed = value, (checkpoint, metrics)
@@ -104,10 +107,13 @@ class Validations:
         host, recorder = self._run.host, self._run.recorder
         flat = host.router.route(values, recorder.drop).flat
         host.expectations.see(flat.values)
+        validated, known = flat.values, pending.result.values if pending.result else {}
+        # As in Train, it takes a reported value's place. But one series cannot have two axes.
+        flat.values = {f"{k}/validated" if k in known else k: v for k, v in validated.items()}
         defer = host.background.submit
         logged = recorder.result(flat, pending.step, AXIS + pending.axis, defer=defer)
         reported = pending.result or logged
-        pending.result = replace(reported, values=reported.values | logged.values)
+        pending.result = replace(reported, values={**known, **validated})
 
     def _judge(self, pending: _Pending) -> None:
         run, objective = self._run, self._settings.objective

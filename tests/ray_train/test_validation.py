@@ -50,7 +50,11 @@ def test_the_model_is_chosen_by_what_validation_returns(
     [run] = mlflow_http.runs()
     assert run.series["score"] == [(1, 3), (2, 1), (3, 2)]
     assert run.series["loss"] == [(1, 0), (2, -1), (3, -2)]
-    assert wandb_online.only_run().series["score"] == run.series["score"]
+    [rows] = [each.history for each in wandb_online.server.runs.values()]
+    scores = [
+        (row["validation/training_iteration"], row["score"]) for row in rows if "score" in row
+    ]
+    assert scores == run.series["score"]
     assert [*files_in(tmp_path / "run" / "artifacts" / "registered_model").values()] == [b"1"]
     checkpoints = [data for name, data in mlflow_http.files(run).items() if "state.txt" in name]
     assert set(checkpoints) == {b"1"}
@@ -73,7 +77,7 @@ def test_a_better_validation_that_only_the_last_hook_tells_of(tmp_path):
     with mock.patch("ray_trackers.ray_train.run.Endpoint"):  # It would start a cluster.
         callback.started(training)
     callback.reported(metrics := {"loss": 5}, checkpoints[1], validated=True)
-    metrics["score"] = 2
+    metrics.update(score=2, loss=6)
     callback.ended("finished")
     kept = [(checkpoints[0], {"score": 1}), (checkpoints[1], metrics)]
     callback.after_controller_finish(SimpleNamespace(error=None, best_checkpoints=kept))
@@ -81,4 +85,5 @@ def test_a_better_validation_that_only_the_last_hook_tells_of(tmp_path):
     results = load(tmp_path)
     assert (results.best.value, list(results.trials.status)) == (1, ["finished"])
     assert list(results.history.score.dropna()) == [2, 1]
+    assert [*results.history.loss.dropna(), *results.history["loss/validated"].dropna()] == [5, 6]
     assert (tmp_path / "artifacts/registered_model/earlier/state.txt").read_text() == "earlier"

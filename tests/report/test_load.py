@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+from tensorboardX import SummaryWriter
 
 from ray_trackers import Tracker, load
 from ray_trackers.events.records import Open
@@ -89,6 +90,14 @@ def test_a_frameworks_logs():
     results = load(ROOT / "tests/readers/fixtures/lightning_logs", "val_loss")
     last = results.history.dropna(subset="val_loss").groupby("trial").val_loss.last()
     assert (results.best.name, results.best.value) == (last.idxmin(), last.min())
+
+
+def test_tensorboards_event_files(tmp_path):
+    with SummaryWriter(str(tmp_path / "run")) as writer:
+        for step, loss in enumerate([3, 1, 2]):
+            writer.add_scalar("loss", loss, step)
+    results = load(tmp_path / "run")
+    assert (results.best.value, list(results.history.loss)) == (2, [3, 1, 2])
 
 
 def test_a_sweep_with_no_result_yet_and_bad_arguments(sweep):
