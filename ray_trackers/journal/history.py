@@ -88,8 +88,8 @@ class History:
                 self.tags.update(record.values)
             case records.Summary():
                 self.last_summary = record
-                self.summary.update(record.values)
                 self.config_at_summary.update(dict.fromkeys(record.values, self.config))
+                self.summary.update(record.values)
             case records.Artifact():
                 self.artifacts = max(self.artifacts, record.number)
                 self.versions[record.name] += 1

@@ -70,7 +70,8 @@ class BestTrial:
                 return
             # A tag cannot be deleted, so what no longer holds is emptied.
             leader = self.leader or Standing("", "", Score(math.nan, None))
-            tags: dict[str, Scalar] = {name: "" for name in known.tags if name.startswith(_CONFIG)}
+            names = list(known.tags)  # Other threads write tags too.
+            tags: dict[str, Scalar] = {name: "" for name in names if name.startswith(_CONFIG)}
             searched = tuple(self._searched)
             for name, setting in leader.score.config.items():
                 if f"{name}/".startswith(searched) or _CONFIG + name in tags:
