@@ -150,12 +150,14 @@ class Handle:
         for group in self._open():
             group.send(messages.Configured(group.clean(config, group.config_selection), as_params))
 
-    def update_summary(self, values: Mapping[str, Any]) -> None:
+    def update_summary(self, values: Mapping[str, Any]) -> Flat:
+        flat = Flat()
         for group in self._open():
             flat = flatten_result(values, group.selection, group.drop)
             group.send(messages.Summarised(flat.values))
             for outlet in group.outlets if flat.media else ():  # A summary shows a key's last row.
                 outlet.result(Flat(media=flat.media), None, "", True)
+        return flat
 
     def define_chart(self, name: str, options: dict[str, Any]) -> None:
         for group in self._open():

@@ -34,6 +34,9 @@ class Current:
         inner._config_key = label
         return inner
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Current, (self.tracker,), {"_config_key": self._config_key}
+
     def own_config(self, config: object) -> object:
         return {self._config_key: config} if self._config_key and config else config
 

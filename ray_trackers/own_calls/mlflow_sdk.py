@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import importlib
 import inspect
 import os
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -71,7 +73,8 @@ def _give_back(current: Current) -> None:
     global _bound
     if _bound is not current:
         return
-    if not mlflow.active_run():  # Or a late `log_metric` would make a run on the server.
+    # With no active run, a late `log_metric` would make one on the server.
+    if not mlflow.active_run() and threading.main_thread().is_alive():
         _start_run(runs.find(None).id, log_system_metrics=False)
     _bound, users = None, dict(address.set_aside)
     address.set_aside.clear()
@@ -83,6 +86,16 @@ def _give_back(current: Current) -> None:
         if isinstance(sink, MLflowSink) and sink.address:
             address.share_with_driver(sink.address)
             break
+
+
+@atexit.register
+def _leave_our_runs() -> None:
+    """MLflow ends the active run at exit, and would first make a store at the user's URI."""
+    while (active := mlflow.active_run()) and _is_ours(active.info.run_id):
+        users = address.configured_uri()
+        _set_tracking_uri(URI)
+        mlflow.end_run()
+        _set_tracking_uri(URI if _bound else users)
 
 
 def _export(values: dict[str, str | None], names: Iterable[str]) -> None:

@@ -12,6 +12,7 @@ from ray_trackers.tracker import Tracker
 _FUNCTIONS = (
     *("log", "define_metric", "save", "log_artifact", "log_model", "watch", "unwatch", "alert"),
     *("use_artifact", "use_model", "link_model", "mark_preempting", "config", "summary"),
+    "pin_config_keys",
 )
 #: These only say how to reach W&B or how to reopen a run, and no trial does either.
 _NEEDLESS = ("reinit", "resume", "allow_val_change", "anonymous", "force")

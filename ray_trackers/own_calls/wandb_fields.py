@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+from ray_trackers.channel.handle import Handle
+from ray_trackers.common.imports import is_a
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.selection import Selection
 from ray_trackers.events.structures import fields_of
 from ray_trackers.own_calls.current import Bound, Current, unserved, warn
+from ray_trackers.tracker import tracker_on
 
 
 class Fields(MutableMapping[str, Any]):
@@ -44,12 +47,15 @@ class Fields(MutableMapping[str, Any]):
 
     def __getattr__(self, key: str) -> Any:
         try:
-            return self[key] if "_items" in vars(self) else vars(self)[key]  # As in `copy`.
+            return self[key]
         except KeyError:
             raise AttributeError(f"wandb's {self._name} has no {key!r}") from None
 
     __setattr__ = __setitem__
     __delattr__ = __delitem__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _detached, (type(self), dict(self._items))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
@@ -69,15 +75,47 @@ class WandbConfig(Fields):
         given = _as_dict(config, self._bound())
         kept = {key: value for key, value in given.items() if is_kept(key)}
         self._items.update(kept)
+        _say_if_artifact(kept)
         self._bound().log_config(kept)
+
+    def update_locked(self, values: object, user: object = None) -> None:
+        self.update(values)
+
+    def persist(self) -> None:
+        """Send what was changed in place, inside a value."""
+        self._send(dict(self._items))
 
     def setdefaults(self, values: object) -> None:
         given = _as_dict(values, self._bound())
         self.update({key: value for key, value in given.items() if key not in self})
 
     def _send(self, values: dict[str, Any]) -> None:
+        _say_if_artifact(values)
         current = self._bound()
         current.tracker.update_config(current.own_config(values))
+
+
+def _say_if_artifact(config: Mapping[str, Any]) -> None:
+    if any(is_a(value, "wandb", "Artifact") for value in config.values()):
+        warn(unserved("A wandb.Artifact in the config", "Its name is logged as text."))
+
+
+def _detached(kind: type[Fields], items: dict[str, Any]) -> Fields:
+    """A copy has the values, and belongs to no run."""
+    fields = kind(Current(tracker_on(Handle())).now)
+    fields._items.update(items)
+    return fields
+
+
+def say_if_text(values: Mapping[Any, Any], kept: Mapping[str, object], prefix: str = "") -> None:
+    """Warn of each value that is no text, and that a row or the summary keeps as text."""
+    for name, value in values.items():
+        if type(value) is dict:
+            if any(key.startswith(f"{prefix}{name}/") for key in kept):
+                say_if_text(value, kept, f"{prefix}{name}/")
+        elif not isinstance(value, str) and isinstance(kept.get(f"{prefix}{name}"), str):
+            kind = type(value).__name__
+            warn(f"'{prefix}{name}' is a {kind}, which is logged as text. Try a wandb.Table.")
 
 
 def _as_dict(values: object, current: Current) -> dict[str, Any]:

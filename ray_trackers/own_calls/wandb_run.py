@@ -16,7 +16,7 @@ from ray_trackers.events.cleaning import as_number, as_text
 from ray_trackers.events.steps import as_step
 from ray_trackers.own_calls.current import Bound, Current, unserved, warn
 from ray_trackers.own_calls.wandb_artifacts import Artifacts
-from ray_trackers.own_calls.wandb_fields import WandbConfig
+from ray_trackers.own_calls.wandb_fields import WandbConfig, say_if_text
 from ray_trackers.own_calls.wandb_files import WatchedFiles
 from ray_trackers.own_calls.wandb_summary import WandbSummary
 from ray_trackers.own_calls.wandb_tensorboard import TensorBoardSync
@@ -94,6 +94,8 @@ class WandbRun:
         self._is_row_unplaced = commit is False and checked is None
         flat = current.handle.log(data, checked, current.scope, is_partial=commit is False)
         self.summary._note_row(flat, current.scoped(""))
+        if str in map(type, flat.values.values()):
+            say_if_text(data, flat.values, current.scoped(""))
         is_committed = bool(step is None if commit is None else commit)
         self._open_step = None if is_committed or checked is None else (current, checked)
         self.step = (self.step if checked is None else checked) + is_committed
@@ -136,6 +138,10 @@ class WandbRun:
         self._files.send_the_rest()
         self._bound().flush()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As with W&B's run, a copy in another process logs to the same run."""
+        return _copy, (self._bound(), dict(self.config))
+
     def __enter__(self) -> WandbRun:
         return self
 
@@ -156,6 +162,12 @@ class WandbRun:
             warn(unserved(f"Setting wandb's run.{name}", "Give it to the callback or the sink."))
         else:
             super().__setattr__(name, value)
+
+
+def _copy(current: Current, config: dict[str, Any]) -> WandbRun:
+    run = WandbRun(current.now)
+    run.config._items.update(config)
+    return run
 
 
 def _refusal(name: str) -> Callable[..., None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ray_trackers.events.flattening import Flat
 from ray_trackers.own_calls.current import Bound
-from ray_trackers.own_calls.wandb_fields import Fields
+from ray_trackers.own_calls.wandb_fields import Fields, say_if_text
 
 
 class _Statistics:
@@ -91,7 +91,8 @@ class WandbSummary(Fields):
         for key in values:
             self._statistics.pop(key, None)
         current = self._bound()
-        current.handle.update_summary({current.scope: values} if current.scope else values)
+        flat = current.handle.update_summary({current.scope: values} if current.scope else values)
+        say_if_text(values, flat.values, current.scoped(""))
 
     def _rule_for(self, key: str) -> dict[str, Any] | None:
         globs = [

@@ -118,6 +118,18 @@ def test_our_uri_reaches_no_later_sink_or_process(ran):
     assert seen["inherited"] is None
 
 
+@pytest.mark.parametrize("ending", ["run.close()", ""])
+def test_no_mlflow_store_is_made_at_exit(tmp_path, ending):
+    run_python(f"""
+        import os
+        from ray_trackers import Tracker, setup_mlflow
+        os.chdir({str(tmp_path)!r})
+        setup_mlflow(tracker=(run := Tracker("run"))).log_metric("m", 1)
+        {ending}
+    """)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
 def test_a_tracker_must_be_one():
     with pytest.raises(TypeError, match="must be a Tracker"):
         setup_wandb(tracker="runs/ppo")

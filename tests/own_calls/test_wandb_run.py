@@ -1,6 +1,8 @@
 """What cannot be compared with the plain SDK, since that needs W&B's real server."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -64,6 +66,26 @@ def test_what_a_logged_artifact_cannot_do_is_named(run, tracker, tmp_path, caplo
     words = ["input", "save", "add_file", "more aliases", "no local files", "exit_code"]
     assert all(word in text for word, text in zip(words, caplog.messages, strict=True))
     assert list(trackers.files_in(tmp_path / "run/artifacts")) == ["net/v0/weights"]
+
+
+def test_no_value_becomes_text_without_a_warning(run, caplog):
+    run.log({"note": "text", "n": 1, "words": ["a"], "deep": {"thing": object(), "note": "text"}})
+    run.summary["rows"] = [{"a": 1}]
+    run.config.data = wandb.Artifact("data", "dataset")
+    words = ["'words' is a list", "'deep/thing'", "'rows'", "Artifact in the config"]
+    assert all(word in text for word, text in zip(words, caplog.messages, strict=True))
+
+
+def test_a_pickled_run_logs_to_the_run_and_a_copied_config_does_not(run, tracker, tmp_path):
+    run.config.lr = 0.5
+    config = copy.deepcopy(run.config)
+    config.depth = 2 * config.lr
+    with pickle.loads(pickle.dumps(run)) as other:
+        other.log({"lr": other.config.lr})
+    tracker.close()
+
+    assert trackers.Jsonl.read(tmp_path / "run").values("lr") == [0.5]
+    assert json.loads((tmp_path / "run/run.json").read_text())["config_changes"] == {"lr": 0.5}
 
 
 def test_writers_without_a_root_keep_their_keys_apart(run, tracker, tmp_path, caplog):

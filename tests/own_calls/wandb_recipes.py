@@ -56,7 +56,7 @@ def summary_and_config():
     for acc in (0.25, 0.75, 0.5):
         run.log({"acc": acc, "val/loss": 1 - acc, "last": acc, "note": "text", "flag": True})
     run.summary["best_epoch"] = 1
-    read = [dict(run.summary[key].items()) for key in ("acc", "val/loss")]
+    read = [dict(run.summary[key]) for key in ("acc", "val/loss")]
     is_recent = 0 <= time.time() - run.start_time < 600
     return read, run.summary["last"], dict(run.config), run.path.endswith(run.id), is_recent
 
