@@ -41,6 +41,7 @@ _UNMISTAKABLE = 16
 _SHORTEST = 4
 #: An excluded value this long is hidden inside a word too, as in `mysql -pPASSWORD`.
 _DISTINCTIVE = 8
+_LONGEST_PHRASE, _BREAK = 1_000, r"""[\s'"\\]+"""
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{6,}={0,2}")
 
 _known: set[str] = set()
@@ -82,6 +83,8 @@ class Scrubber:
         #: Their spellings, longest first: those for a message, and those for the user's data.
         self._in_messages: tuple[str, ...] = ()
         self._in_data: tuple[str, ...] = ()
+        #: For those with spaces, at which `pprint` and YAML break a long line.
+        self._wrapped: list[re.Pattern[str]] = []
 
     def add(self, texts: Iterable[str]) -> None:
         if (texts := self.texts.union(texts)) == self.texts:
@@ -94,7 +97,15 @@ class Scrubber:
         self._in_data = tuple(
             form for form in self._in_messages if len(form) >= _DISTINCTIVE or not form.isalpha()
         )
+        phrases = (text.split() for text in texts if _DISTINCTIVE <= len(text) <= _LONGEST_PHRASE)
+        self._wrapped = [re.compile(_BREAK.join(map(re.escape, p))) for p in phrases if p[1:]]
         _scrubbers[id(self)] = self
+
+    def _hide_in_message(self, text: str) -> str:
+        text = _hide(text, self._in_messages, _DISTINCTIVE)
+        for phrase in self._wrapped:
+            text = phrase.sub(HIDDEN, text)
+        return text
 
     def __call__(self, value: Any) -> Any:
         """Return JSON data with the texts hidden in each of its strings."""
@@ -127,8 +138,8 @@ def redact(text: str) -> str:
     secrets = frozenset(_known)
     text = _hide(text, _forms(secrets, _SHORTEST), _UNMISTAKABLE)
     live = filter(None, (reference() for reference in _scrubbers.valuerefs()))
-    for texts, forms in {each.texts: each._in_messages for each in live}.items():
-        text, secrets = _hide(text, forms, _DISTINCTIVE), secrets | texts
+    for texts, scrubber in {each.texts: each for each in live}.items():
+        text, secrets = scrubber._hide_in_message(text), secrets | texts
     text = hide_credentials(text)
     return _BASE64.sub(lambda word: HIDDEN if _is_login(word[0], secrets) else word[0], text)
 

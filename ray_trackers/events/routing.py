@@ -11,6 +11,7 @@ from ray_trackers.events.cleaning import Drop, as_number, as_text
 from ray_trackers.events.flattening import Flat, flatten_result
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Scalar
+from ray_trackers.events.scrubbing import scrubbed_config
 from ray_trackers.events.selection import CONFIG_PREFIX, Selection
 from ray_trackers.events.steps import as_step
 from ray_trackers.events.structures import fields_of
@@ -60,7 +61,7 @@ class Router:
     def config(self, config: object, drop: Drop) -> dict[str, Any]:
         fields = fields_of(config, self.config_selection.mentioned_in) or {}
         kept = {key: value for key, value in fields.items() if key != "callbacks"}
-        return clean_config(kept, self.config_selection, drop)
+        return scrubbed_config(kept, self.config_selection, drop)
 
     def charted_config(self, flat_config: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
         """Return the named config values as series."""

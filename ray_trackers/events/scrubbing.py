@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ray_trackers.common import limits
 from ray_trackers.common.secrets import Scrubber, redact
@@ -30,6 +31,13 @@ def excluded_texts(config: object, selection: Selection, drop: Drop) -> set[str]
     if len(hidden) > limits.MAX_EXCLUDED_TEXTS:
         drop("excludes", f"only {limits.MAX_EXCLUDED_TEXTS:,} values are scrubbed from other text")
     return set(hidden[: limits.MAX_EXCLUDED_TEXTS])
+
+
+def scrubbed_config(config: object, selection: Selection, drop: Drop) -> dict[str, Any]:
+    """Like `clean_config`. A value that is kept may quote an excluded one, as a DSN does."""
+    (scrubber := Scrubber()).add(excluded_texts(config, selection, lambda key, cause: None))
+    cleaned: dict[str, Any] = scrubber(clean_config(config, selection, drop))
+    return cleaned
 
 
 def scrub(record: records.Record, scrubber: Scrubber) -> None:

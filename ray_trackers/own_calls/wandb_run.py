@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 import time
@@ -48,6 +49,10 @@ class WandbRun:
         self.config, self.summary = WandbConfig(bound), WandbSummary(bound)
         #: The next row's step, as far as this process knows. The journal has the last word.
         self.step: float = 0
+        if (local_run := (current := bound()).local_run) and not current.scope:
+            recorder = local_run.recorder
+            self.config._items.update(copy.deepcopy(recorder.history.info.config))
+            self.resumed, self.step = recorder.continued, recorder.next_step("")
         #: The step that the last call gave and did not commit, with its run.
         self._open_step: tuple[Current, float] | None = None
         #: Whether a row that was given no step waits for more values.

@@ -8,8 +8,7 @@ import math
 import threading
 import time
 import uuid
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,24 +23,12 @@ from ray_trackers.events.media.record import FIRST_ROW
 from ray_trackers.events.records import Record, RunInfo, Scalar, Status
 from ray_trackers.events.scrubbing import scrub, scrubbed_media
 from ray_trackers.journal import attachments
-from ray_trackers.journal.cleanup import discard_snapshot, discard_unjournalled, expect_delivery
-from ray_trackers.journal.cursor import CursorFile
-from ray_trackers.journal.history import History
+from ray_trackers.journal.cleanup import discard_snapshot, expect_delivery
 from ray_trackers.journal.lines import EncodedRow, Journal, result_line, to_json
 from ray_trackers.ranking.rule import BEST, BEST_STEP, is_better
+from ray_trackers.recording.journal_writer import JournalWriter
 from ray_trackers.recording.media_files import Defer, store
 from ray_trackers.recording.subscriber import Subscriber
-
-#: While the journal cannot be written, this many records about the run as a whole wait in memory.
-_MAX_BACKLOG = 100
-_WORTH_WAITING = (
-    records.Open,
-    records.Config,
-    records.Tags,
-    records.Summary,
-    records.ChartRule,
-    records.Failure,
-)
 
 
 class Recorder:
@@ -55,25 +42,21 @@ class Recorder:
     ) -> None:
         self.journal = journal
         self.scrubber = Scrubber()
-        #: How often the journal could not be written.
-        self.failures = 0
         self._subscriber = subscriber
         self._lock = threading.RLock()
-        self._unrecorded: Counter[str] = Counter()
-        self._backlog: list[Record] = []
-        stored = journal.info()
-        self.continued = self._created = stored is not None
-        self._fresh = fresh and not self.continued
-        self.history = History.read(journal, stored) if stored else History(info)
-        if stored:
-            with contextlib.suppress(OSError):  # The first append reports it.
-                self._repair()
+        self._writer = JournalWriter(journal, info, subscriber, fresh)
+        self.history, self.continued = self._writer.history, self._writer.continued
+
+    @property
+    def failures(self) -> int:
+        """How often the journal could not be written."""
+        return self._writer.failures
 
     def open(self, *, new_attempt: bool = True) -> None:
         attempt = max(1, self.history.attempt + new_attempt)
         destinations = [vars(each) for each in self._subscriber.destinations_of(self.history.info)]
         self.write(records.Open(time=time.time(), destinations=destinations, attempt=attempt))
-        self._announce(live=self.history.info.kind != "sweep")
+        self._writer.announce(live=self.history.info.kind != "sweep")
 
     def result(
         self,
@@ -123,11 +106,8 @@ class Recorder:
                     self.result(Flat(json.loads(values)), step, scope=scope, at=min(at, now))
                 return
             lines, noted, scope_json = [], [], to_json(scope).encode()
-            first, last_time, step = (
-                history.results + 1,
-                history.last_time,
-                self.next_step(scope) - 1,
-            )
+            first, last_time = history.results + 1, history.last_time
+            step = self.next_step(scope) - 1
             for number, (at, given, _, values, seen) in enumerate(rows, first):
                 step = step + 1 if given is None else int(given)
                 if at > last_time:  # Another node's clock may be ahead.
@@ -137,7 +117,7 @@ class Recorder:
                     noted.append((number, step, seen))
             history.results, history.last_time = first + len(rows) - 1, last_time
             history.steps["step", scope] = step
-            kept = self._append_lines(lines)
+            kept = self._writer.append_lines(lines)
             improved: dict[str, Scalar] = {}
             for number, step, seen in noted:
                 if number < first + kept and (better := self._improvements(seen, step, improved)):
@@ -257,46 +237,21 @@ class Recorder:
         """Let go of the journal's file and of the logging process. The run goes on later."""
         with self._lock:
             self.journal.close()
-            self._announce(live=False)
+            self._writer.announce(live=False)
 
     def end(self, status: Status, at: float | None = None) -> None:
         with self._lock:
             self.write(*self.history.ending(status, time.time() if at is None else at))
             self.history.status = status  # Also if the disk is full: nothing more will come.
-            self._subscriber.unrecorded += self._unrecorded.total()
-            self._unrecorded.clear()
+            self._writer.report_losses()
             self.pause()
 
     def write(self, *entries: Record) -> bool:
-        """Append records, and tell whether that worked. `history` never has one that is lost."""
+        """Append records, and tell whether that worked."""
         with self._lock:
             for entry in entries:
                 scrub(entry, self.scrubber)
-            try:
-                self._catch_up()
-                self.journal.append(*entries)
-            except OSError as error:
-                self._lose(entries, error)
-                return False
-            for entry in entries:
-                self.history.apply(entry)
-            self._subscriber.touch(self.journal)
-            return True
-
-    def _catch_up(self) -> None:
-        """Write what a full disk has held up. One by one, so that none is written twice."""
-        if not self._created:
-            self.journal.create(self.history.info)
-            self._created = True
-            if self._backlog:  # `open` found no journal to announce.
-                self._announce(live=True)
-        while self._backlog:
-            self.journal.append(self._backlog[0])
-            del self._backlog[0]
-        for reason in list(self._unrecorded):
-            count = self._unrecorded[reason]
-            self.journal.append(records.Loss(time=time.time(), reason=reason, count=count))
-            del self._unrecorded[reason]
+            return self._writer.append(*entries)
 
     def _place(self, flat: Flat, step: float, axis: str, scope: str) -> tuple[int, str]:
         whole, placed_on = steps.place(step, axis, scope, self.history.steps)
@@ -307,37 +262,6 @@ class Recorder:
                 f"counts in millionths, and {placed_on!r} charts its true value"
             )
         return whole, placed_on
-
-    def _lose(self, entries: Iterable[Record], error: OSError) -> None:
-        self.failures += 1
-        cause = f"the journal could not be written ({error.strerror or explain(error)})"
-        self._subscriber.warn(f"{cause}. The run goes on, and what is lost is counted.")
-        for entry in entries:
-            has_room = len(self._backlog) < _MAX_BACKLOG or isinstance(entry, records.Open)
-            if isinstance(entry, _WORTH_WAITING) and has_room:
-                self._backlog.append(entry)
-                self.history.apply(entry)
-            elif not isinstance(entry, records.End):
-                self._unrecorded[cause] += entry.count if isinstance(entry, records.Loss) else 1
-
-    def _announce(self, *, live: bool) -> None:
-        if self._created:
-            ended = self.history.status is not None
-            info = self.history.info
-            self._subscriber.announce(self.journal, info, live=live, ended=ended, fresh=self._fresh)
-            self._fresh = False
-
-    def _repair(self) -> None:
-        end = self.history.end
-        self.journal.drop_torn_tail(end)
-        for file in CursorFile.all_of(self.journal):
-            cursor = file.load()
-            if cursor.offset > self.journal.size():  # It would skip what is appended next.
-                cursor.offset, cursor.line = end.offset, end.line
-                file.save(cursor)
-        for marker in (self.journal.directory / attachments.MEDIA).glob(f"*{attachments.PENDING}"):
-            marker.unlink()
-        discard_unjournalled(self.journal)
 
     def _attach(
         self, result: records.Result, key: str, captured: Captured, stem: str, defer: Defer | None
@@ -375,19 +299,3 @@ class Recorder:
         if self.scrubber.texts and any(b'":"' in row[3] for row in rows):
             return False
         return not any(type(row[1]) is float for row in rows)
-
-    def _append_lines(self, lines: list[bytes]) -> int:
-        """Return how many were written, and count the others as lost."""
-        kept = 0
-        try:
-            self._catch_up()
-            try:
-                self.journal.append_lines(b"".join(lines))
-                kept = len(lines)
-            except OSError:
-                kept = self.journal.lines_kept
-                raise
-        except OSError as error:
-            self._lose([records.Loss(time=0, reason="", count=len(lines) - kept)], error)
-        self._subscriber.touch(self.journal)
-        return kept

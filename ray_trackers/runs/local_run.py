@@ -21,12 +21,13 @@ from ray_trackers.common.errors import guarded
 from ray_trackers.common.secrets import explain
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.flattening import Flat
-from ray_trackers.events.options import clean_config
 from ray_trackers.events.records import Status
+from ray_trackers.events.scrubbing import scrubbed_config
 from ray_trackers.journal import attachments
 from ray_trackers.journal.lines import Journal
 from ray_trackers.recording.one_at_a_time import OneAtATime
 from ray_trackers.recording.origin import find_origin
+from ray_trackers.recording.recorder import Recorder
 from ray_trackers.runs.copied_runs import start_anew_if_copied
 from ray_trackers.runs.host import RunHost, new_info
 from ray_trackers.runs.hosted_run import HostedRun
@@ -53,7 +54,7 @@ class LocalRun:
     ) -> None:
         dropped: list[tuple[str, str]] = []
         selection = settings.selection.for_config()
-        cleaned = clean_config(config, selection, lambda *loss: dropped.append(loss))
+        cleaned = scrubbed_config(config, selection, lambda *loss: dropped.append(loss))
         self._directory, self._pid, self._closed = directory, os.getpid(), False
         self._in_turn = OneAtATime()
         self._when_ended: Callable[[], None] = lambda: None
@@ -92,6 +93,10 @@ class LocalRun:
     @property
     def is_closed(self) -> bool:
         return self._closed
+
+    @property
+    def recorder(self) -> Recorder:
+        return self._recorder
 
     def when_ended(self, call: Callable[[], None]) -> None:
         """Have `call` made at the run's end, in place of any before it."""

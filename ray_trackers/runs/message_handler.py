@@ -85,6 +85,7 @@ class MessageHandler:
                     recorder.tags(values)
                 case messages.Configured(config, as_params):
                     self._refresh_config()
+                    config = recorder.scrubber(config)
                     config = self._new_params(config) if as_params else config
                     self.config_chart.changed(recorder.config(config, is_update=True))
                 case messages.Announced(keys):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ class TrialRun(HostedRun):
         self._of_train = TrainCheckpoints(trial.trial_id)
         # Tune writes searched values into the trial's tag and its directory's name.
         self.names_are_secret = host.router.hides_any(trial.evaluated_params or {})
+        if self.names_are_secret and "=" in (directory := posixpath.basename(trial.path)):
+            recorder.scrubber.add([directory])  # Ray prints it with each checkpoint.
         self._raw_config: object = None
         self._error_bytes_read = 0
         self._just_resumed = self._failed = self._opened = self.is_early = False

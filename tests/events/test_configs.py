@@ -19,6 +19,7 @@ import pytest
 import sqlalchemy
 from omegaconf import OmegaConf
 
+from ray_trackers.channel.handle import Handle
 from ray_trackers.events.flattening import flatten_config, flatten_result
 from ray_trackers.events.options import clean_config
 from ray_trackers.events.routing import Router
@@ -234,15 +235,18 @@ def test_an_object_that_may_print_something_excluded_gives_its_type(value, patte
     assert "hunter2" not in repr([result, cleaned(places, pattern)])
 
 
-def test_a_trial_prints_nothing_that_any_one_callback_excludes():
+def test_a_trial_sends_no_callback_what_that_one_excludes():
+    class Outlet(list):
+        def result(self, flat, *_):
+            self.append(flat.values)
+
+    handle, hiding, showing = Handle(), Outlet(), Outlet()
+    handle.add(hiding, [], ["password"])
+    handle.add(showing, [], [])
     values = {"db": Data(1, "hunter2"), "dbs": [{"password": "hunter2"}], "odd": Unlabelled()}
-    selection = Selection(elsewhere=["password"])
-    assert flatten_result(values | {"password": "x"}, selection, pytest.fail).values == {
-        "db": "<Data>",
-        "dbs": "<list>",
-        "odd": "<Unlabelled>",
-        "password": "x",  # That callback can still leave this out.
-    }
+    handle.log(values | {"password": "hunter2"}, None)
+    assert (list(hiding[0]), "hunter2" in repr(hiding)) == (list(values), False)
+    assert ["hunter2" in text for text in showing[0].values()] == [True] * 4
 
 
 def test_a_key_from_the_environment_is_hidden_in_configs_and_results(monkeypatch):

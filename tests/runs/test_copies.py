@@ -8,6 +8,7 @@ import pytest
 from ray_trackers import Tracker
 from ray_trackers.journal.status import survey
 from ray_trackers.sinks import JsonlSink
+from tests.support.journals import lines
 from tests.support.trackers import Jsonl, files_in
 
 
@@ -32,6 +33,15 @@ def test_a_copy_leaves_the_originals_runs_untouched(mlflow_sqlite, wandb_online)
     assert [run.info.name for run in survey(Path("b"))[0]] == ["b"]
     [kept] = Path("b").glob(".ray_trackers/copied/*/metrics.jsonl")
     assert kept.read_bytes() == before["metrics.jsonl"]
+
+
+def test_a_copys_table_starts_empty():
+    with Tracker("a", [JsonlSink()]) as run:
+        run.log_rows("samples", [{"of": "a"}])
+    shutil.copytree("a", "b")
+    with Tracker("b", [JsonlSink()]) as run:
+        run.log_rows("samples", [{"of": "b"}])
+    assert [row["of"] for row in lines(Path("b/rows.samples.jsonl"))] == ["b"]
 
 
 def across_disks(source, target):

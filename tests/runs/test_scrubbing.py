@@ -21,7 +21,18 @@ PEM = "-----BEGIN KEY-----\nQQQQQQQQ+QQQ/Q\nQQQQQQQQQQ==\n-----END KEY-----\n"
 
 
 @pytest.mark.parametrize(
-    "value", [PEM, "QQ\\QQ\\nQQ", "Q'Q\"Q Q$Q", "Q'QQQ", "QéQ€Q<Q>", "QQQQ", b"QQQQ\x00QQ", 314159]
+    "value",
+    [
+        PEM,
+        " ".join(["QQQQQ"] * 30),
+        "QQ\\QQ\\nQQ",
+        "Q'Q\"Q Q$Q",
+        "Q'QQQ",
+        "QéQ€Q<Q>",
+        "QQQQ",
+        b"QQQQ\x00QQ",
+        314159,
+    ],
 )
 @pytest.mark.parametrize(
     "show",
@@ -61,12 +72,12 @@ def test_a_value_that_is_also_shown_stays_and_a_long_list_crowds_out_no_password
 def test_in_every_record_and_every_file(tmp_path, mlflow_sqlite, monkeypatch, warnings_shown):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     password, late = "hunter2", "told-" + "later"
-    config = {"password": password, "phase": "train"}
+    config = {"password": password, "phase": "train", "dsn": f"host=db pw={password}"}
 
     def train():
         sinks = [JsonlSink(), mlflow_sqlite.sink()]
         with Tracker(tmp_path, sinks, config=config, excludes=["password", "phase"]) as run:
-            run.update_config({"db": {"password": late}})
+            run.update_config({"db": {"password": late}, "again": f"pw={password}"})
             command = f"login {password} {late}"
             run.log({"command": command, "stage": "train", "short": Text(command)})
             run.log({"long": Text(f"{command} " * 1000), "table": Table({"command": [command]})})

@@ -38,11 +38,12 @@ def test_broken_extras_and_a_users_signal_handler_cost_nothing(
 def test_an_excluded_value_shows_in_no_error_output_or_uploaded_log(sweep, mlflow_sqlite, tmp_path):
     def train(config):
         print(config, config["pem"], flush=True)
+        report({"loss": 1}, checkpoint=1)  # Ray prints its path, which holds the searched value.
         subprocess.run(["false", config["password"]], check=True, timeout=30)
 
     sink = mlflow_sqlite.sink(save_artifact=True)
     callback = TrackerCallback([sink], excludes=["password", "pem"], capture_output=True)
-    config = {"password": "QQ\\QQ", "pem": "QQQQQQQQ1\nQQQQQQQQ2\n"}
+    config = {"password": tune.grid_search(["QQ\\QQ"]), "pem": "QQQQQQQQ1\nQQQQQQQQ2\n"}
     sweep(train, callback, config=config, raise_on_failed_trial=False)
 
     run = mlflow_sqlite.only_run()

@@ -22,6 +22,7 @@ OFFLINE_RUNS = "wandb/offline-run-*"
 _OUTPUTS = {
     Destination("jsonl", "jsonl", {}).id: (
         "metrics*.jsonl",
+        "rows.*.jsonl",
         "artifacts.jsonl",
         "run*.json",
         "output*.log",
