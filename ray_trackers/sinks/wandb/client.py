@@ -174,6 +174,8 @@ class Client:
             raise TransientError(f"wandb-core ended with exit code {error.code}") from None
 
     def _file_names(self, values: Iterable[Any]) -> list[str]:
+        if self._sink.mode == "disabled":  # The SDK then makes no files, and cannot name any.
+            return []
         described = [item.to_json(self.wandb_run) for v in values for item in _file_values(v)]
         layers = [
             *(x for d in described for k in ("masks", "boxes") for x in d.get(k, {}).values())

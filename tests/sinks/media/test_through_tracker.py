@@ -114,3 +114,10 @@ def test_wandb(run):
 @pytest.mark.parametrize("cause", ["missing.png", "no viewer for plotly", "NaN or infinite"])
 def test_each_loss_is_told_once(run, cause):
     assert sum(cause in warning for warning in run.warnings) == 1, run.warnings
+
+
+def test_a_disabled_wandb_sink_takes_every_kind_without_trouble(tmp_path, warnings_shown):
+    with Tracker(tmp_path, [WandbSink("media", mode="disabled")], upload_timeout=60) as tracker:
+        tracker.log({k: v for k, v in result().items() if k not in ("broken", "rewards")})
+        tracker.log_rows("answers", [{"text": "yes"}])
+    assert warnings_shown() == []
