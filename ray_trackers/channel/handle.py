@@ -225,7 +225,7 @@ class Handle:
                 shared = _Shared([target for outlet in outlets if (target := outlet.target())])
             relay = ray_relay()
             if relay and any(t.address.server.node != relay.node_id() for t in shared.targets):
-                shared = _Shared(shared.targets, this_server().socket())
+                shared = _Shared(shared.targets, this_server().socket_for_children())
         return shared
 
 

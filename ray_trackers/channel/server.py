@@ -1,4 +1,4 @@
-"""Passes each batch that reaches this process to its host's inbox. It starts when first needed.
+"""Passes each batch that reaches this process to its host's inbox. It runs only while needed.
 
 It listens on a Unix socket, in a directory that is the user's alone. In a process that is
 connected to Ray it also serves other nodes, through `cluster/relay.py`; and it passes on the
@@ -16,7 +16,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from multiprocessing.connection import Connection, Listener
+from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
 from ray_trackers.channel.inbox import Inbox
@@ -39,17 +39,17 @@ def this_server() -> ChannelServer:
 
 class ChannelServer:
     def __init__(self) -> None:
-        self._id, self._pid = uuid.uuid4().hex, os.getpid()
+        self._id = uuid.uuid4().hex
         self._lock = threading.RLock()
         self._listener: Listener | None = None
         self._inboxes: dict[str, Inbox] = {}
-        self._serves_nodes = False
+        self._serves_nodes = self._serves_children = False
 
     def publish(self, inbox: Inbox) -> RunAddress:
         """Serve an inbox until it is withdrawn."""
         relay = ray_relay()
         with self._lock:
-            server = ServerAddress(self._id, self.socket(), relay and relay.node_id())
+            server = ServerAddress(self._id, self._listen(), relay and relay.node_id())
             self._inboxes[inbox.id] = inbox
             if not self._serves_nodes:
                 self._serves_nodes = True
@@ -59,36 +59,45 @@ class ChannelServer:
     def withdraw(self, inbox: Inbox) -> None:
         self._inboxes.pop(inbox.id, None)
 
-    def socket(self) -> str:
-        """Listen, and return the socket's path."""
+    def socket_for_children(self) -> str:
+        """Return the socket's path, and listen for as long as this process lives."""
         with self._lock:
-            if self._listener is None:
-                directory = socket_directory()
-                self._listener = Listener(os.path.join(directory, "runs"), "AF_UNIX", backlog=1024)
-                atexit.register(self._remove, directory)
-                os.register_at_fork(after_in_child=self._listener.close)
-                _start(self._accept, self._listener)
-            return str(self._listener.address)
+            self._serves_children = True
+            return self._listen()
 
-    def _remove(self, directory: str) -> None:
-        if os.getpid() == self._pid and self._listener:
-            self._listener.close()
-            shutil.rmtree(directory, ignore_errors=True)
+    def _listen(self) -> str:
+        if self._listener is None:
+            path = os.path.join(socket_directory(), "runs")
+            self._listener = Listener(path, "AF_UNIX", backlog=1024)
+            _start(self._accept, self._listener)
+        return str(self._listener.address)
+
+    def stop_listening(self) -> None:
+        with self._lock:
+            listener, self._listener = self._listener, None
+        if listener is not None:
+            path = str(listener.address)
+            with contextlib.suppress(OSError):
+                Client(path, "AF_UNIX").close()  # This wakes the thread that accepts.
+            listener.close()
+            shutil.rmtree(os.path.dirname(path), ignore_errors=True)
 
     def _accept(self, listener: Listener) -> None:
-        while True:
+        while self._listener is listener:
             try:
-                _start(self._serve_connection, unshared(listener.accept()))
+                _start(self._serve_connection, unshared(listener.accept()), listener)
             except (OSError, RuntimeError):  # Out of descriptors or threads, which may pass.
                 time.sleep(_LOOK_SECONDS)
 
-    def _serve_connection(self, connection: Connection) -> None:
+    def _serve_connection(self, connection: Connection, listener: Listener) -> None:
         """A connection carries one sender's batches."""
         batch: Batch | None = None
         onward: Route | None = None
         with connection, guarded("a process that logs was turned away", _warn):
             with contextlib.suppress(EOFError, OSError):
-                while True:
+                while self._listener is listener:
+                    if not connection.poll(_LOOK_SECONDS):
+                        continue
                     batch = pickle.loads(request := connection.recv_bytes())
                     assert batch is not None
                     if batch.address.server.id == self._id:
@@ -124,6 +133,8 @@ class ChannelServer:
                 if not self._inboxes:
                     if relay_host and ray_relay():
                         relay_host.close()
+                    if not self._serves_children:
+                        self.stop_listening()
                     self._serves_nodes = False
                     return
             is_busy = False
@@ -137,3 +148,20 @@ class ChannelServer:
 
 def _start(task: Callable[..., None], *arguments: object) -> None:
     threading.Thread(target=task, args=arguments, name="ray_trackers", daemon=True).start()
+
+
+def _after_fork() -> None:
+    """With a copy of its socket open, a parent that has died would seem to be alive."""
+    for server in _servers.values():
+        if server._listener:
+            server._listener.close()  # Only the process that made the socket's file removes it.
+    _servers.clear()
+
+
+def _at_exit() -> None:
+    for server in list(_servers.values()):
+        server.stop_listening()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(_at_exit)
