@@ -17,11 +17,12 @@ from ray_trackers.compare.results import Comparison
 from ray_trackers.compare.sides import load_side, summarise
 from ray_trackers.compare.spellings import unify_spellings
 from ray_trackers.events.selection import Selection, as_patterns
-from ray_trackers.ranking.rule import At
+from ray_trackers.ranking.rule import At, Objective
 from ray_trackers.readers.errors import Notes, Warn, suggest
 from ray_trackers.readers.focus import PROGRESS_KEYS, Focus
+from ray_trackers.readers.judging import point_of
 from ray_trackers.readers.runs import Direction, LoggedRun
-from ray_trackers.readers.series import Point, Series
+from ray_trackers.readers.series import Point
 
 
 def compare(
@@ -139,7 +140,7 @@ def _diff_metrics(
         old, new = base.series.get(name), experimental.series.get(name)
         direction = goals.get(name, guess_direction(name))
         first, second = (
-            _point(series, direction if at == "best" else None) for series in (old, new)
+            _point(run, name, direction if at == "best" else None) for run in (base, experimental)
         )
         axes = list(dict.fromkeys(series.axis for series in (old, new) if series and series.axis))
         if len(axes) > 1:
@@ -162,10 +163,10 @@ def _diff_metrics(
     return diffs
 
 
-def _point(series: Series | None, best: Direction | None) -> Point | None:
-    if series is None:
+def _point(run: LoggedRun, name: str, best: Direction | None) -> Point | None:
+    if name not in run.series:
         return None
-    return series.best(best) if best else series.last
+    return point_of(run, Objective(name, best, "best")) if best else run.series[name].last
 
 
 def _select(metrics: list[MetricDiff], selection: Selection) -> list[MetricDiff]:

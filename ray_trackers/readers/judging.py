@@ -31,6 +31,10 @@ def score_of(run: LoggedRun, objective: Objective) -> StoredScore | None:
     return StoredScore(value, step, config, as_number(moment.iteration), moment.checkpoint)
 
 
+def point_of(run: LoggedRun, objective: Objective) -> Point | None:
+    return judged[0] if (judged := _judged(run, objective)) else None
+
+
 def name_of(entry: Entry, run: LoggedRun) -> str:
     """Return the trial's name, by which equal values are put in order."""
     if run.metadata.name or entry.state:

@@ -67,6 +67,7 @@ def best_of(results, mode):
 @settings(max_examples=20, deadline=None, derandomize=True)
 @given(EVENTS, st.sampled_from(["min", "max"]), st.booleans())
 @example([("report", "a", math.nan, True)], "min", True)
+@example([("report", "a", 1.0, False), ("retry", "a"), ("report", "a", 2.0, False)], "min", True)
 def test_all_five_agree_with_a_plain_calculation(events, mode, is_goal):
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -105,7 +106,9 @@ def test_all_five_agree_with_a_plain_calculation(events, mode, is_goal):
         assert named == (name, value, config["lr"])
         first = as_json(directory)["trials"][0]
         assert (first["name"], first["step"], first["config"]) == (name, step, config)
-        assert compare(directory, directory).base.path.name == name
+        compared = compare(directory, directory, at="best" if is_goal else "last")
+        assert compared.base.path.name == name
+        assert [row.base for row in compared.metrics if row.name == "loss"] == [value]
         winner = load(directory).best
         assert (winner.name, winner.value) == (name, value)
         assert (winner.checkpoint and Path(winner.checkpoint, "weights").read_text()) == weights
