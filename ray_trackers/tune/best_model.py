@@ -66,12 +66,15 @@ class BestModel:
 
 def _why_it_differs(best: BestTrial, leader: Standing, model: Standing | None) -> str | None:
     if model is None:
-        return f"it is the last checkpoint, as none came with {best.objective.metric}"
+        return (
+            f"it is that trial's last, as no checkpoint or model came with "
+            f"{best.objective.metric}. Report it with the checkpoint, or right after log_model"
+        )
     if (model.id, model.score.value) == (leader.id, leader.score.value):
         return None
-    has = f"it has {best.shown(model.score)}, the best of any checkpoint"
+    has = f"it has {best.shown(model.score)}, the best of any checkpoint or model"
     if best.objective.at == "best" or is_better(
         leader.score.value, model.score.value, best.objective.mode
     ):
-        return f"{has}: the best trial's {best.shown(leader.score)} has no checkpoint"
+        return f"{has}: the best trial's {best.shown(leader.score)} has neither"
     return f"{has}, whereas the best trial is the one with the best last result"

@@ -41,8 +41,8 @@ def test_nan_weights_are_passed_over_and_a_line_says_why(new_sweep, capsys):
     said = capsys.readouterr().err
     assert "best trial: a, loss = 0.1\n" in said
     assert "checkpoint_000000 of b" in said
-    assert "it has loss = 0.3, the best of any checkpoint: " in said
-    assert "the best trial's loss = 0.1 has no checkpoint" in said
+    assert "it has loss = 0.3, the best of any checkpoint or model: " in said
+    assert "the best trial's loss = 0.1 has neither" in said
 
 
 def test_only_the_leaders_files_are_held(new_sweep):

@@ -124,6 +124,9 @@ def test_sync_to_takes_the_model_from_its_checkpoint_unless_that_has_changed(
         ([3, 1, "a"], "finished", "a"),
         (["a", 3, 1, "b"], "failed", "a"),
         (["a", 3, "b", "retry", 1], "finished", "a"),
+        (["a", {"fit": 5}, 3, "b", {"fit": 4}, 1, "c", {"fit": 3}, 2], "finished", "b"),
+        (["a", 3, "b", {"fit": 5}, {"fit": 4}, 1], "finished", "a"),
+        (["a", 3, "b", {"fit": 5}, {"fit": 4, "loss": 1}], "finished", "a"),
     ],
 )
 def test_a_logged_model_belongs_to_the_report_that_follows_it(
@@ -135,6 +138,8 @@ def test_a_logged_model_belongs_to_the_report_that_follows_it(
             training.run.settle_logged_model(finished=False)
         elif isinstance(event, str):
             log_model(training.run, event)
+        elif isinstance(event, dict):
+            training.run.record(*training.run.route(event | {"training_iteration": step}))
         else:
             training.report(step, event)
     assert "the logged model 'net' of run" in training.finish(status)
