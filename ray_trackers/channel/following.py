@@ -32,6 +32,8 @@ class Follower:
         self, directory: Path, log: Callable[[list[Event]], bool], skipped: Container[Path] = ()
     ) -> None:
         self._skipped = skipped
+        #: Directories that a later follower has taken over, and the files there that it skips.
+        self._given_up: list[tuple[Path, Container[Path]]] = []
         self._directory, self._log, self._pid = directory, log, os.getpid()
         self._warn = Warnings()
         self._reader = EventReader(directory, self._warn, skips_ours=True)
@@ -49,6 +51,11 @@ class Follower:
         with guarded(f"the event files in {self._directory} are not all logged", self._warn):
             return self._read(deadline, is_last)
         return False
+
+    def give_up(self, directory: Path, kept: Container[Path]) -> None:
+        """Leave the files in `directory` to another follower, all but `kept`."""
+        if directory.is_relative_to(self._directory):
+            self._given_up.append((directory, kept))
 
     def stop(self, timeout: float | None = None) -> None:
         """Log the last events."""
@@ -95,7 +102,11 @@ class Follower:
                 self._warn(f"cannot look for event files in {error.filename} ({error.strerror})")
 
         began = time.monotonic()
-        paths = [p for p in event_files_under(self._directory, warn) if p not in self._skipped]
+        paths = [p for p in event_files_under(self._directory, warn) if self._is_own(p)]
         self._pause_seconds = max(limits.FOLLOW_SECONDS, (time.monotonic() - began) / _SEARCH_SHARE)
         self._has_found_files |= bool(paths)
         return paths
+
+    def _is_own(self, path: Path) -> bool:
+        is_taken = any(path.is_relative_to(d) and path not in kept for d, kept in self._given_up)
+        return not is_taken and path not in self._skipped

@@ -77,7 +77,7 @@ class Handle:
         self._inherited: _Shared | None = None
         #: What a child that is being forked will inherit.
         self._for_child: _Shared | None = None
-        self._followers: dict[Path, Follower] = {}
+        self._followers: dict[tuple[Path, str], Follower] = {}
         _handles.add(self)
 
     def __bool__(self) -> bool:
@@ -128,11 +128,16 @@ class Handle:
             group.append(key, rows, scope)
 
     def follow(self, directory: Path, scope: str = "", skipped: Container[Path] = ()) -> None:
-        """Log the TensorBoard event files under `directory` from a thread of this process."""
-        if self and directory not in self._followers:
+        """Log the TensorBoard event files under `directory` from a thread of this process.
+
+        Folds may write to one directory, so its files go to the scope that followed it last.
+        """
+        if self and (directory, scope) not in self._followers:
             from ray_trackers.channel.following import Follower  # It loads numpy and protobuf.
 
-            self._followers[directory] = Follower(
+            for earlier in list(self._followers.values()):
+                earlier.give_up(directory, skipped)
+            self._followers[directory, scope] = Follower(
                 directory, lambda e: self._log_events(e, scope), skipped
             )
 

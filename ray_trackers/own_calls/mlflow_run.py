@@ -47,16 +47,30 @@ class MLflowRun:
         self.models: dict[str, Any] = {}
         #: The names that the runs directly inside it have taken.
         self.names: Counter[str] = Counter()
+        self.status = "RUNNING"
+        #: Of the outermost run: whether the user's own `start_run` has it open, and if not, the
+        #: run inside it that has just ended, which is what `last_active_run` is asked for.
+        self.is_joined = False
+        self.just_ended: MLflowRun | None = None
         self._prefix = f"{self.scope}/" if self.scope else ""
         self._started_ms = int(time.time() * 1000)
 
-    def as_entity(self, status: str = "RUNNING") -> Any:
+    def set_status(self, status: str) -> None:
+        """Only a nested run ends before Ray or the `Tracker` says so."""
+        has_ended = status != "RUNNING"
+        if self.scope:
+            self.status = status
+        elif has_ended:
+            self.is_joined = False
+        self.root.just_ended = self if self.scope and has_ended else None
+
+    def as_entity(self, *, is_over: bool = False) -> Any:
         fields = {
             "run_id": self.id,
             "run_name": self.tags.get("mlflow.runName", self.id),
             "experiment_id": EXPERIMENT_ID,
             "user_id": "",
-            "status": status,
+            "status": "FINISHED" if is_over and self.status == "RUNNING" else self.status,
             "start_time": self._started_ms,
             "end_time": None,
             "lifecycle_stage": "active",

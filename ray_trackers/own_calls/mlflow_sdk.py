@@ -28,6 +28,7 @@ _VARIABLES = (
     "MLFLOW_RUN_ID",
 )
 _start_run, _set_tracking_uri = mlflow.start_run, mlflow.set_tracking_uri
+_last_active_run = mlflow.last_active_run
 #: The run that the module is bound to, and what the user had set before.
 _bound: Current | None = None
 _users_experiment: str | None = None
@@ -125,9 +126,20 @@ def _start_or_join_run(*arguments: Any, **options: Any) -> Any:
             mlflow.end_run()  # MLflow takes no parent but the active run.
         elif not (parent or is_named or given.get("run_id")):
             given["run_id"] = active.info.run_id
+            runs.find(active.info.run_id).is_joined = True
             if str(given.get("experiment_id") or EXPERIMENT_ID) != EXPERIMENT_ID:
                 say_unused("mlflow.start_run", {"experiment_id": given["experiment_id"]})
     return _start_run(**given)
+
+
+@functools.wraps(_last_active_run)
+def _last_run_of_the_users() -> Any:
+    """Our run is always active, and would hide a named one that has just ended."""
+    if (last := _last_active_run()) and _is_ours(last.info.run_id):
+        run = runs.find(last.info.run_id)
+        if run.just_ended and not run.is_joined:
+            return mlflow.get_run(run.just_ended.id)
+    return last
 
 
 @functools.wraps(_set_tracking_uri)
@@ -144,6 +156,7 @@ def _keep_tracking_uri(uri: Any) -> None:
 def _wrap_calls() -> None:
     hand_out_our_uris()
     mlflow.start_run, mlflow.set_tracking_uri = _start_or_join_run, _keep_tracking_uri
+    mlflow.last_active_run = _last_run_of_the_users
     for name, method in inspect.getmembers(mlflow.MlflowClient, inspect.isfunction):
         if list(inspect.signature(method).parameters)[1:2] == ["run_id"] and name[0] != "_":
             setattr(mlflow.MlflowClient, name, _routed(method))

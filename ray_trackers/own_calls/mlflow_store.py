@@ -40,8 +40,7 @@ class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
     def get_run(self, run_id: str) -> Any:
         with self._open(run_id) as (_, run):
             # MLflow's system monitor, left by an earlier trial, stops on seeing its run finished.
-            is_running = run.id == run_id and runs.is_bound(run)
-            return run.as_entity("RUNNING" if is_running else "FINISHED")
+            return run.as_entity(is_over=run.id != run_id or not runs.is_bound(run))
 
     def update_run_info(
         self, run_id: str, run_status: int | None, end_time: object, run_name: str | None
@@ -50,12 +49,15 @@ class TrialStore(LoggedModels, AbstractStore):  # type: ignore[misc]
         with self._open(run_id) as (current, run):
             if run_name:
                 run.set_tags(current, {"mlflow.runName": run_name})
-            if run.scope and run_status in (entities.RunStatus.FAILED, entities.RunStatus.KILLED):
-                run.set_tags(current, {"status": entities.RunStatus.to_string(run_status)})
+            if run_status:
+                run.set_status(entities.RunStatus.to_string(run_status))
+                if run.status in ("FAILED", "KILLED"):
+                    run.set_tags(current, {"status": run.status})
             return run.as_entity().info
 
     def log_batch(self, run_id: str, metrics: Any, params: Any, tags: Any) -> None:
         with self._open(run_id) as (current, run):
+            run.just_ended = None  # On its own, MLflow would start a run for this.
             if params:
                 run.log_params(current, _texts(params))
             if tags:

@@ -41,12 +41,13 @@ def _fold(number):
 def folds():
     ids = []
     for number in range(3):
-        with mlflow.start_run(run_name=f"fold{number}") as run:
+        with mlflow.start_run(run_name=f"fold{number}"):
             _fold(number)
-        ids.append(run.info.run_id)
+        ids.append(mlflow.last_active_run().info.run_id)
     with mlflow.start_run(run_id=ids[0]):
         mlflow.log_metric("test_acc", 0.9)
-    return [(run.info.run_name, run.data.metrics) for run in map(mlflow.get_run, ids)]
+    runs = [*map(mlflow.get_run, ids), mlflow.last_active_run()]
+    return [(run.info.run_name, run.info.status, run.data.metrics) for run in runs]
 
 
 def folds_started_in_other_ways():

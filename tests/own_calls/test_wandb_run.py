@@ -100,3 +100,15 @@ def test_writers_without_a_root_keep_their_keys_apart(run, tracker, tmp_path, ca
     keys = ["reward", "inner/reward", "b/reward", "logs/reward"]
     assert {key: series[key] for key in keys} == {key: [(5, n)] for n, key in enumerate(keys)}
     assert "s3://bucket/logs is not served" in caplog.text
+
+
+def test_folds_that_write_to_one_directory_keep_their_keys_apart(tracker, tmp_path):
+    for fold, folder in enumerate(["tb", "tb", "tb/inner"]):
+        WandbRun(Current(tracker).inside(f"fold{fold}").now)._tensorboard_callback(folder)
+        with SummaryWriter(folder, filename_suffix=str(fold)) as writer:
+            writer.add_scalar("loss", fold, 5)
+    tracker.close()
+
+    series = trackers.Jsonl.read(tmp_path / "run").series
+    losses = {key: points for key, points in series.items() if key.endswith("loss")}
+    assert losses == {f"fold{fold}/loss": [(5, fold)] for fold in range(3)}
