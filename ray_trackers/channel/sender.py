@@ -89,7 +89,8 @@ class Sender:
                     self.wait()
                 elif not (self._is_active or self._holds_run):
                     # The run could end meanwhile, unless its host knows that values are coming.
-                    self._await_all(limits.UNREACHABLE_SECONDS)
+                    # The first answer may have to wait for a relay to start.
+                    self._await_all(limits.UNREACHABLE_SECONDS if self._answered else None)
                 return True
             self._has_lost = True
             return False
@@ -213,6 +214,7 @@ class Sender:
         while True:
             try:
                 self._route = self._route or connect(self._address.server, self._parent_socket)
+                self._refused_at = math.inf  # A relay that is still starting is slow, not gone.
                 reply: Reply = pickle.loads(self._route.call(request))
             except HostGoneError:
                 return Reply(Ack.ENDED)
@@ -220,7 +222,6 @@ class Sender:
                 self._disconnect()
                 self._refused_at = min(self._refused_at, time.monotonic())
             else:
-                self._refused_at = math.inf
                 if reply.ack is not Ack.NOT_NOW:
                     return reply
             time.sleep(_RETRY_SECONDS)

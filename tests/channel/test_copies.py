@@ -169,6 +169,24 @@ def test_a_batch_whose_reply_is_lost_lands_once(tmp_path):
     assert Jsonl.read(tmp_path).values("n") == [0, 1, 2]
 
 
+def test_a_relay_that_is_slow_to_start_is_waited_for(tmp_path, monkeypatch, warnings_shown):
+    connect, attempts = sender_module.connect, []
+
+    def as_on_a_busy_cluster(*address):
+        attempts.append(address)
+        if len(attempts) == 1:
+            raise ConnectionError("there is no relay yet")
+        route = connect(*address)
+        route.call = lambda request, call=route.call: time.sleep(2) or call(request)
+        return route
+
+    monkeypatch.setattr(sender_module, "connect", as_on_a_busy_cluster)
+    monkeypatch.setattr(limits, "UNREACHABLE_SECONDS", 1)
+    with Tracker(tmp_path, [JsonlSink()]) as run:
+        copy_of(run).log({"n": 1})
+    assert (Jsonl.read(tmp_path).values("n"), warnings_shown()) == ([1], [])
+
+
 def test_what_goes_wrong_costs_only_itself(tmp_path, monkeypatch):
     Path("weights").write_bytes(weights := os.urandom(3 << 20))
     with Tracker(tmp_path, [JsonlSink()]) as run:
