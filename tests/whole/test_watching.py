@@ -106,7 +106,7 @@ def relapse(config):
         helpers.report({"loss": 5}, checkpoint=50)
 
 
-def test_a_restored_sweep_in_remote_storage_registers_tunes_own_winner(
+def test_a_restored_sweep_in_remote_storage_names_tunes_winner_and_registers_the_best_result(
     tmp_path, s3, monkeypatch, capsys
 ):
     # The nodes are up already, so all that leads to the store is in its URI.
@@ -133,5 +133,8 @@ def test_a_restored_sweep_in_remote_storage_registers_tunes_own_winner(
         "before",
         "after",
     ]
-    assert steady["artifacts/registered_model/checkpoint_000000/state.txt"] == b"30"
-    assert f"best trial: {analysis.best_trial}, loss = 3\n" in capsys.readouterr().err
+    assert relapses["artifacts/registered_model/checkpoint_000000/state.txt"] == b"10"
+    assert not [path for path in steady if "registered_model" in path]
+    said = capsys.readouterr().err
+    assert f"best trial: {analysis.best_trial}, loss = 3\n" in said
+    assert "it has loss = 1, the best of any checkpoint or model, whereas the best trial" in said
