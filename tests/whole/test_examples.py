@@ -92,11 +92,12 @@ def test_mlflow_calls(run_sweep, mlflow_db):
 
     run_sweep(EXAMPLES / "mlflow_calls.py", timeout=170)
     mlflow_db.experiment = "iris"
+    mlflow.set_tracking_uri(mlflow_db.uri)
     assert [run.config["C"] for run in mlflow_db.runs()] == ["0.01", "1.0"]
     for run in mlflow_db.runs():
         assert {"accuracy", "training_score"} <= run.summary.keys()
         assert "weights.json" in mlflow_db.files(run)
-        model = mlflow.sklearn.load_model(f"{run.raw.info.artifact_uri}/model")
+        model = mlflow.sklearn.load_model(f"runs:/{run.raw.info.run_id}/model")
         assert str(model.C) == run.config["C"]
 
 
