@@ -21,8 +21,8 @@ DROPPED = ("done", "should_checkpoint")
 ITERATION = "training_iteration"
 _BOOKKEEPING = ("timestamp", "time_since_restore", "iterations_since_restore")
 _AXES = ("timesteps_total", ITERATION)
-#: Tune gives each of these a new value in every report.
-CLOCKS = (ITERATION, "time_this_iter_s", "time_total_s", *_BOOKKEEPING)
+#: Tune gives these new values from one report to the next, whatever the trial does.
+PER_REPORT = (ITERATION, "time_this_iter_s", "time_total_s", "checkpoint_dir_name", *_BOOKKEEPING)
 #: The series that tells a retry's results from those before it.
 ATTEMPT = "attempt"
 

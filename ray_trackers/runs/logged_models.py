@@ -9,7 +9,7 @@ from typing import Any
 
 from ray_trackers.common.errors import guarded
 from ray_trackers.events.records import Result, Scalar
-from ray_trackers.events.routing import CLOCKS
+from ray_trackers.events.routing import PER_REPORT
 from ray_trackers.journal import attachments
 from ray_trackers.runs.checkpoints import Checkpoints
 
@@ -56,7 +56,7 @@ class ModelPairing:
                 with guarded("a logged model cannot be registered", self._warn):
                     self._checkpoints.offer_model(self._waiting, result, self._objective)
                 self._epoch = (self._epoch or {}) | {
-                    key: value for key, value in values.items() if key not in CLOCKS
+                    key: value for key, value in values.items() if key not in PER_REPORT
                 }
                 if self._objective[0] in values:
                     self.discard()

@@ -67,7 +67,7 @@ class BestModel:
 def _why_it_differs(best: BestTrial, leader: Standing, model: Standing | None) -> str | None:
     if model is None:
         return (
-            f"it is that trial's last, as no checkpoint or model came with "
+            "it is that trial's last, as no checkpoint or model came with "
             f"{best.objective.metric}. Report it with the checkpoint, or right after log_model"
         )
     if (model.id, model.score.value) == (leader.id, leader.score.value):

@@ -22,6 +22,7 @@ from tests.support.plain_sweeps import PlainSweep
 from tests.sync.test_remote import put_tree
 
 OBJECTIVE = ("loss", "min")
+SAVED = "checkpoint_dir_name"
 
 
 def log_model(run, text):
@@ -125,6 +126,7 @@ def test_sync_to_takes_the_model_from_its_checkpoint_unless_that_has_changed(
         (["a", 3, 1, "b"], "failed", "a"),
         (["a", 3, "b", "retry", 1], "finished", "a"),
         (["a", {"fit": 5}, 3, "b", {"fit": 4}, 1, "c", {"fit": 3}, 2], "finished", "b"),
+        (["a", 3, "b", {SAVED: None}, {SAVED: "checkpoint_0", "loss": 1}], "finished", "b"),
         (["a", 3, "b", {"fit": 5}, {"fit": 4}, 1], "finished", "a"),
         (["a", 3, "b", {"fit": 5}, {"fit": 4, "loss": 1}], "finished", "a"),
     ],
