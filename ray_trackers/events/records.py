@@ -10,6 +10,8 @@ from ray_trackers.events.steps import EXACT
 
 Scalar = bool | int | float | str | None
 Status = Literal["finished", "failed", "interrupted"]
+AlertKind = Literal["failure", "nan", "stall", "delivery", "stop", "end", "user", "wandb"]
+AlertLevel = Literal["info", "warning", "error"]
 
 CHECKPOINT = "checkpoint"
 TRIAL_DIRECTORY = "trial_directory"
@@ -179,6 +181,21 @@ class Failure(Record):
 
 
 @dataclass(kw_only=True)
+class Alert(Record):
+    """Something that is worth a person's attention. A sweep's own run has those of its trials."""
+
+    #: "user" comes from `Tracker.alert`, and "wandb" from `wandb.alert`.
+    kind: AlertKind
+    #: One line that stands alone.
+    title: str
+    text: str = ""
+    level: AlertLevel = "warning"
+    #: The `id` and the `name` of the run that it is about.
+    run_id: str = ""
+    run_name: str = ""
+
+
+@dataclass(kw_only=True)
 class Open(Record):
     """A writer took up the run, and owes what follows to these destinations."""
 
@@ -202,4 +219,4 @@ class End(Record):
 
 
 #: The types that came with version 2 of the journal. A sink gets only those that it asks for.
-SINCE_VERSION_2 = (ChartRule, BestCheckpoint, Output)
+SINCE_VERSION_2 = (ChartRule, BestCheckpoint, Output, Alert)

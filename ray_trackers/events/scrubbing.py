@@ -51,6 +51,8 @@ def scrub(record: records.Record, scrubber: Scrubber) -> None:
             record.traceback = redact(record.traceback)
         case records.Output():
             record.text = redact(record.text)
+        case records.Alert():
+            record.title, record.text = redact(record.title), redact(record.text)
         case records.Loss():
             record.reason = redact(record.reason)
 

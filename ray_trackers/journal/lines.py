@@ -38,6 +38,7 @@ _TYPES: dict[str, type[Record]] = {
     "chart_rule": records.ChartRule,
     "nominee": records.BestCheckpoint,
     "output": records.Output,
+    "alert": records.Alert,
 }
 _NAMES = {cls: name for name, cls in _TYPES.items()}
 _BODY_START = len('{"crc":"00000000",')

@@ -25,6 +25,7 @@ _WORTH_WAITING = (
     records.Summary,
     records.ChartRule,
     records.Failure,
+    records.Alert,
 )
 
 
