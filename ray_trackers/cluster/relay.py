@@ -7,8 +7,10 @@ asks again, and the host starts another. It is started when a sender first asks 
 from __future__ import annotations
 
 import contextlib
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from typing import Any
 
 import ray
@@ -16,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ray_trackers.channel.protocol import ServerAddress
 from ray_trackers.channel.routes import HostGoneError
+from ray_trackers.cluster.connection import DisconnectedError, connected, current_connection
 from ray_trackers.cluster.kv_store import KeyValueStore
 from ray_trackers.common import limits
 
@@ -26,35 +29,47 @@ _WANTED, _ENDED = b"wanted", b"ended"
 _POLL_SECONDS = 1.0
 
 
-def node_id() -> str:
-    return str(ray.get_runtime_context().get_node_id())
+def node_id() -> str | None:
+    connection = current_connection()
+    return connection[0] if connection else None
 
 
 class RelayRoute:
     """A sender's way to a server."""
 
     def __init__(self, server: ServerAddress) -> None:
-        try:
+        self._connection = current_connection()
+        with _as_route_errors(), connected():
             name = _RELAYS.get(server.id)
             if name is None:
                 _RELAYS.put(server.id, _WANTED, overwrite=False)
             elif name not in (_WANTED, _ENDED):
                 self._actor = ray.get_actor(name.decode(), _NAMESPACE)
                 return
-        except (ValueError, ray.exceptions.RayError) as error:  # The actor has died.
-            raise ConnectionError(type(error).__name__) from error
         raise HostGoneError if name == _ENDED else ConnectionError("there is no relay yet")
 
     def call(self, request: bytes) -> bytes:
-        if not ray.is_initialized():  # Any call would start a new cluster.
-            raise HostGoneError
-        try:
-            return bytes(ray.get(self._actor.send.remote(request), timeout=limits.STALL_SECONDS))
-        except ray.exceptions.RayError as error:
-            raise ConnectionError(type(error).__name__) from error
+        with _as_route_errors():
+            with connected():
+                reply: Future[bytes] = self._actor.send.remote(request).future()
+            deadline = time.monotonic() + limits.STALL_SECONDS
+            while not wait([reply], _POLL_SECONDS).done:
+                if time.monotonic() > deadline or current_connection() != self._connection:
+                    raise ConnectionError("the relay does not answer")
+            return reply.result()
 
     def close(self) -> None:
         pass
+
+
+@contextlib.contextmanager
+def _as_route_errors() -> Iterator[None]:
+    try:
+        yield
+    except DisconnectedError:
+        raise HostGoneError from None
+    except (ValueError, ray.exceptions.RayError) as error:  # The actor has died.
+        raise ConnectionError(type(error).__name__) from error
 
 
 class RelayHost:
@@ -62,36 +77,44 @@ class RelayHost:
 
     def __init__(self, server_id: str, answer: Callable[[bytes], bytes]) -> None:
         self._key, self._answer = server_id, answer
+        self._connection: tuple[str, str] | None = None
         self._actor: Any = None
-        self._taking: Any = None
-        _RELAYS.remove(server_id)  # An earlier run of this process may have left `_ENDED`.
+        self._requests: Future[list[tuple[int, bytes]]] = Future()
 
     def serve(self) -> bool:
         """Answer the requests of the next second, and tell whether there is an actor."""
         try:
-            if self._actor is None:
-                if _RELAYS.get(self._key) is None:
+            with connected():
+                if not self._find_actor():
                     return False
-                self._actor = _start_actor(name := f"relay-{uuid.uuid4().hex}")
-                _RELAYS.put(self._key, name.encode())
-                self._taking = self._actor.exchange.remote([])
-            if ray.wait([self._taking], timeout=_POLL_SECONDS)[0]:
-                replies = [(key, self._answer(request)) for key, request in ray.get(self._taking)]
-                if ray.is_initialized():
-                    self._taking = self._actor.exchange.remote(replies)
-        except ray.exceptions.RayError:
+            if wait([self._requests], _POLL_SECONDS).done:
+                replies = [(key, self._answer(request)) for key, request in self._requests.result()]
+                with connected():
+                    if self._connection == current_connection():
+                        self._requests = self._actor.exchange.remote(replies).future()
+        except (DisconnectedError, ray.exceptions.RayError):
             self._kill()
         return self._actor is not None
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):  # The cluster may be going down.
+        with contextlib.suppress(Exception), connected():  # The cluster may be going down.
             _RELAYS.put(self._key, _ENDED)
         self._kill()
 
+    def _find_actor(self) -> bool:
+        if self._connection != (now := current_connection()):
+            self._connection, self._actor = now, None
+            _RELAYS.remove(self._key)  # An earlier run of this process may have left `_ENDED`.
+        if self._actor is None and _RELAYS.get(self._key) is not None:
+            self._actor = _start_actor(name := f"relay-{uuid.uuid4().hex}")
+            _RELAYS.put(self._key, name.encode())
+            self._requests = self._actor.exchange.remote([]).future()
+        return self._actor is not None
+
     def _kill(self) -> None:
         actor, self._actor = self._actor, None
-        if actor is not None and ray.is_initialized():
-            with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), connected():
+            if actor is not None and self._connection == current_connection():
                 ray.kill(actor)
 
 
@@ -124,6 +147,6 @@ def _start_actor(name: str) -> Any:
             return requests
 
     # Its own strategy also keeps it out of a placement group that the host may be in.
-    here = NodeAffinitySchedulingStrategy(node_id(), soft=True)
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
     options = {"num_cpus": 0, "max_concurrency": 100_000, "scheduling_strategy": here}
     return ray.remote(RayTrackersRelay).options(name=name, namespace=_NAMESPACE, **options).remote()

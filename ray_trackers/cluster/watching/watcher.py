@@ -18,6 +18,7 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ray_trackers.cluster.connection import connected, current_connection
 from ray_trackers.cluster.watching import gpus, logs, node, rotation, usage
 from ray_trackers.cluster.watching.node import Fields, Node
 from ray_trackers.cluster.watching.process import WatchedProcess
@@ -92,16 +93,15 @@ class Watcher:
 
     def _work(self) -> None:
         warn = Warnings()
-        # Any call to Ray after `ray.shutdown()` would start a new cluster.
-        while self._users and ray.is_initialized():
+        while self._users and current_connection() == (self._own_node, self._job):
             self._wake.clear()
             for step in (self._run_tasks, self._ask_nodes, self._hand_out, *self._users):
                 with guarded("watching goes on after an error", warn):
                     step()
             time.sleep(_SHORTEST_PAUSE_SECONDS)
             self._wake.wait(_LOOK_SECONDS)
-        for actor in self._actors.values() if ray.is_initialized() else ():
-            with contextlib.suppress(Exception):
+        for actor in self._actors.values():
+            with contextlib.suppress(Exception), connected():
                 ray.kill(actor)
 
     def _run_tasks(self) -> None:
@@ -133,7 +133,8 @@ class Watcher:
             if place == self._own_node:
                 answers.set_result(self._here.look([*asking.values()]))
             else:
-                answers = self._actor_on(place).look.remote([*asking.values()]).future()
+                with connected():
+                    answers = self._actor_on(place).look.remote([*asking.values()]).future()
                 answers.add_done_callback(self.wake)
         except Exception as error:
             answers.set_exception(error)
