@@ -53,7 +53,7 @@ def pytest_configure(config):
         shutil.copytree(theirs, home / ".ray")  # It holds the token that a driver joins with.
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    import_lean("tensorboardX", without=["torch"])  # As a logging process has it.
+    import_lean("tensorboardX", without=["torch", "comet_ml"])  # As a logging process has it.
 
 
 def _clusters_home(config):

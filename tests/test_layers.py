@@ -12,7 +12,8 @@ from tests.support.processes import ROOT, run_python
 #: Each folder may import those before it, and no others. A folder's own modules are one part.
 ORDER = """
     common  ranking  events.media events  event_files  journal journal.remote
-    sinks.shared sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
+    sinks.shared sinks.api sinks.encoding
+    sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
     channel  runs  tracker  cluster.watching cluster  tune  ray_train  own_calls  training  readers
     pages  compare.model compare.render compare  report

@@ -79,17 +79,19 @@ def _run_fields(run: RunStatus, checkout: Checkout) -> dict[str, Any]:
 def _delivery_fields(
     delivery: DeliveryStatus, run: RunStatus, checkout: Checkout
 ) -> dict[str, Any]:
-    from ray_trackers.sinks.links import WITH_RUN_IDS, links_to
+    from ray_trackers.sinks.links import links_to
 
     cursor, place = delivery.cursor, checkout.shown(run.journal.run_directory)
     links = links_to(delivery.destination, run.info, cursor.state, place)
-    where = {"run_id": links.run_id, "url": links.run_url, "command": links.command}
+    where = (
+        {"run_id": links.run_id, "url": links.run_url, "command": links.command} if links else {}
+    )
     # A run that has not ended still owes its final state.
     pending = delivery.pending or (run.status is None and delivery.until is None)
     return {
         "destination": delivery.destination.description,
         "kind": delivery.destination.kind,
-        **(where if delivery.destination.kind in WITH_RUN_IDS else {}),
+        **where,
         "state": "stopped" if cursor.stopped else "pending" if pending else "delivered",
         "delivered": {"results": cursor.results, "artifacts": cursor.artifacts},
         "pending": {"results": delivery.pending_results, "artifacts": delivery.pending_artifacts},
@@ -116,6 +118,8 @@ def _lines(run: dict[str, Any]) -> list[str]:
         if each.get("run_id"):
             where = each["url"] or each["command"]
             lines.append(f"    run {each['run_id']}" + (f": {where}" if where else ""))
+        elif each.get("url"):
+            lines.append(f"    {each['url']}")
         if each["error"]:
             lines.append(
                 f"    {'stopped' if each['state'] == 'stopped' else 'failing'}: {each['error']}"

@@ -52,6 +52,8 @@ class Record:
 
     #: Seconds since the epoch, when it was reported.
     time: float
+    #: Its line in the journal, when a sink's `write` gets it. It is not stored.
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(kw_only=True)

@@ -209,6 +209,7 @@ def find_journals(root: Path) -> Iterator[Journal]:
 
 def to_fields(record: Record) -> dict[str, Any]:
     fields = {"record": _NAMES[type(record)], **vars(record)}
+    fields.pop("line", None)
     for name in ("metadata", "event_offsets"):  # The format leaves these out when they are empty.
         if not fields.get(name, True):
             del fields[name]

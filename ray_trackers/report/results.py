@@ -26,7 +26,7 @@ from ray_trackers.readers.runs import as_number
 from ray_trackers.readers.sources import journals_of
 from ray_trackers.report.building import opened, report_of
 from ray_trackers.report.model import Report, Trial
-from ray_trackers.sinks.links import WITH_RUN_IDS, links_to
+from ray_trackers.sinks.links import links_to
 
 _TRIAL_COLUMNS = ("rank", "name", "id", "value", "status", "step", "iterations", "seconds")
 _HISTORY_COLUMNS = ("trial", "axis", "step")
@@ -160,9 +160,8 @@ def _tracked_runs(trial: Trial, place: Checkout) -> dict[str, TrackedRun]:
     for name, info in journals.items():
         status = status_of(journal := Journal.of(directory, name))
         for destination in (each.destination for each in status.deliveries) if status else ():
-            if (kind := destination.kind) in WITH_RUN_IDS:
-                state = _sink_state(CursorFile(journal, destination.id), place)
-                links = links_to(destination, info, state, place.shown(directory))
+            kind, state = destination.kind, _sink_state(CursorFile(journal, destination.id), place)
+            if links := links_to(destination, info, state, place.shown(directory)):
                 number = sum(key.startswith(kind) for key in runs) + 1
                 key = f"{kind}-{number}" if number > 1 else kind
                 runs[key] = TrackedRun(links.run_id, links.run_url)

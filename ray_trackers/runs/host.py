@@ -73,7 +73,7 @@ class RunHost:
         self.series_names = SeriesNames(settings.step_key, self.warn)
         if self.has_reports:
             self.series_names.reserve([settings.step_key or ITERATION, ITERATION, ATTEMPT])
-        self.links = LinkPrinter(self.session.destinations)
+        self.links = LinkPrinter(self.session.destinations, sinks)
         self.kinds = list(dict.fromkeys(sink.kind for sink in sinks))
         self.wants_sweep = any(sink.wants_sweep for sink in sinks)
         self.wants_directories = any(sink.wants_trial_directory for sink in sinks)

@@ -11,7 +11,7 @@ from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.cursor import CursorFile
 from ray_trackers.journal.destination import Destination
 from ray_trackers.journal.lines import Journal, JournalError
-from ray_trackers.sinks.links import links_to
+from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.sinks.shared.links import Links
 
 _LOOK_SECONDS = 0.5
@@ -20,8 +20,9 @@ _LOOK_SECONDS = 0.5
 class LinkPrinter:
     """It prints nothing before `at_start`."""
 
-    def __init__(self, destinations: Iterable[Destination]) -> None:
+    def __init__(self, destinations: Iterable[Destination], sinks: Iterable[Sink]) -> None:
         self._destinations = list(destinations)
+        self._sinks = {each.id: sink for each, sink in zip(self._destinations, sinks, strict=True)}
         #: The address of these pages holds an id or a name that only their server knows.
         self._awaited: list[Destination] = []
         self._first: Journal | None = None
@@ -31,7 +32,7 @@ class LinkPrinter:
         """Say where to watch the run or sweep `info`, which is kept at `place`: a path or a URI."""
         self._info, self._place = info, place
         for destination in self._destinations:
-            links = links_to(destination, self._info, {}, self._place)
+            links = self._sinks[destination.id].links(info, {}, place)
             if url := links.sweep_url or links.server_url:
                 say(f"{destination.kind}: watch at {url}")
             elif links.command:
@@ -68,4 +69,4 @@ class LinkPrinter:
         state = {}
         with contextlib.suppress(OSError, JournalError):
             state = CursorFile(journal, destination.id).load().state
-        return links_to(destination, info, state, self._place)
+        return self._sinks[destination.id].links(info, state, self._place)

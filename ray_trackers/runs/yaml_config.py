@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -21,11 +22,12 @@ _Built = TypeVar("_Built")
 _REFERENCE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 #: Options that are not text, so a variable in them is read as YAML: `max_processes: ${N}`.
 _NOT_TEXT = {name for name, option in OPTIONS.items() if not option.metadata["is_text"]}
-_NOT_TEXT |= {"log_params_on_trial_end", "parent_run", "save_artifact"}
 #: Options in which 2024, 1.10 or `no` is a name, and stays as it was typed.
 _TEXT = {name for name, option in OPTIONS.items() if option.metadata["is_text"]}
 _TEXT |= {"api_key", "directory", "entity", "experiment_name", "group", "id", "job_type", "name"}
 _TEXT |= {"notes", "project", "tags", "tracking_token"}
+#: An argument of no declared type that has such a name is text, even if it is all digits.
+_SECRET = re.compile("key|token|password|secret", re.IGNORECASE)
 _SINKS_SHAPE = "sinks must name at least one sink, such as `sinks: {mlflow: {experiment_name: e}}`"
 
 
@@ -65,7 +67,10 @@ class _File:
                 with self._at(kind):
                     cls = sink_class(kind.value)
                 options = self._options(body, cls) if body and body.value else {}
-                arguments = {name: self._value(value, name) for name, value in options.items()}
+                arguments = {
+                    name: self._value(value, name, _types_of(cls, name))
+                    for name, value in options.items()
+                }
                 with self._at(kind):
                     sink = cls(**arguments)
                 yield sink
@@ -94,20 +99,24 @@ class _File:
             self._loader.flatten_mapping(node)
         return list({key.value: (key, value) for key, value in node.value}.values())
 
-    def _value(self, node: yaml.Node, name: str) -> Any:
+    def _value(self, node: yaml.Node, name: str, types: set[str] | None = None) -> Any:
+        """`types` is given for a sink's argument, and empty if the sink declares none."""
         if node.tag not in yaml.SafeLoader.yaml_constructors:
             with self._at(node):
                 raise ValueError(f"the tag {node.tag!r} is not supported")
         if isinstance(node, yaml.SequenceNode):
-            return [self._value(item, name) for item in node.value]
+            return [self._value(item, name, types) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return {key.value: self._value(value, name) for key, value in self._pairs(node)}
         with self._at(node):
             text = _REFERENCE.sub(_substitute, node.value)
+            if types and not node.tag.endswith(":null"):
+                return _as_declared(text, name, types)
             if name in _NOT_TEXT:
-                value = yaml.safe_load(text)
-                # A run's id may be all digits.
-                return text if name == "parent_run" and type(value) in (int, float) else value
+                return yaml.safe_load(text)
+            is_bare = types is not None and text != node.value and not getattr(node, "style", None)
+            if is_bare and name not in _TEXT and not _SECRET.search(name):
+                return _as_number_or_flag(text)
             is_text = name in _TEXT or text != node.value or node.tag.endswith(":timestamp")
             is_null = node.tag.endswith(":null")
             return text if is_text and not is_null else self._loader.construct_object(node)
@@ -127,3 +136,37 @@ def _substitute(reference: re.Match[str]) -> str:
     if value is None:
         raise ValueError(f"the environment variable {variable} is not set")
     return value
+
+
+def _types_of(cls: type[Sink], name: str) -> set[str]:
+    """Return the scalar types that an argument's annotation names, or else that of its default."""
+    parameter = inspect.signature(cls).parameters.get(name)
+    if parameter is None:
+        return set()
+    declared = parameter.annotation
+    declared = type(parameter.default) if declared is parameter.empty else declared
+    return set(re.findall(r"\b(?:bool|int|float|str)\b", str(declared)))
+
+
+def _as_declared(text: str, name: str, types: set[str]) -> Any:
+    if "bool" in types and isinstance(flag := yaml.safe_load(text), bool):
+        return flag
+    for number in (int, float):
+        if number.__name__ in types:
+            with contextlib.suppress(ValueError):
+                return number(text)
+    if types != {"str"} and text.lower() in ("", "null", "~"):
+        return None
+    if "str" in types:
+        return text
+    if "bool" in types and text in ("0", "1"):
+        return text == "1"
+    raise ValueError(f"{name} must be {' or '.join(sorted(types))}, not {text!r}")
+
+
+def _as_number_or_flag(text: str) -> Any:
+    """Text stays text unless it is just how JSON spells the value: `007` and `1.10` are names."""
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(text), int | float) and json.dumps(value) == text:
+            return value
+    return text

@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import json
 import math
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from ray_trackers.events import records
-from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.shared.contract import BadValueError, FatalError, Upload
+from ray_trackers.sinks.api import BadValueError, FatalError, Links, Record, RunInfo, Status, Upload
 from ray_trackers.sinks.shared.file_sink import FileSink
 from ray_trackers.sinks.shared.names import safe_file_name, safe_path
 
@@ -31,6 +31,9 @@ class JsonlSink(FileSink):
     """
 
     kind = "jsonl"
+
+    def links(self, info: RunInfo, state: Mapping[str, Any], place: str) -> Links:
+        return Links(command=f"ray-trackers report {shlex.quote(place)}")
 
     def open(self) -> None:
         super().open()
@@ -107,8 +110,8 @@ class JsonlSink(FileSink):
 
     def _rows(self, key: str, part: records.Media) -> tuple[list[Any], dict[str, bytes]]:
         """Return appended rows, and the files that their cells of media name."""
+        from ray_trackers.sinks.encoding import read_rows
         from ray_trackers.sinks.shared import encoding
-        from ray_trackers.sinks.shared.rows import read_rows
 
         files: dict[str, bytes] = {}
 

@@ -1,41 +1,26 @@
-"""Where a person finds a sweep or a run. It takes no SDK and no network: a cursor tells it all."""
+"""Where a person finds a run that a journal names."""
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ray_trackers.events.records import RunInfo
 from ray_trackers.journal.destination import Destination
-from ray_trackers.sinks.mlflow.links import mlflow_links
+from ray_trackers.sinks.destinations import sink_for
+from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.sinks.shared.file_sink import FileSink
 from ray_trackers.sinks.shared.links import Links
-from ray_trackers.sinks.wandb.links import wandb_links
-
-#: The kinds that give a run an id and a page of their own. The others keep it in a folder.
-WITH_RUN_IDS = ("mlflow", "wandb")
-
-_Fields = Mapping[str, Any]
 
 
-def links_to(destination: Destination, info: RunInfo, state: _Fields, place: str) -> Links:
-    """`state` is the sink's, from the run's cursor. The run is kept at or under `place`."""
-    find = _FINDERS.get(destination.kind)
-    return find(destination.options, info, state, place) if find else Links()
-
-
-def _tensorboard(options: _Fields, info: RunInfo, state: _Fields, place: str) -> Links:
-    directory = shlex.quote(str(options.get("directory") or place))
-    return Links(command=f"tensorboard --logdir {directory}")
-
-
-def _jsonl(options: _Fields, info: RunInfo, state: _Fields, place: str) -> Links:
-    return Links(command=f"ray-trackers report {shlex.quote(place)}")
-
-
-_FINDERS: dict[str, Callable[[_Fields, RunInfo, _Fields, str], Links]] = {
-    "mlflow": mlflow_links,
-    "wandb": wandb_links,
-    "tensorboard": _tensorboard,
-    "jsonl": _jsonl,
-}
+def links_to(
+    destination: Destination, info: RunInfo, state: Mapping[str, Any], place: str
+) -> Links | None:
+    """Ask `Sink.links`. Return None unless the destination has runs of its own to point at."""
+    try:
+        sink = sink_for(destination)
+    except (ValueError, TypeError, ImportError):  # Its class is not installed here.
+        return None
+    if isinstance(sink, FileSink) or type(sink).links is Sink.links:
+        return None
+    return sink.links(info, state, place)

@@ -1,8 +1,8 @@
 import pytest
 
-from ray_trackers.sinks import MLflowSink, RunInfo, TensorBoardSink, WandbSink
+from ray_trackers.sinks import Links, MLflowSink, RunInfo, TensorBoardSink, WandbSink
 from ray_trackers.sinks.destinations import destination_of
-from ray_trackers.sinks.links import Links, links_to
+from ray_trackers.sinks.links import links_to
 
 INFO = RunInfo(key="k", id="a1", name="trial", started=0, group="my sweep")
 IDS = {"run_id": "r1", "experiment_id": "7"}
@@ -52,4 +52,6 @@ PROJECT = "https://wandb.ai/team/p"
     ],
 )
 def test_links_hold_no_secret_and_paths_stay_text(sink, state, expected):
-    assert links_to(destination_of(sink), INFO, state, "/runs/$(x)") == expected
+    assert sink.links(INFO, state, "/runs/$(x)") == expected
+    from_journal = links_to(destination_of(sink), INFO, state, "/runs/$(x)")
+    assert from_journal == (None if sink.kind == "tensorboard" else expected)

@@ -25,7 +25,7 @@ def test_broken_extras_and_a_users_signal_handler_cost_nothing(
 
     monkeypatch.setattr(sweep_module, "prepare_process", broken)
     monkeypatch.setattr(BestTrial, "announce", lambda *_: None)
-    monkeypatch.setattr("ray_trackers.runs.link_printer.links_to", broken)
+    monkeypatch.setattr("ray_trackers.sinks.JsonlSink.links", broken)
     callback = TrackerCallback([jsonl.sink()], goals={"loss": "min"}, register_model="m")
     sweep(lambda config: [report({"loss": n}, n) for n in (2, 1)] and None, callback, OwnHandler())
 

@@ -52,6 +52,7 @@ def next_batch(
         if isinstance(entry, Damage):
             drop(str(entry))
         elif _account(journal, entry, cursor, drop):
+            entry.line = position.line
             batch.records.append(entry)
             cursor.closed = False
             if isinstance(entry, records.Artifact):

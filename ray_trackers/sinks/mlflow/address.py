@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 from ray_trackers.common.pickling import Stored
-from ray_trackers.common.secrets import HIDDEN, Secret, redact_uri
+from ray_trackers.common.secrets import HIDDEN, redact_uri
+from ray_trackers.sinks.api import Secret
 
 #: SageMaker's plugin signs requests for the process's tracking URI, not for the client's.
 #: MLflow's own code for Databricks looks there too, for the workspace of a run's artifacts.

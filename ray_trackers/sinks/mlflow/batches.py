@@ -8,10 +8,10 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.tracking import MlflowClient
 
+from ray_trackers.sinks.api import BadValueError, Run
 from ray_trackers.sinks.mlflow.errors import PathRefusedError, classified_errors, refusal_is_fatal
 from ray_trackers.sinks.mlflow.held import count_held, mark
 from ray_trackers.sinks.mlflow.runs import KEY_TAG
-from ray_trackers.sinks.shared.contract import BadValueError, Run
 from ray_trackers.sinks.shared.names import digest
 
 _MAX_ENTITIES, _MAX_PARAMS_AND_TAGS = 1000, 100

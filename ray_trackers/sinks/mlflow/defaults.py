@@ -15,6 +15,7 @@ from packaging.version import Version
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.common.secrets import redact_uri
+from ray_trackers.sinks.api import FatalError
 from ray_trackers.sinks.mlflow.address import (
     SQL_SCHEMES,
     Address,
@@ -22,7 +23,6 @@ from ray_trackers.sinks.mlflow.address import (
     set_aside,
     sqlite_path,
 )
-from ray_trackers.sinks.shared.contract import FatalError
 
 #: `mlflow.set_workspace`, `set_registry_uri` and `set_experiment` set these variables too.
 WORKSPACE, REGISTRY = "MLFLOW_WORKSPACE", "MLFLOW_REGISTRY_URI"

@@ -14,15 +14,15 @@ from typing import TypeVar
 from mlflow.exceptions import MlflowException, RestException
 from requests import Response
 
-from ray_trackers.common.secrets import explain
-from ray_trackers.sinks.mlflow.replies import watched
-from ray_trackers.sinks.shared.contract import (
+from ray_trackers.sinks.api import (
     BadValueError,
     FatalError,
     ThrottledError,
     TransientError,
+    explain,
+    seconds_to_wait,
 )
-from ray_trackers.sinks.shared.throttling import seconds_to_wait
+from ray_trackers.sinks.mlflow.replies import watched
 
 _REFUSED_LOGIN = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
 _REFUSED_VALUE = (

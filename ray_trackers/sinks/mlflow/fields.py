@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ray_trackers.sinks.api import Sink
 from ray_trackers.sinks.mlflow.address import Address
-from ray_trackers.sinks.shared.contract import Sink
 
 
 class MLflowSinkFields(Sink):

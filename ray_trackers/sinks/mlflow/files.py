@@ -17,6 +17,7 @@ from mlflow.tracking import MlflowClient
 from ray_trackers.common import limits
 from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.events import records
+from ray_trackers.sinks.api import BadValueError, FatalError, Receipt, Upload
 from ray_trackers.sinks.mlflow.defaults import REGISTRY, check_routing
 from ray_trackers.sinks.mlflow.errors import classified_errors
 from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
@@ -25,13 +26,7 @@ from ray_trackers.sinks.mlflow.logged_models import LoggedModelWriter, location_
 from ray_trackers.sinks.mlflow.models import ModelSource, register
 from ray_trackers.sinks.mlflow.store import default_server
 from ray_trackers.sinks.mlflow.tables import TableUploads
-from ray_trackers.sinks.shared.contract import (
-    OUTPUT_FILE,
-    BadValueError,
-    FatalError,
-    Receipt,
-    Upload,
-)
+from ray_trackers.sinks.shared.contract import OUTPUT_FILE
 from ray_trackers.sinks.shared.names import safe_path
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from mlflow.tracking import MlflowClient
 
+from ray_trackers.sinks.api import ThrottledError, TransientError
 from ray_trackers.sinks.mlflow.errors import refusal_is_fatal
-from ray_trackers.sinks.shared.contract import ThrottledError, TransientError
 
 _TRIES = 3
 

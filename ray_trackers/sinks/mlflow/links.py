@@ -8,13 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray_trackers.common.secrets import HIDDEN, redact_uri
-from ray_trackers.events.records import RunInfo
-from ray_trackers.sinks.shared.links import Links, public_url, url_part
+from ray_trackers.sinks.api import Links, public_url, url_part
 
 
-def mlflow_links(
-    options: Mapping[str, Any], info: RunInfo, state: Mapping[str, Any], place: str
-) -> Links:
+def mlflow_links(options: Mapping[str, Any], state: Mapping[str, Any], place: str) -> Links:
     uri, run_id = str(options.get("tracking_uri") or ""), state.get("run_id")
     if uri.startswith(("databricks", "arn:")) or not uri:  # These name no host.
         return Links(run_id)

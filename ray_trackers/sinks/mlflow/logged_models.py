@@ -10,8 +10,8 @@ from typing import Any
 from mlflow import entities
 from mlflow.tracking import MlflowClient
 
+from ray_trackers.sinks.api import BadValueError
 from ray_trackers.sinks.mlflow.errors import classified_errors, unless_refused
-from ray_trackers.sinks.shared.contract import BadValueError
 
 #: `create_logged_model` is not idempotent, so this holds the id that the model had in its trial.
 _ID_TAG = "ray_trackers.model"

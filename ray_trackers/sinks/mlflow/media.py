@@ -7,10 +7,9 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from ray_trackers.events.media.histograms import Bins
-from ray_trackers.events.media.stored import StoredMedia
-from ray_trackers.events.records import Media
+from ray_trackers.sinks.api import BadValueError, Media
+from ray_trackers.sinks.encoding import StoredMedia
 from ray_trackers.sinks.shared import encoding
-from ray_trackers.sinks.shared.contract import BadValueError
 from ray_trackers.sinks.shared.names import digest
 
 _IMAGES = "images"

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
-from ray_trackers.events.records import Artifact
+from ray_trackers.sinks.api import Artifact, BadValueError, FatalError, Receipt
 from ray_trackers.sinks.mlflow.errors import unless_refused
-from ray_trackers.sinks.shared.contract import BadValueError, FatalError, Receipt
 from ray_trackers.sinks.shared.models import Holder, score_in, why_alias_stays
 
 #: When the model was chosen. `create_model_version` is not idempotent, so this finds it again.

@@ -7,7 +7,7 @@ import re
 
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.common.notices import Warnings
-from ray_trackers.common.secrets import Secret
+from ray_trackers.sinks.api import Secret
 
 _IS_SECRET = re.compile("TOKEN|PASSWORD|SECRET")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 
-from ray_trackers.common.imports import import_lean
+from ray_trackers.sinks.api import import_lean
 from ray_trackers.sinks.mlflow.address import SQL_SCHEMES, sqlite_path
 
 # `mlflow-skinny` runs without these, and loading them is a third of the cost of `import mlflow`.

@@ -13,9 +13,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
 from ray_trackers.common.compatibility import unsupported
+from ray_trackers.sinks.api import FatalError
 from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.store import open_sql_store
-from ray_trackers.sinks.shared.contract import FatalError
 from ray_trackers.sinks.shared.names import within
 
 #: `create_run` is not idempotent, so a run is found again by this tag.

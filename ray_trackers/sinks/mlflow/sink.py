@@ -9,15 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.common.notices import Warnings
-from ray_trackers.common.secrets import Secret, explain
 from ray_trackers.events.cleaning import as_text
-from ray_trackers.events.records import Output, Record, Status
+from ray_trackers.sinks.api import (
+    Links,
+    Output,
+    Record,
+    RunInfo,
+    Secret,
+    Sink,
+    Status,
+    Upload,
+    explain,
+)
 from ray_trackers.sinks.mlflow import defaults, own_store
 from ray_trackers.sinks.mlflow.address import SQL_SCHEMES, Address, default_uri
 from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
+from ray_trackers.sinks.mlflow.links import mlflow_links
 from ray_trackers.sinks.mlflow.notebook import notebook_login
 from ray_trackers.sinks.mlflow.preload import warm_up
-from ray_trackers.sinks.shared.contract import Sink, Upload
 
 _TOKEN_VARIABLE = "MLFLOW_TRACKING_TOKEN"
 #: The options that `prepare` finds, and that are no arguments.
@@ -114,6 +123,9 @@ class MLflowSink(MLflowSinkFields):
         experiment = f"id {self.experiment_id}" if self.experiment_id else self.experiment_name
         store = self._store_name or self.address or "(default)"
         return f"mlflow {store}" + (f" ({experiment})" if experiment else "")
+
+    def links(self, info: RunInfo, state: Mapping[str, Any], place: str) -> Links:
+        return mlflow_links(self.options(), state, place)
 
     def prepare(self, directory: Path | None) -> None:
         self.tags = {as_text(key): as_text(value) for key, value in (self.tags or {}).items()}

@@ -17,9 +17,9 @@ from filelock import FileLock
 from mlflow.tracking import MlflowClient
 
 from ray_trackers.common.compatibility import unsupported
+from ray_trackers.sinks.api import FatalError
 from ray_trackers.sinks.mlflow.address import READ_GLOBALLY, SQL_SCHEMES, sqlite_path
 from ray_trackers.sinks.mlflow.defaults import REGISTRY, WORKSPACE
-from ray_trackers.sinks.shared.contract import FatalError
 
 
 def _internal(module: str, name: str, parameter: str) -> Callable[..., Any] | None:

@@ -12,10 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from ray_trackers.events.media.record import FIRST_ROW, ROW_COUNT
-from ray_trackers.events.records import End, Media, Record, Result
-from ray_trackers.sinks.shared.contract import Run, Sink, Upload
+from ray_trackers.sinks.api import (
+    End,
+    Media,
+    Record,
+    Renamer,
+    Result,
+    Run,
+    Sink,
+    Upload,
+    repair_path,
+)
 from ray_trackers.sinks.shared.growing_tables import due_tables, end_of, joined
-from ray_trackers.sinks.shared.names import FILE_NAME_BYTES, Renamer, repair_path
+from ray_trackers.sinks.shared.names import FILE_NAME_BYTES
 
 #: `load_table` and the UI know a run's tables by this tag.
 TABLES_TAG = "mlflow.loggedArtifacts"
@@ -86,8 +95,8 @@ class TableUploads:
 def _rows(
     part: Media, table: str, write: Callable[[str, bytes], None] | None = None
 ) -> list[dict[str, Any]]:
+    from ray_trackers.sinks.encoding import read_rows
     from ray_trackers.sinks.shared import encoding
-    from ray_trackers.sinks.shared.rows import read_rows
 
     def show(cell: Any, name: str) -> object:
         stem = posixpath.join("table_images", table, name)

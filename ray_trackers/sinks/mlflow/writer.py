@@ -11,8 +11,16 @@ from mlflow.entities import Metric, Param, RunTag
 
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.events import records
-from ray_trackers.events.flattening import flatten_config
-from ray_trackers.events.records import Record, Scalar, Status
+from ray_trackers.sinks.api import (
+    FatalError,
+    Record,
+    Renamer,
+    Scalar,
+    Status,
+    Upload,
+    flatten_config,
+    repair_path,
+)
 from ray_trackers.sinks.mlflow.batches import BatchSender
 from ray_trackers.sinks.mlflow.clock import Clock
 from ray_trackers.sinks.mlflow.errors import refusal_is_fatal
@@ -25,8 +33,6 @@ from ray_trackers.sinks.mlflow.replies import sees_replies
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
 from ray_trackers.sinks.mlflow.store import connect, use_workspace
 from ray_trackers.sinks.mlflow.tables import needs_upload, send_due_tables
-from ray_trackers.sinks.shared.contract import FatalError, Upload
-from ray_trackers.sinks.shared.names import Renamer, repair_path
 
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _MAX_KEY, _MAX_PARAM, _MAX_TAG = 250, 6000, 8000

@@ -10,9 +10,11 @@ from typing import Any, ClassVar
 
 from ray_trackers.common.pickling import Stored
 from ray_trackers.events.records import Media, Record, RunInfo, Status
+from ray_trackers.sinks.shared.links import Links
 
 #: The name of the file with what a run printed.
 OUTPUT_FILE = "output.log"
+_SENT = "sent_to_line"
 
 #: One request's worth of a record's files: a name that a replay gives it too, and what sends it.
 Upload = tuple[str, Callable[[], object]]
@@ -80,6 +82,16 @@ class Run:
     #: Returns all that `log_rows` has appended to a key so far, also what is not yet written.
     table_parts: Callable[[str], list[Media]] = lambda key: []
 
+    def unsent(self, records: Iterable[Record]) -> list[Record]:
+        """Leave out what `mark_sent` has covered, for a destination that would keep a repeat."""
+        return [record for record in records if record.line > self.state.get(_SENT, 0)]
+
+    def mark_sent(self, line: int) -> None:
+        """Note, at once and for good, that the destination holds all up to this `Record.line`."""
+        if line > self.state.get(_SENT, 0):
+            self.state[_SENT] = line
+            self.save_state()
+
 
 class Sink(Stored, ABC):
     """A destination for runs. A subclass needs only `write`.
@@ -89,7 +101,7 @@ class Sink(Stored, ABC):
     After an error it calls `abort` and starts again with a new copy.
 
     Delivery is at least once: after a crash, `write` gets again whatever followed the last
-    saved cursor. Make that harmless with `Result.number` or `Run.state`.
+    saved cursor. Make that harmless with `Result.number`, `Run.unsent` or `Run.state`.
     """
 
     #: The name in YAML files, journals and `sync --to`. It defaults to the class's name.
@@ -125,6 +137,14 @@ class Sink(Stored, ABC):
     def describe(self) -> str:
         """Name the destination for people. Sinks with one description share one cursor."""
         return " ".join([self.kind, *map(str, self.options().values())])
+
+    def links(self, info: RunInfo, state: Mapping[str, Any], place: str) -> Links:
+        """Say where a person finds a run, with no SDK and no network.
+
+        `state` is the saved `Run.state`, and empty until the run is opened. The run's directory
+        is at or under `place`, a path or a URI.
+        """
+        return Links()
 
     def prepare(self, directory: Path | None) -> None:
         """Read the environment and raise on mistakes, before any trial starts. No network.

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-
-from requests import Response
-from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader
+from typing import TYPE_CHECKING
 
 from ray_trackers.common import limits
 
+if TYPE_CHECKING:
+    from requests import Response
+
 
 def seconds_to_wait(reply: Response) -> float:
+    """Read `Retry-After` and `RateLimit-Reset`, for `ThrottledError`. Without them it is 0."""
+    from urllib3 import Retry  # The user's process has no use for it.
+    from urllib3.exceptions import InvalidHeader
+
     headers, seconds = reply.headers, 0.0
     if not reply.ok:
         with contextlib.suppress(KeyError, InvalidHeader):

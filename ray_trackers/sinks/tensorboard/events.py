@@ -18,9 +18,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from ray_trackers.events import records
-from ray_trackers.events.flattening import flatten_config
-from ray_trackers.events.records import Record, Scalar, Status
-from ray_trackers.sinks.shared.contract import BadValueError, Run
+from ray_trackers.sinks.api import BadValueError, Record, Run, Scalar, Status, flatten_config
 from ray_trackers.sinks.tensorboard.media import row_summaries, text_value, to_summary_values
 
 _ENDING_TAG = b"_hparams_/session_end_info"

@@ -12,10 +12,9 @@ from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.proto.tensor_shape_pb2 import TensorShapeProto
 
 from ray_trackers.events.media.record import FIRST_ROW
-from ray_trackers.events.media.stored import StoredMedia
-from ray_trackers.events.records import Media
+from ray_trackers.sinks.api import BadValueError, Media
+from ray_trackers.sinks.encoding import StoredMedia
 from ray_trackers.sinks.shared import encoding
-from ray_trackers.sinks.shared.contract import BadValueError
 
 #: TensorBoard renders every cell of every step as Markdown on each page load.
 _MAX_TABLE_CELLS = 20_000

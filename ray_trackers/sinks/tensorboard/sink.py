@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ray_trackers.common.imports import import_lean
-from ray_trackers.events.records import Record, Status
+from ray_trackers.sinks.api import Links, Record, RunInfo, Status, import_lean
 from ray_trackers.sinks.shared.file_sink import FileSink
 from ray_trackers.sinks.shared.folders import LocalFolder
 from ray_trackers.sinks.shared.names import safe_file_name
@@ -22,6 +23,9 @@ class TensorBoardSink(FileSink):
 
     kind = "tensorboard"
     default_subdirectory = "tensorboard"
+
+    def links(self, info: RunInfo, state: Mapping[str, Any], place: str) -> Links:
+        return Links(command=f"tensorboard --logdir {shlex.quote(self.directory or place)}")
 
     def warm_up(self) -> None:
         super().warm_up()

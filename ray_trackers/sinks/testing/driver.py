@@ -113,7 +113,8 @@ class Driver:
         """An artifact travels alone."""
         rest = self.script.records[self._written :]
         artifacts = (n for n, record in enumerate(rest) if isinstance(record, Artifact))
-        return copy.deepcopy(rest[: max(1, next(artifacts, len(rest)))])
+        batch = copy.deepcopy(rest[: max(1, next(artifacts, len(rest)))])
+        return [replace(record, line=line) for line, record in enumerate(batch, self._written + 2)]
 
     def _status(self) -> Status | None:
         *_, last = (r for r in self.script.records[: self._written] if isinstance(r, Open | End))

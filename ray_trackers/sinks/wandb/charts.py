@@ -8,9 +8,7 @@ from typing import Any
 
 import wandb
 
-from ray_trackers.common.secrets import explain
-from ray_trackers.events.records import ChartRule
-from ray_trackers.sinks.shared.contract import Run
+from ray_trackers.sinks.api import ChartRule, Run, explain
 
 
 class Charts:

@@ -11,10 +11,9 @@ from typing import Any
 import wandb
 
 from ray_trackers.common.compatibility import unsupported
-from ray_trackers.common.secrets import explain
 from ray_trackers.events import records
-from ray_trackers.sinks.shared.contract import OUTPUT_FILE, BadValueError, TransientError
-from ray_trackers.sinks.shared.names import Renamer, repair_path
+from ray_trackers.sinks.api import BadValueError, Renamer, TransientError, explain, repair_path
+from ray_trackers.sinks.shared.contract import OUTPUT_FILE
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.charts import Charts
 from ray_trackers.sinks.wandb.core import Core

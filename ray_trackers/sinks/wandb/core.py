@@ -11,7 +11,7 @@ import psutil
 import wandb
 
 from ray_trackers.common.compatibility import unsupported
-from ray_trackers.sinks.shared.contract import TransientError
+from ray_trackers.sinks.api import TransientError
 
 _NAME = "wandb"
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ray_trackers.common.secrets import Secret
-from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.sinks.api import Secret, Sink
 
 
 class WandbSinkFields(Sink):

@@ -6,8 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ray_trackers.events.records import RunInfo
-from ray_trackers.sinks.shared.links import Links, public_url, url_part
+from ray_trackers.sinks.api import Links, RunInfo, public_url, url_part
 from ray_trackers.sinks.wandb.labels import repair_labels
 
 

@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ray_trackers.common.secrets import explain
 from ray_trackers.common.text import read_text
+from ray_trackers.sinks.api import explain
 from ray_trackers.sinks.wandb.sdk_config import SdkConfig
 
 KEY_VARIABLE = "WANDB_API_KEY"

@@ -17,10 +17,9 @@ import wandb
 
 from ray_trackers.common.templates import TEMPLATES
 from ray_trackers.events.media.images import DEFAULT_FPS
-from ray_trackers.events.media.stored import StoredMedia
-from ray_trackers.events.records import Media
+from ray_trackers.sinks.api import BadValueError, Media
+from ray_trackers.sinks.encoding import StoredMedia
 from ray_trackers.sinks.shared import encoding
-from ray_trackers.sinks.shared.contract import BadValueError
 
 _VIDEO_FORMATS = ("gif", "mp4", "webm", "ogg")
 

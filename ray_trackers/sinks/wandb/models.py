@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ray_trackers.events.records import Artifact
-from ray_trackers.sinks.shared.contract import Receipt
+from ray_trackers.sinks.api import Artifact, Receipt
 from ray_trackers.sinks.shared.models import Holder, score_in, why_alias_stays
 from ray_trackers.sinks.wandb.server import ArtifactVersion, UnknownQueryError
 

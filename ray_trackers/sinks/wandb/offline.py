@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.events import records
-from ray_trackers.events.records import Record, Status
+from ray_trackers.sinks.api import Record, Status
 from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
 
 #: A folder is finished after this much, so that the snapshots in it can go.

@@ -12,8 +12,7 @@ from typing import Any
 
 from ray_trackers.common.secrets import redact_uri
 from ray_trackers.events import records
-from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.shared.contract import FatalError, Receipt, TransientError, Upload
+from ray_trackers.sinks.api import FatalError, Receipt, Record, Status, TransientError, Upload
 from ray_trackers.sinks.wandb.client import Client
 from ray_trackers.sinks.wandb.models import settle_aliases
 from ray_trackers.sinks.wandb.rows import Rows

@@ -11,7 +11,7 @@ import wandb
 
 from ray_trackers.common import limits
 from ray_trackers.common.compatibility import unsupported
-from ray_trackers.sinks.shared.contract import FatalError, TransientError
+from ray_trackers.sinks.api import FatalError, TransientError
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.labels import repair_labels

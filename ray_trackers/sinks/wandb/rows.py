@@ -8,8 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ray_trackers.common.secrets import explain
-from ray_trackers.sinks.shared.contract import FatalError, Run, TransientError
+from ray_trackers.sinks.api import FatalError, Run, TransientError, explain
 from ray_trackers.sinks.wandb.server import LastRow, Server
 
 #: The most that the server's answers are taken to trail its writes.

@@ -20,9 +20,7 @@ import requests
 import wandb
 
 from ray_trackers.common.compatibility import unsupported
-from ray_trackers.common.secrets import explain
-from ray_trackers.sinks.shared.contract import FatalError, TransientError
-from ray_trackers.sinks.shared.throttling import seconds_to_wait
+from ray_trackers.sinks.api import FatalError, TransientError, explain, seconds_to_wait
 from ray_trackers.sinks.wandb.sdk_config import refusal
 
 _TIMEOUT_SECONDS = 10.0

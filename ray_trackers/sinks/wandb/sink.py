@@ -8,17 +8,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ray_trackers.common.files import check_directory
 from ray_trackers.common.notices import Warnings
-from ray_trackers.common.secrets import Secret
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.cleaning import as_text
-from ray_trackers.events.records import ChartRule, Output, Record, Status
-from ray_trackers.sinks.shared.contract import Sink, Upload
-from ray_trackers.sinks.shared.links import public_url
+from ray_trackers.sinks.api import (
+    ChartRule,
+    Links,
+    Output,
+    Record,
+    RunInfo,
+    Secret,
+    Sink,
+    Status,
+    Upload,
+    check_directory,
+    public_url,
+)
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.labels import check_place
+from ray_trackers.sinks.wandb.links import wandb_links
 from ray_trackers.sinks.wandb.preload import warm_up
 from ray_trackers.sinks.wandb.sdk_config import HOSTED_URL, MODES, ConfigLookup, SdkConfig
 
@@ -109,6 +118,9 @@ class WandbSink(WandbSinkFields):
             place = f" in {self.init['dir']}" if "dir" in self.init else ""
             return f"wandb {name} ({self.mode}{place})"
         return f"wandb {name}" + ("" if self._is_hosted else f" at {self.base_url}")
+
+    def links(self, info: RunInfo, state: Mapping[str, Any], place: str) -> Links:
+        return wandb_links(self.options(), info, state, place)
 
     @property
     def _is_hosted(self) -> bool:

@@ -10,9 +10,9 @@ from typing import Any
 
 import wandb
 
-from ray_trackers.sinks.shared.contract import Run
+from ray_trackers.sinks.api import Run
+from ray_trackers.sinks.encoding import read_rows
 from ray_trackers.sinks.shared.growing_tables import end_of, joined
-from ray_trackers.sinks.shared.rows import read_rows
 from ray_trackers.sinks.wandb.media import Converter, new_table
 
 

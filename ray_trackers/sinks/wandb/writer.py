@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ray_trackers.events import records
-from ray_trackers.events.records import Record, Status
-from ray_trackers.sinks.shared.contract import Upload
+from ray_trackers.sinks.api import Record, Status, Upload
 from ray_trackers.sinks.shared.growing_tables import due_tables
 from ray_trackers.sinks.wandb.client import Client
 from ray_trackers.sinks.wandb.core import kill_core
