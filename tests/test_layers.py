@@ -15,7 +15,7 @@ ORDER = """
     sinks.shared sinks.api sinks.encoding
     sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
-    channel  runs  tracker  cluster.watching cluster  tune  ray_train  own_calls  training  readers
+    channel  runs  tracker  cluster cluster.watching  tune  ray_train  own_calls  training  readers
     pages  compare.model compare.render compare  report
     sync __init__ demo cli __main__
 """
