@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -28,7 +30,7 @@ def status(path: str, as_json: bool) -> None:
     is no journal, or one cannot be read.
     """
     try:
-        place, runs, problems = _look_at(path)
+        place, runs, problems, needs_sync = _look_at(path)
     except ValueError as error:
         raise BadInput(printable(explain(error))) from None
     pending = any(each["state"] != "delivered" for run in runs for each in run["destinations"])
@@ -38,39 +40,55 @@ def status(path: str, as_json: bool) -> None:
         for run in runs:
             for line in _lines(run):
                 click.echo(printable(line))
-        if pending:
+        if needs_sync:
             click.echo(f"To deliver what is pending: ray-trackers sync {shlex.quote(place)}")
+        elif pending:
+            click.echo("It is still running, and delivers what is pending by itself.")
     for problem in problems:
         click.echo(f"Error: {printable(problem)}", err=True)
     if problems:
         sys.exit(BadInput.exit_code)
 
 
-def _look_at(location: str) -> tuple[str, list[dict[str, Any]], list[str]]:
-    """Return the location as it may be shown, its runs, and what could not be read."""
+def _look_at(location: str) -> tuple[str, list[dict[str, Any]], list[str], bool]:
+    """Return the location as shown, its runs, what could not be read, and whether to `sync`."""
+    from ray_trackers.journal.ownership import has_writer
     from ray_trackers.journal.status import survey
     from ray_trackers.sync.opening import opened_for_status
+
+    writers: dict[tuple[Path, str], bool] = {}
+
+    def is_live(run: RunStatus) -> bool:
+        """A sweep also delivers its trials that have ended. Asking a live writer takes a moment."""
+        directory = run.journal.run_directory
+        key = (directory.parent if run.info.sweep else directory, run.journal.directory.name)
+        if key not in writers:
+            writers[key] = has_writer(run.journal, run.info)
+        return writers[key] or directory in checkout.live
 
     with opened_for_status(location) as checkout:
         found, problems = survey(checkout.root)
         if not found and not problems:
             raise ValueError(f"{checkout.name}: there is no journal in it")
         shown = [run for run in found if run.deliveries or run.info.kind != "sweep"]
-        runs = [_run_fields(run, checkout) for run in shown]
-        return checkout.name, runs, [checkout.shown(problem) for problem in problems]
+        runs = [_run_fields(run, checkout, is_live) for run in shown]
+        needs_sync = any(
+            each["state"] == "stopped" or (each["state"] == "pending" and not is_live(run))
+            for run, fields in zip(shown, runs, strict=True)
+            for each in fields["destinations"]
+        )
+        return checkout.name, runs, [checkout.shown(problem) for problem in problems], needs_sync
 
 
-def _run_fields(run: RunStatus, checkout: Checkout) -> dict[str, Any]:
-    from ray_trackers.journal.ownership import has_writer
-
-    is_live = run.journal.run_directory in checkout.live
-    is_live |= run.status is None and has_writer(run.journal, run.info)
+def _run_fields(
+    run: RunStatus, checkout: Checkout, is_live: Callable[[RunStatus], bool]
+) -> dict[str, Any]:
     return {
         "name": run.info.name,
         "id": run.info.id,
         "kind": run.info.kind,
         "directory": checkout.shown(run.journal.run_directory),
-        "status": run.status or ("running" if is_live else "abandoned"),
+        "status": run.status or ("running" if is_live(run) else "abandoned"),
         "damage": [str(damage) for damage in run.damage],
         "destinations": [_delivery_fields(delivery, run, checkout) for delivery in run.deliveries],
     }

@@ -75,7 +75,7 @@ def test_sync_delivers_what_a_lost_head_node_left_once(s3, bucket, tmp_path):
     assert states(uri) == [("running", "pending")]
     assert command("status", uri).stdout.splitlines()[1:] == [
         "  jsonl: 0 results delivered, 20 results and 1 artifact pending",
-        f"To deliver what is pending: ray-trackers sync s3://{bucket}/sweep",
+        "It is still running, and delivers what is pending by itself.",
     ]
     assert "pa55" not in command("sync", uri).output
     stored = s3.files(bucket)
@@ -116,6 +116,8 @@ def test_a_live_sweep_is_left_to_its_driver(s3, bucket, tmp_path, path):
         driver.wait(30)
     assert s3.files(bucket) == before
     assert states(f"s3://{bucket}{path}") == [("abandoned", "pending")]
+    advice = command("status", f"s3://keyid:pa55/word@{bucket}{path}").stdout.splitlines()[-1]
+    assert advice == f"To deliver what is pending: ray-trackers sync s3://{bucket}{path}"
 
 
 def test_a_lease_that_is_read_while_it_is_renewed_still_holds(s3):

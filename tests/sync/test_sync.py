@@ -2,10 +2,14 @@ import json
 import shutil
 
 import pytest
+from click.testing import CliRunner
 
 from ray_trackers import Tracker
+from ray_trackers.cli.status import status as status_command
+from ray_trackers.journal.cursor import Cursor, CursorFile
 from ray_trackers.sinks import JsonlSink
 from tests.journal.test_lines import VERSION_1
+from tests.support.live_sweeps import DESTINATION, LiveSweep
 from tests.support.processes import run_command
 from tests.support.trackers import WANDB_KEY, Jsonl
 
@@ -84,6 +88,23 @@ def test_status_before_and_after(tmp_path):
             "error": None,
         }
     ]
+
+
+def test_status_advises_sync_only_where_no_process_will_deliver(tmp_path):
+    sweep, destination = LiveSweep(tmp_path / "sweep"), DESTINATION.id
+    running, ended = sweep.start({}), sweep.start({})
+    ended.end()
+
+    def advice():
+        return CliRunner().invoke(status_command, [str(sweep.directory)]).stdout.splitlines()[-1]
+
+    assert advice() == "It is still running, and delivers what is pending by itself."
+    CursorFile(running.journal, destination).save(Cursor(error="401", stopped=True))
+    assert advice().startswith("To deliver what is pending")
+    running.deliver()
+    assert advice().startswith("It is still running")
+    sweep.die()
+    assert advice().startswith("To deliver what is pending")
 
 
 @pytest.mark.parametrize(
