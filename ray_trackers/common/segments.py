@@ -72,9 +72,9 @@ class SegmentedFile:
         is_small = 0 < end - self._last_offset < _SMALL_BYTES
         return self._last_offset if is_small and 0 < self._writes < _WRITES_PER_SEGMENT else end
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, offset: int = 0) -> Iterator[bytes]:
         """Follow what is read rather than what was listed, as a writer may have gone on since."""
-        start, offset = -1, 0
+        start = -1
         while start < offset and offset in self.sizes:
             start = offset
             name = segment_name(self.name, start)

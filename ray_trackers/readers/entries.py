@@ -66,18 +66,34 @@ class Entry:
         return is_tunes or any(info.kind == "trial" for info in self.journals.values())
 
 
-def find_entries(place: Checkout, warn: Warn) -> list[Entry]:
-    root = place.root
+class Finder:
+    """The steps of `find_entries` that read files. `watch` has one that keeps what it has read."""
+
+    def runs(self, root: Path, warn: Warn, known: dict[Path, Found] | None = None) -> list[Found]:
+        if root.is_dir():
+            return find_folders(root, _kind_of, warn, known=known)
+        return find_runs(root, warn)
+
+    def headers(self, directory: Path) -> dict[str, RunInfo]:
+        with contextlib.suppress(ReadError):
+            return journals_in(directory)
+        return {}
+
+    def experiment(self, directory: Path, warn: Warn) -> Experiment:
+        return read_experiment(directory, warn)
+
+
+def find_entries(place: Checkout, warn: Warn, finder: Finder | None = None) -> list[Entry]:
+    root, finder = place.root, finder or Finder()
     by_sweep: dict[Path, list[Found]] = defaultdict(list)
-    found = find_folders(root, _kind_of, warn) if root.is_dir() else find_runs(root, warn)
-    for run in found:
+    for run in finder.runs(root, warn):
         by_sweep[_directory_of(run).parent].append(run)
     if root.is_dir():
         by_sweep.setdefault(root, [])  # None of its trials may have begun.
     entries = [
         entry
         for directory, runs in by_sweep.items()
-        for entry in _entries(_sweep(directory, place, warn), runs, root, warn)
+        for entry in _entries(_sweep(directory, place, finder, warn), runs, root, finder, warn)
     ]
     trials = [entry for entry in entries if entry.is_trial]
     # Beside a sweep, these are its trials once more: a sink's copies, or a trial's own training.
@@ -110,9 +126,9 @@ def _directory_of(run: Found) -> Path:
     return run.path.parents[2] if run.kind == "ray_trackers" else run.path.parent
 
 
-def _sweep(directory: Path, place: Checkout, warn: Warn) -> StoredSweep:
-    tune = read_experiment(directory, warn)
-    journals = {name: info for name, info in _headers(directory).items() if info.kind == "sweep"}
+def _sweep(directory: Path, place: Checkout, finder: Finder, warn: Warn) -> StoredSweep:
+    tune, headers = finder.experiment(directory, warn), finder.headers(directory)
+    journals = {name: info for name, info in headers.items() if info.kind == "sweep"}
     if not journals:
         is_live = tune.saved is not None and time.time() - tune.saved < _SILENT_SECONDS
     elif place.uri:
@@ -122,10 +138,12 @@ def _sweep(directory: Path, place: Checkout, warn: Warn) -> StoredSweep:
     return StoredSweep(directory, tune, journals, is_live)
 
 
-def _entries(sweep: StoredSweep, runs: list[Found], root: Path, warn: Warn) -> list[Entry]:
+def _entries(
+    sweep: StoredSweep, runs: list[Found], root: Path, finder: Finder, warn: Warn
+) -> list[Entry]:
     unmet = {state.directory: state for state in sweep.tune.trials}
     entries = [
-        Entry(sweep, directory, run, _headers(directory), unmet.pop(directory.name, None))
+        Entry(sweep, directory, run, finder.headers(directory), unmet.pop(directory.name, None))
         for run in runs
         for directory in [_directory_of(run)]
     ]
@@ -173,12 +191,6 @@ def _of_latest_sweep(sweep: StoredSweep, entries: list[Entry], warn: Warn) -> li
         trials = counted(count, "trial")
         warn(f"{sweep.directory}: passed over {trials} of earlier sweeps under the same name")
     return latest
-
-
-def _headers(directory: Path) -> dict[str, RunInfo]:
-    with contextlib.suppress(ReadError):
-        return journals_in(directory)
-    return {}
 
 
 def _has_writer(directory: Path, journals: dict[str, RunInfo]) -> bool:

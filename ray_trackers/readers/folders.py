@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,11 +30,13 @@ def find_folders(
     warn: Warn,
     *,
     anywhere: Kind | None = None,
+    known: Mapping[Path, Found] | None = None,
 ) -> list[Found]:
     """Return the runs at or under `root`, at any depth, and name those that do not count.
 
     Runs of the kind `anywhere` count wherever they lie. What `TensorBoardSink` wrote is a copy of
-    a run, and counts only where there is nothing else.
+    a run, and counts only where there is nothing else. The runs that are `known`, from an earlier
+    search, are not looked into.
     """
     runs: list[Found] = []
     copies: list[Found] = []
@@ -52,6 +54,9 @@ def find_folders(
         if real in seen:
             continue
         seen.add(real)
+        if known and directory in known:
+            runs.append(known[directory])
+            continue
         try:
             kind, children = kind_of(directory, pass_over), subfolders(directory)
         except (OSError, ReadError) as error:

@@ -13,7 +13,7 @@ from ray_trackers.readers.runs import Row, RunMetadata
 from ray_trackers.readers.sources import LOG_READERS, journals_of, read_run
 from ray_trackers.readers.tensorboard_runs import tensorboard_rows
 from ray_trackers.readers.tune_files import result_file
-from ray_trackers.readers.tune_runs import tune_rows
+from ray_trackers.readers.tune_runs import TuneReader
 
 
 def read_rows(found: Found, focus: Focus) -> Iterable[Row]:
@@ -22,9 +22,7 @@ def read_rows(found: Found, focus: Focus) -> Iterable[Row]:
     if kind in LOG_READERS:
         return LOG_READERS[kind](path, _ignore).rows()
     if kind == "tune":
-        return tune_rows(
-            result_file(path) if path.is_dir() else path, RunMetadata(), focus, _ignore
-        )
+        return TuneReader(path, result_file(path) if path.is_dir() else path, focus).rows()
     if kind == "tensorboard":
         return tensorboard_rows(path, RunMetadata(), {}, _ignore)
     if kind == "jsonl":

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ray_trackers.events import records
 from ray_trackers.events.records import RunInfo
-from ray_trackers.journal.lines import HOME, Damage, Journal, JournalError
+from ray_trackers.journal.lines import HOME, Damage, Journal, JournalError, Position
 from ray_trackers.readers.configs import flatten_config, update_config
-from ray_trackers.readers.errors import ReadError, Warn
+from ray_trackers.readers.errors import Notes, ReadError, Warn
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.folders import subfolders
 from ray_trackers.readers.moments import Moments
-from ray_trackers.readers.runs import Direction, LoggedRun, Row, RunMetadata, collect
+from ray_trackers.readers.runs import Collector, Direction, LoggedRun, Row, RunMetadata
 
 #: The name of a journal that `sync` made from Tune's own files.
 IMPORTED = "imported"
@@ -39,14 +39,27 @@ def goals_of(info: RunInfo) -> dict[str, Direction]:
 def read_journal_run(
     directory: Path, journals: dict[str, RunInfo], focus: Focus, warn: Warn
 ) -> LoggedRun:
+    def read(name: str) -> LoggedRun:
+        return JournalReader(Journal.of(directory, name), journals[name], focus).read(warn)
+
+    return merge_journals(directory, journals, read, skips_repeats=focus.only)
+
+
+def merge_journals(
+    directory: Path,
+    journals: dict[str, RunInfo],
+    read: Callable[[str], LoggedRun],
+    *,
+    skips_repeats: bool,
+) -> LoggedRun:
     """Merge the journals of several callbacks, each of which may have left other keys out."""
     run = LoggedRun(directory, "ray_trackers")
     parts: list[RunMetadata] = []
     for name, info in journals.items():
-        if focus.only and run.series and parts[-1].status == "finished":
+        if skips_repeats and run.series and parts[-1].status == "finished":
             run.config = flatten_config(info.config) | run.config
             continue  # It would only say the same again.
-        part = _read_one(Journal.of(directory, name), info, focus, warn)
+        part = read(name)
         for metric, series in part.series.items():
             if metric not in run.series or series.offered > run.series[metric].offered:
                 run.series[metric] = series
@@ -64,33 +77,59 @@ def read_journal_run(
     return run
 
 
-def _read_one(journal: Journal, info: RunInfo, focus: Focus, warn: Warn) -> LoggedRun:
-    run = LoggedRun(journal.run_directory, "ray_trackers", from_tune=info.kind == "trial")
-    run.goals = {**goals_of(info)}
+class JournalReader:
+    """Reads one journal as a run. Each `read` goes on where the last one ended."""
 
-    def rows() -> Iterator[Row]:
-        run.config = flatten_config(info.config)
-        run.metadata = RunMetadata(
-            info.name, info.id, started=info.started, is_path_secret=run.from_tune
+    def __init__(self, journal: Journal, info: RunInfo, focus: Focus) -> None:
+        self.journal, self.info, self._focus = journal, info, focus
+        self._collector = Collector(journal.path, self._all_rows)
+        self._start()
+
+    def read(self, warn: Warn) -> LoggedRun:
+        series = self._collector.extend(self._new_rows(), warn)
+        for note in self._notes.sentences():
+            warn(f"{self.journal.path}: {note}")
+        self._run.series = series
+        return self._run.copy()
+
+    def _start(self) -> None:
+        info, is_trial = self.info, self.info.kind == "trial"
+        self.position, self._notes = Position(), Notes()
+        self._run = LoggedRun(
+            self.journal.run_directory,
+            "ray_trackers",
+            config=flatten_config(info.config),
+            goals={**goals_of(info)},
+            from_tune=is_trial,
+            metadata=RunMetadata(info.name, info.id, started=info.started, is_path_secret=is_trial),
         )
-        moments = Moments(run.metadata.moments)
-        for record, position in journal.read():
+        self._moments = Moments(self._run.metadata.moments)
+
+    def _records(self) -> Iterator[records.Record | Damage]:
+        for record, position in self.journal.read(self.position):
+            self.position = position
+            yield record
+
+    def _all_rows(self) -> Iterator[Row]:
+        self._start()
+        return self._new_rows()
+
+    def _new_rows(self) -> Iterator[Row]:
+        run = self._run
+        for record in self._records():
             if isinstance(record, records.Result):
                 axis, step, values = record.as_reported()
-                metrics = focus.of(values, from_tune=run.from_tune)
+                metrics = self._focus.of(values, from_tune=run.from_tune)
                 if not record.is_system:
                     run.metadata.update(values, record.time)
-                    moments.add(step, axis, metrics, values, run.config)
-                yield Row(step, axis, metrics, position.line)
+                    self._moments.add(step, axis, metrics, values, run.config)
+                yield Row(step, axis, metrics, self.position.line)
             elif isinstance(record, Damage):
-                warn(f"{journal.path}: {record}; left it out")
+                self._notes.add(f"{record}; left it out")
             elif isinstance(record, records.Loss):
-                warn(f"{journal.path}: the run could not record everything ({record.reason})")
+                self._notes.add(f"the run could not record everything ({record.reason})")
             else:
-                _apply(record, run, moments)
-
-    run.series = collect(journal.path, rows, warn)
-    return run
+                _apply(record, run, self._moments)
 
 
 def _apply(record: records.Record, run: LoggedRun, moments: Moments) -> None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import functools
 import os
 import posixpath
 import re
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
 from ray_trackers.common.remote import RemoteFolder
-from ray_trackers.common.segments import SegmentedFile
+from ray_trackers.common.segments import SegmentedFile, segment_name
+from ray_trackers.journal.cursor import DIRECTORY as CURSORS
 from ray_trackers.journal.lines import FILE, HOME
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.journal.remote.leases import Lease
@@ -24,30 +26,71 @@ _NAMES = """
     test_statistics.json model_hyperparameters.json
 """
 _WANTED = re.compile("|".join(map(fnmatch.translate, _NAMES.split())))
+_CURSOR = re.compile(rf"(^|/){re.escape(HOME)}/[^/]+/{CURSORS}/[^/]+\.(json|files)$")
 _TUNES_CHECKPOINT = re.compile(r"checkpoint_.*")
 #: A sweep is thousands of small files, so the time goes on round trips.
 _DOWNLOADS = 16
 
 
-@contextlib.contextmanager
-def copy_of(uri: str) -> Iterator[Checkout]:
-    """Download the results, and no checkpoints or media. Nothing is written to storage."""
-    folder = RemoteFolder.from_uri(uri)
-    try:
-        listing = folder.files(missing_ok=False)
-    except FileNotFoundError:
-        raise OSError("it does not exist") from None
-    files = SegmentedFile.all_of(folder, listing)
-    with tempfile.TemporaryDirectory(prefix="ray_trackers-") as scratch:
-        root = Path(scratch, posixpath.basename(posixpath.normpath(f"/{folder.path}")) or "root")
-        root.mkdir()
-        wanted = [file for name, file in files.items() if _is_wanted(name, files)]
+#: The offset, size and time of each segment of a file.
+_Segments = list[tuple[int, int, int | None]]
+
+
+class RemoteCopy:
+    """Holds the results, and no checkpoints or media. Nothing is written to storage."""
+
+    def __init__(self, uri: str, scratch: Path, *, cursors: bool) -> None:
+        self._uri, self._scratch, self._has_cursors = uri, scratch, cursors
+        #: What each file was made of when it was downloaded.
+        self._held: dict[str, _Segments] = {}
+
+    @functools.cached_property
+    def _folder(self) -> RemoteFolder:
+        return RemoteFolder.from_uri(self._uri)
+
+    def update(self) -> Checkout:
+        """Download what is new since the last call."""
+        folder = self._folder
+        try:
+            listing = folder.files(missing_ok=False)
+        except FileNotFoundError:
+            raise OSError("it does not exist") from None
+        # Before the downloads, which may take longer than a lease lasts.
+        leased = [lease.directory for lease in Lease.among(folder, listing) if lease.renewed()]
+        files = SegmentedFile.all_of(folder, listing)
+        root = self._scratch / (posixpath.basename(posixpath.normpath(f"/{folder.path}")) or "root")
+        root.mkdir(exist_ok=True)
+        wanted = {
+            name: [(*span, listing[segment_name(name, span[0])].mtime_ns) for span in file.spans()]
+            for name, file in files.items()
+            if _is_wanted(name, files) or (self._has_cursors and _CURSOR.search(name))
+        }
+        for name in self._held.keys() - wanted.keys():
+            (root / name).unlink(missing_ok=True)
+            del self._held[name]
+        changed = [name for name in wanted if wanted[name] != self._held.get(name)]
         with ThreadPoolExecutor(_DOWNLOADS) as pool:
-            list(pool.map(lambda file: _download(folder, file, root / file.name), wanted))
-        live = {root / lease.directory for lease in Lease.among(folder, listing) if lease.renewed()}
+            list(pool.map(lambda n: self._download(files[n], wanted[n], root / n), changed))
+        live = {root / directory for directory in leased}
         if (root / HOME).is_dir() and _is_in_live_sweep(folder):
             live.add(root)
-        yield Checkout(root, uri, live)
+        return Checkout(root, self._uri, live)
+
+    def _download(self, file: SegmentedFile, segments: _Segments, target: Path) -> None:
+        """Go on from the first segment that has changed."""
+        pairs = zip(segments, self._held.get(file.name, []), strict=False)
+        start = sum(new[1] for new, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        self._held[file.name] = []  # Should this be cut short.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with target.open("ab") as copy:
+                copy.truncate(start)
+                copy.writelines(file.chunks(start))
+            self._held[file.name] = segments
+        except FileNotFoundError:  # Its segments were merged since they were listed.
+            target.write_bytes(self._folder.read(file.name) or b"")
+        if file.modified:
+            os.utime(target, (file.modified, file.modified))
 
 
 def _is_in_live_sweep(folder: RemoteFolder) -> bool:
@@ -66,14 +109,3 @@ def _is_wanted(name: str, files: Mapping[str, SegmentedFile]) -> bool:
     if base == "progress.csv" and (results := files.get("/".join([*folders, "result.json"]))):
         return not results.size
     return bool(_WANTED.match(base)) and not any(map(_TUNES_CHECKPOINT.fullmatch, folders))
-
-
-def _download(folder: RemoteFolder, file: SegmentedFile, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with target.open("wb") as copy:
-            copy.writelines(file.chunks())
-    except FileNotFoundError:  # Its segments were merged since they were listed.
-        target.write_bytes(folder.read(file.name) or b"")
-    if file.modified:
-        os.utime(target, (file.modified, file.modified))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -44,6 +44,8 @@ class RunMetadata:
     #: When it began, and when it was last heard of, in seconds since the epoch.
     started: float | None = None
     updated: float | None = None
+    #: When its last result came.
+    reported: float | None = None
     #: The sum of Tune's `time_this_iter_s`. Its `time_total_s` goes back with a checkpoint.
     seconds: float = 0.0
     #: The last value of each key, whether or not a series is made of it.
@@ -60,7 +62,8 @@ class RunMetadata:
         took = as_number(values.get("time_this_iter_s")) or 0
         self.seconds += took
         if at is not None:
-            self.started, self.updated = self.started or at - took, at
+            self.started = self.started or at - took
+            self.updated = self.reported = at
 
 
 @dataclass
@@ -79,6 +82,11 @@ class LoggedRun:
     dataset: str | None = None
     from_tune: bool = False
     metadata: RunMetadata = field(default_factory=RunMetadata)
+
+    def copy(self) -> LoggedRun:
+        """Return one whose fields may be set, and whose series renamed, without touching this."""
+        metadata = replace(self.metadata, latest=dict(self.metadata.latest))
+        return replace(self, series=dict(self.series), metadata=metadata)
 
 
 class Row(NamedTuple):
@@ -107,42 +115,67 @@ class TrainingLog:
 
 def collect(source: Path, rows: Callable[[], Iterable[Row]], warn: Warn) -> dict[str, Series]:
     """Make a series of each numeric key. `rows` is called again if steps go back."""
-    found = _read_once(source, rows(), {}, warn)
-    if restarts := {key: one.restarts for key, one in found.items() if one.restarts}:
-        found = _read_once(source, rows(), restarts, warn)
-    series: dict[str, Series] = {}
-    # A trial may log a key itself, by batch, and also report it to Tune, by iteration.
-    for name, axis in sorted(found, key=lambda key: key[1] not in _TUNES_AXES):
-        kept = series.setdefault(name, found[name, axis])
-        if kept.axis != axis:
-            warn(f"{source}: took {name} by {kept.axis}, and left out its values by {axis}")
-    if repeated := [name for name, one in series.items() if one.replaced]:
-        warn(f"{source}: steps go back or repeat in {listed(repeated)}; {REPLACED}")
-    return series
+    return Collector(source, rows).extend(rows(), warn)
 
 
-def _read_once(
-    source: Path, rows: Iterable[Row], restarts: Mapping[tuple[str, str], list[Restart]], warn: Warn
-) -> dict[tuple[str, str], Series]:
-    """Return a series for each key and axis."""
-    series: dict[tuple[str, str], Series] = {}
-    first_text: dict[str, tuple[int | None, str]] = {}
-    for step, axis, values, line in rows:
-        for name, value in values:
-            number = as_number(value)
-            if number is not None:
-                if (key := (name, axis)) not in series:
-                    series[key] = Series(axis, restarts.get(key))
-                series[key].add(step, number)
-            elif value and isinstance(value, str):
-                first_text.setdefault(name, (line, value))
-    for name in sorted(first_text.keys() & {name for name, _ in series}):
-        line, text = first_text.pop(name)
-        place = f"{source}, line {line}" if line else source
-        warn(f"{place}: left out {name} where it is text, such as {text[:40]!r}")
-    if first_text:
-        warn(f"{source}: left out what is text, not a number: {listed(first_text)}")
-    return series
+class Collector:
+    """Makes series of a log that may grow. `all_rows` reads it from the start."""
+
+    def __init__(self, source: Path, all_rows: Callable[[], Iterable[Row]]) -> None:
+        self._source, self._all_rows = source, all_rows
+        self._start({})
+
+    def extend(self, rows: Iterable[Row], warn: Warn) -> dict[str, Series]:
+        """Take the rows that follow those taken so far, and return the series of them all."""
+        self._add(rows)
+        if self._restarts() and self._known_restarts:  # Some of those may be void now.
+            self._start({})
+            self._add(self._all_rows())
+        if restarts := self._restarts():
+            self._start(restarts)
+            self._add(self._all_rows())
+        self._note_text(warn)
+        series: dict[str, Series] = {}
+        # A trial may log a key itself, by batch, and also report it to Tune, by iteration.
+        for name, axis in sorted(self._series, key=lambda key: key[1] not in _TUNES_AXES):
+            kept = series.setdefault(name, self._series[name, axis])
+            if kept.axis != axis:
+                warn(
+                    f"{self._source}: took {name} by {kept.axis}, and left out its values by {axis}"
+                )
+        if repeated := [name for name, one in series.items() if one.replaced]:
+            warn(f"{self._source}: steps go back or repeat in {listed(repeated)}; {REPLACED}")
+        return series
+
+    def _start(self, restarts: Mapping[tuple[str, str], list[Restart]]) -> None:
+        self._known_restarts = restarts
+        #: By key and axis.
+        self._series: dict[tuple[str, str], Series] = {}
+        self._first_text: dict[str, tuple[int | None, str]] = {}
+
+    def _restarts(self) -> dict[tuple[str, str], list[Restart]]:
+        return {key: one.restarts for key, one in self._series.items() if one.restarts}
+
+    def _add(self, rows: Iterable[Row]) -> None:
+        series = self._series
+        for step, axis, values, line in rows:
+            for name, value in values:
+                number = as_number(value)
+                if number is not None:
+                    if (key := (name, axis)) not in series:
+                        series[key] = Series(axis, self._known_restarts.get(key))
+                    series[key].add(step, number)
+                elif value and isinstance(value, str):
+                    self._first_text.setdefault(name, (line, value))
+
+    def _note_text(self, warn: Warn) -> None:
+        numeric = {name for name, _ in self._series}
+        for name in sorted(self._first_text.keys() & numeric):
+            line, text = self._first_text[name]
+            place = f"{self._source}, line {line}" if line else self._source
+            warn(f"{place}: left out {name} where it is text, such as {text[:40]!r}")
+        if others := self._first_text.keys() - numeric:
+            warn(f"{self._source}: left out what is text, not a number: {listed(others)}")
 
 
 def as_number(value: Any) -> float | None:

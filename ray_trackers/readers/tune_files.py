@@ -78,7 +78,7 @@ def read_result_file(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, An
     """Stream each result with the number of its line."""
     if path.suffix.lower() not in TABLE_SUFFIXES:
         for line, result in read_json_lines(path, warn):
-            yield line, _with_nan_restored(result)
+            yield line, with_nan_restored(result)
         return
     counter: str | None = None
     rows = read_csv_rows(
@@ -96,7 +96,7 @@ def read_result_file(path: Path, warn: Warn) -> Iterator[tuple[int, dict[str, An
             yield line, row
 
 
-def _with_nan_restored(result: dict[str, Any]) -> dict[str, Any]:
+def with_nan_restored(result: dict[str, Any]) -> dict[str, Any]:
     """Tune writes a NumPy float32 NaN as the string "null", which would hide a diverged trial."""
     pending = [result]
     while pending:

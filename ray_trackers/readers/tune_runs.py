@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ray_trackers.readers.configs import flatten_config
-from ray_trackers.readers.errors import Warn
+from ray_trackers.readers.errors import Notes, Warn
 from ray_trackers.readers.focus import Focus
 from ray_trackers.readers.moments import Moments
 from ray_trackers.readers.runs import (
+    Collector,
     LoggedRun,
     Row,
     RunMetadata,
     as_number,
     as_step,
-    collect,
     leaves,
 )
 from ray_trackers.readers.tune_files import read_result_file, read_trial_config
@@ -24,30 +25,57 @@ _AXES = ("timesteps_total", "training_iteration", "step")
 
 
 def read_tune_run(path: Path, results: Path, focus: Focus, warn: Warn) -> LoggedRun:
-    run = LoggedRun(path, "tune", from_tune=True)
-
-    def rows() -> Iterator[Row]:
-        run.metadata = RunMetadata()
-        return tune_rows(results, run.metadata, focus, warn)
-
-    run.series = collect(results, rows, warn)
-    run.config = flatten_config(read_trial_config(results.parent))
-    if (trial_id := run.metadata.latest.get("trial_id")) not in (None, "default"):
-        run.metadata.id = str(trial_id)
-    return run
+    return TuneReader(path, results, focus).read(warn)
 
 
-def tune_rows(results: Path, metadata: RunMetadata, focus: Focus, warn: Warn) -> Iterator[Row]:
-    axis, step, moments = "", 0.0, Moments(metadata.moments)
-    for count, (line, result) in enumerate(read_result_file(results, warn), start=1):
-        # Some trainables report `timesteps_total` as None or 0 from start to end.
-        axis = axis or next((name for name in _AXES if as_step(result.get(name))), "")
-        axis = axis or next((name for name in _AXES if as_step(result.get(name)) == 0), "result")
-        reported = count if axis == "result" else as_step(result.get(axis))
-        step = step if reported is None else reported
-        config = result.pop("config", None)
-        values = dict(leaves(result)) if dict in map(type, result.values()) else result
-        metadata.update(values, as_number(values.get("timestamp")))
-        metrics = focus.of(values, from_tune=True)
-        moments.add(step, axis, metrics, values, config if isinstance(config, dict) else {})
-        yield Row(step, axis, metrics, line)
+class TuneReader:
+    """Reads a trial's file of results. A subclass can have each `read` take what is new."""
+
+    def __init__(self, path: Path, results: Path, focus: Focus) -> None:
+        self._path, self._file, self._focus = path, results, focus
+        self._collector = Collector(results, self._all_rows)
+        self._notes = Notes()
+        self._start()
+
+    def _start(self) -> None:
+        self._axis, self._step, self._count = "", 0.0, 0
+        self._metadata = RunMetadata()
+        self._moments = Moments(self._metadata.moments)
+
+    def read(self, warn: Warn) -> LoggedRun:
+        run = LoggedRun(self._path, "tune", from_tune=True)
+        run.series = self._collector.extend(self.rows(), self._notes.add)
+        for note in self._notes.sentences():
+            warn(note)
+        run.metadata = self._metadata
+        run.config = flatten_config(read_trial_config(self._file.parent))
+        if (trial_id := run.metadata.latest.get("trial_id")) not in (None, "default"):
+            run.metadata.id = str(trial_id)
+        return run.copy()
+
+    def rows(self) -> Iterator[Row]:
+        for line, result in self._results():
+            self._count += 1
+            axis = self._axis = self._axis or _axis_of(result)
+            reported = self._count if axis == "result" else as_step(result.get(axis))
+            step = self._step = self._step if reported is None else reported
+            config = result.pop("config", None)
+            values = dict(leaves(result)) if dict in map(type, result.values()) else result
+            self._metadata.update(values, as_number(values.get("timestamp")))
+            metrics = self._focus.of(values, from_tune=True)
+            then = config if isinstance(config, dict) else {}
+            self._moments.add(step, axis, metrics, values, then)
+            yield Row(step, axis, metrics, line)
+
+    def _results(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        return read_result_file(self._file, self._notes.add)
+
+    def _all_rows(self) -> Iterator[Row]:
+        self._start()
+        return self.rows()
+
+
+def _axis_of(result: dict[str, Any]) -> str:
+    # Some trainables report `timesteps_total` as None or 0 from start to end.
+    axis = next((name for name in _AXES if as_step(result.get(name))), "")
+    return axis or next((name for name in _AXES if as_step(result.get(name)) == 0), "result")

@@ -14,6 +14,7 @@ from ray_trackers.readers.folders import Found
 Status = Literal[
     "finished", "stopped early", "running", "paused", "pending", "interrupted", "failed"
 ]
+ACTIVE: tuple[Status, ...] = ("running", "paused", "pending")
 
 
 @dataclass(kw_only=True)
@@ -40,6 +41,8 @@ class Trial:
     seconds: float | None
     started: float | None
     ended: float | None
+    #: When its last result came.
+    reported: float | None = None
     traceback: str | None
     directory: str | None
     #: The last value of each of its own metrics.
@@ -138,6 +141,8 @@ class Report:
     #: The config key that is averaged over, if any, and the configs, best first.
     over: str | None = None
     groups: list[Group] = field(default_factory=list)
+    #: For `watch`: the time from which each trial's last result is counted back.
+    now: float | None = None
 
     @property
     def best_group(self) -> Group | None:

@@ -1,4 +1,4 @@
-"""Reading each entry as a trial, with the one curve that the report needs."""
+"""Each entry as a trial, with its value and status."""
 
 from __future__ import annotations
 
@@ -10,20 +10,16 @@ from typing import Any
 
 from ray_trackers.common.secrets import HIDDEN, redact
 from ray_trackers.compare.configs import shown, without_addresses
-from ray_trackers.compare.spellings import adopt_spelling, plain_spelling, usual_spellings
+from ray_trackers.compare.spellings import usual_spellings
 from ray_trackers.journal.remote.checkout import Checkout
-from ray_trackers.pages.extra import is_installed
 from ray_trackers.ranking.rule import Objective
-from ray_trackers.readers.configs import flatten_config
 from ray_trackers.readers.entries import Entry, is_being_written
-from ray_trackers.readers.errors import Notes, ReadError, Warn, listed
-from ray_trackers.readers.focus import PROGRESS_KEYS, Focus, is_bookkeeping
+from ray_trackers.readers.errors import ReadError, Warn, listed
+from ray_trackers.readers.focus import PROGRESS_KEYS, is_bookkeeping
 from ray_trackers.readers.judging import name_of, score_of
 from ray_trackers.readers.runs import REPLACED, LoggedRun, as_number
-from ray_trackers.readers.sources import read_run
-from ray_trackers.readers.tune_files import read_trial_config
+from ray_trackers.report.loading import Loader, Reading
 from ray_trackers.report.model import Trial
-from ray_trackers.report.parallel_map import parallel_map
 from ray_trackers.report.statuses import last_traceback, status_of, was_stopped_early
 
 _MOST_TROUBLED = 5
@@ -33,12 +29,12 @@ _SAMPLE = 10
 _YEAR_5000 = 1e11
 
 
-def sample_metrics(entries: list[Entry]) -> set[str]:
+def sample_metrics(entries: list[Entry], loader: Loader) -> set[str]:
     names: set[str] = set()
     answered, error = 0, None
     for entry in entries:
         try:
-            metrics = _own_metrics(_read(entry, Focus(only=True), lambda _: None))
+            metrics = _own_metrics(loader.sample(entry))
         except ReadError as fault:
             error = error or fault
             continue
@@ -51,10 +47,10 @@ def sample_metrics(entries: list[Entry]) -> set[str]:
 
 
 def read_trials(
-    entries: list[Entry], objective: Objective, place: Checkout, warn: Warn
+    entries: list[Entry], objective: Objective, place: Checkout, loader: Loader, warn: Warn
 ) -> list[tuple[Entry, Trial]]:
     """Return them in the order given. One that cannot be read has no value, and a note."""
-    read = _without_copies(_read_all(entries, objective.metric, warn))
+    read = _without_copies(_noted(entries, loader.readings(entries, objective.metric), warn))
     # Tune's own files hold the keys that `excludes` kept out of the journals.
     journalled = [run.config for _, run in read if run.kind == "ray_trackers" and run.from_tune]
     public = set().union(*journalled)
@@ -80,22 +76,11 @@ def presentable(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: _without_addresses(shown(key, config[key])) for key in sorted(config)}
 
 
-def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry, LoggedRun]]:
-    focus = Focus(lambda name: plain_spelling(name) == plain_spelling(metric), only=True)
-
-    def attempt(number: int) -> tuple[LoggedRun | ReadError, list[str]]:
-        notes = Notes()
-        try:
-            run = _read(entries[number], focus, notes.add)
-        except ReadError as error:
-            return error, []
-        adopt_spelling(run, metric, notes.add)
-        return run, notes.sentences()
-
+def _noted(
+    entries: list[Entry], readings: list[Reading], warn: Warn
+) -> list[tuple[Entry, LoggedRun]]:
     read, troubles, errors = [], [], []
-    # That import takes as long as reading some hundreds of trials.
-    outcomes = parallel_map(attempt, len(entries), lambda: is_installed("optuna.importance"))
-    for entry, (run, notes) in zip(entries, outcomes, strict=True):
+    for entry, (run, notes) in zip(entries, readings, strict=True):
         if isinstance(run, ReadError):
             errors.append(run)
             run = LoggedRun(entry.directory, "tune")
@@ -113,18 +98,6 @@ def _read_all(entries: list[Entry], metric: str, warn: Warn) -> list[tuple[Entry
     for fault in errors:
         warn(f"{str(fault).rstrip('.')}. So that trial has no value")
     return read
-
-
-def _read(entry: Entry, focus: Focus, warn: Warn) -> LoggedRun:
-    found = entry.found
-    try:
-        if found and entry.has_results:
-            return read_run(found, focus, warn)
-        config = entry.state.config if entry.state else read_trial_config(entry.directory)
-    except OSError as error:
-        name = error.filename or entry.directory
-        raise ReadError(f"{name}: cannot be read ({error.strerror})") from error
-    return LoggedRun(entry.directory, "tune", config=flatten_config(config), from_tune=True)
 
 
 def _without_copies(read: list[tuple[Entry, LoggedRun]]) -> list[tuple[Entry, LoggedRun]]:
@@ -163,6 +136,7 @@ def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) 
         seconds=seconds or (max(ended - started, 0) if started and ended else None),
         started=started,
         ended=ended,
+        reported=metadata.reported,
         traceback=redact(last_traceback(entry, run)) if status == "failed" else None,
         directory=None if is_path_secret else place.shown(entry.directory),
         metrics=_own_metrics(run),
