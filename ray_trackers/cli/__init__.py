@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from ray_trackers import __version__
+from ray_trackers.cli.clean import clean
 from ray_trackers.cli.compare import compare
 from ray_trackers.cli.demo import demo
 from ray_trackers.cli.report import report
@@ -13,7 +14,7 @@ from ray_trackers.cli.sync import sync
 
 
 @click.group(
-    commands=[compare, demo, report, status, sync],
+    commands=[clean, compare, demo, report, status, sync],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

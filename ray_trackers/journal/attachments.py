@@ -19,6 +19,9 @@ MEDIA = "media"
 SNAPSHOTS = "snapshots"
 #: A media file with this suffix stands in for one that is still being rendered.
 PENDING = ".pending"
+#: An empty file beside the journal, once `ray-trackers clean` has deleted something there.
+CLEANED = "cleaned"
+GONE = "its files are no longer beside the journal"
 
 Transfer = Callable[[Path, Path], object]
 
@@ -34,7 +37,8 @@ def locate(journal: Journal, relative: str) -> Path:
     if home not in path.parents:
         raise AttachmentError("its file is outside the journal's directory")
     if not path.exists():
-        raise AttachmentError("its files are no longer beside the journal")
+        is_cleaned = (home / CLEANED).exists()
+        raise AttachmentError(GONE + ", which `ray-trackers clean` has cleaned" * is_cleaned)
     if any(entry.is_symlink() for entry in path.rglob("*")):
         raise AttachmentError("it holds a link that could lead out of the journal's directory")
     return path
@@ -93,6 +97,12 @@ def tree_size(path: Path, skip: Callable[[Path], bool] | None = None) -> int:
     check_is_no_journal(path)
     files = files_under(path, skip) if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files)
+
+
+def own_size(path: Path) -> int:
+    """Return the bytes that deleting a file or a tree frees. A hard link elsewhere keeps them."""
+    found = (each.lstat() for each in [path, *path.rglob("*")] if not each.is_dir())
+    return sum(each.st_size for each in found if each.st_nlink == 1)
 
 
 def digest_of(directory: Path, progress: Callable[[], object] = lambda: None) -> str:

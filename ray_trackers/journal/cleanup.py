@@ -12,7 +12,7 @@ from ray_trackers.journal.cursor import CursorFile
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
 
-_NOTE = ".owed"
+NOTE = ".owed"
 
 
 def expect_delivery(snapshot: Path, number: int | None, destination_ids: list[str] | None) -> None:
@@ -20,13 +20,13 @@ def expect_delivery(snapshot: Path, number: int | None, destination_ids: list[st
 
     With None for them, it stays.
     """
-    snapshot.with_suffix(_NOTE).write_text(json.dumps({"number": number, "to": destination_ids}))
+    snapshot.with_suffix(NOTE).write_text(json.dumps({"number": number, "to": destination_ids}))
 
 
 def discard_snapshot(snapshot: Path) -> None:
     attachments.discard(snapshot)
     with contextlib.suppress(OSError):
-        snapshot.with_suffix(_NOTE).unlink()
+        snapshot.with_suffix(NOTE).unlink()
 
 
 class SnapshotCleaner:
@@ -41,7 +41,7 @@ class SnapshotCleaner:
         directory = self._journal.directory / attachments.SNAPSHOTS
         path = directory / Path(snapshot).name
         with self._lock, contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            owed = json.loads(path.with_suffix(_NOTE).read_bytes())
+            owed = json.loads(path.with_suffix(NOTE).read_bytes())
             if owed["to"] is None:
                 return
             held = (self._holds(id_, path.name, owed["number"]) for id_ in owed["to"])
@@ -50,7 +50,7 @@ class SnapshotCleaner:
 
     def discard_all_delivered(self) -> None:
         for entry in _entries(self._journal):
-            if entry.suffix == _NOTE:
+            if entry.suffix == NOTE:
                 self.discard_if_delivered(entry.stem)
 
     def _holds(self, destination_id: str, name: str, number: int | None) -> bool:
@@ -71,7 +71,7 @@ class SnapshotCleaner:
 def discard_unjournalled(journal: Journal) -> None:
     """Delete the snapshots that a killed writer was still taking."""
     for entry in _entries(journal):
-        if entry.is_dir() and not entry.with_suffix(_NOTE).exists():
+        if entry.is_dir() and not entry.with_suffix(NOTE).exists():
             attachments.discard(entry)
 
 

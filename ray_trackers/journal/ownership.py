@@ -7,6 +7,8 @@ import time
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ray_trackers.events.records import RunInfo
+from ray_trackers.journal.cursor import DIRECTORY as CURSORS
+from ray_trackers.journal.cursor import CursorFile
 from ray_trackers.journal.history import History
 from ray_trackers.journal.lines import Journal
 
@@ -25,8 +27,17 @@ def _guarding_lock(journal: Journal, info: RunInfo) -> BaseFileLock:
 
 
 def has_writer(journal: Journal, info: RunInfo) -> bool:
+    return _is_held(_guarding_lock(journal, info))
+
+
+def is_being_delivered(journal: Journal) -> bool:
+    locks = (journal.directory / CURSORS).glob("*.lock")
+    return any(_is_held(CursorFile(journal, path.stem).lock()) for path in locks)
+
+
+def _is_held(lock: BaseFileLock) -> bool:
     try:
-        with _guarding_lock(journal, info).acquire(timeout=0.05, poll_interval=0.01):
+        with lock.acquire(timeout=0.05, poll_interval=0.01):
             return False
     except Timeout:
         return True

@@ -62,9 +62,7 @@ class SpooledStorage(Storage):
     def __init__(
         self, filesystem: Any, remote: str, name: str, warn: Callable[[str], None]
     ) -> None:
-        spool = os.environ.get(SPOOL_VARIABLE) or cache_directory() / "spool"
-        digest = hashlib.sha256(f"{filesystem.type_name}:{remote}:{name}".encode()).hexdigest()
-        super().__init__(Path(spool, f"{posixpath.basename(remote)}-{digest[:10]}").absolute())
+        super().__init__(spool_of(filesystem, remote, name))
         self._mirror = Mirror(RemoteFolder(filesystem, remote), self.root, name, warn)
         self._warn, self._is_open = warn, False
         self.place = uri_of(filesystem, remote)
@@ -111,6 +109,13 @@ class SpooledStorage(Storage):
             self._warn(f"not all of the journals reached storage; they are kept in {self.root}")
         elif delivered:
             attachments.discard(self.root)
+
+
+def spool_of(filesystem: Any, remote: str, name: str) -> Path:
+    """Return where this machine keeps the journals `name` of a directory in remote storage."""
+    spool = os.environ.get(SPOOL_VARIABLE) or cache_directory() / "spool"
+    digest = hashlib.sha256(f"{filesystem.type_name}:{remote}:{name}".encode()).hexdigest()
+    return Path(spool, f"{posixpath.basename(remote)}-{digest[:10]}").absolute()
 
 
 def _how_far(journal: Journal) -> tuple[int, int]:

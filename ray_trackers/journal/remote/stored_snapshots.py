@@ -6,12 +6,12 @@ import contextlib
 import time
 from collections.abc import Iterable
 
+from ray_trackers.common.remote import RemoteFolder
 from ray_trackers.journal import attachments
+from ray_trackers.journal.cleanup import NOTE
 from ray_trackers.journal.lines import FILE, HOME
 from ray_trackers.journal.remote import layout
 from ray_trackers.journal.remote.stored_run import StoredRun
-
-_NOTE = ".owed"
 
 
 class StoredSnapshots:
@@ -34,7 +34,7 @@ class StoredSnapshots:
         """Copy those that have waited this long, and delete the copies of those that are gone."""
         home, now = self._run.directory, time.monotonic()
         # The note is written once a snapshot is whole.
-        notes = home.glob(f"{HOME}/*/{attachments.SNAPSHOTS}/*{_NOTE}")
+        notes = home.glob(f"{HOME}/*/{attachments.SNAPSHOTS}/*{NOTE}")
         waiting = [note.with_suffix("").relative_to(home).as_posix() for note in notes]
         self._seen_at = {name: self._seen_at.get(name, now) for name in waiting}
         for name, seen_at in self._seen_at.items():
@@ -50,27 +50,27 @@ class StoredSnapshots:
         if gone:
             self._run.upload()  # First the cursors, which show that they were delivered.
         for name in gone:
-            self._delete(name)
+            delete_stored(self._run.folder, self._run.remote_name(name))
+            del self._stored[name]
 
     def _upload(self, name: str) -> None:
         folder, remote = self._run.folder, self._run.remote_name(name)
         source = self._run.directory / name
         files = [path for path in source.rglob("*") if path.is_file() and not path.is_symlink()]
         self._stored[name] = False
-        if folder.exists(remote + _NOTE) and not folder.exists(remote + layout.PARTIAL):
+        if folder.exists(remote + NOTE) and not folder.exists(remote + layout.PARTIAL):
             self._stored[name] = True  # An earlier try stored all of it, and it never changes.
             return
         folder.write(remote + layout.PARTIAL, [])
         for path in files:
             folder.upload(f"{remote}/{path.relative_to(source).as_posix()}", path)
-        folder.upload(remote + _NOTE, source.with_suffix(_NOTE))
+        folder.upload(remote + NOTE, source.with_suffix(NOTE))
         folder.delete(remote + layout.PARTIAL)
         self._stored[name] = True
 
-    def _delete(self, name: str) -> None:
-        folder, remote = self._run.folder, self._run.remote_name(name)
-        folder.write(remote + layout.PARTIAL, [])
-        folder.delete_directory(remote)
-        folder.delete(remote + _NOTE)
-        folder.delete(remote + layout.PARTIAL)
-        del self._stored[name]
+
+def delete_stored(folder: RemoteFolder, snapshot: str) -> None:
+    folder.write(snapshot + layout.PARTIAL, [])
+    folder.delete_directory(snapshot)
+    folder.delete(snapshot + NOTE)
+    folder.delete(snapshot + layout.PARTIAL)
