@@ -11,28 +11,34 @@ import ray.train
 
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.common.errors import guarded
+from ray_trackers.common.notices import Warnings
 from ray_trackers.common.pickling import Stored
 from ray_trackers.events.records import Status
 from ray_trackers.ray_train.handover import Handover, HandoverAddress, HandoverServer
 from ray_trackers.ray_train.hooks import Fit, Hooks, Training, check_ray, fit_that_is_starting, warn
 from ray_trackers.ray_train.run import TrainRun, end_all
+from ray_trackers.runs.cluster_config import JOURNAL_NAME, NOT_TRACKED, ConfiguredCallback
 from ray_trackers.runs.settings import Settings, takes_options
 from ray_trackers.runs.yaml_config import read_arguments
-from ray_trackers.sinks.destinations import check_sinks
 from ray_trackers.sinks.shared.contract import Sink
+from ray_trackers.tune.cluster_wide import are_sweeps_tracked
+from ray_trackers.tune.context import worker_context
+from ray_trackers.tune.trial_tracker import attached_kinds
 
 #: For each `fit`, by the callback's id. Ray pickles a callback twice for one controller.
-_servers: weakref.WeakKeyDictionary[object, dict[int, HandoverServer]] = weakref.WeakKeyDictionary()
+#: A cluster-wide callback with nothing to log has None.
+_servers: weakref.WeakKeyDictionary[object, dict[int, HandoverServer | None]]
+_servers = weakref.WeakKeyDictionary()
 
 
-class TrainCallback(Stored, Hooks):
+class TrainCallback(Stored, ConfiguredCallback, Hooks):
     """Logs a Ray Train v2 run: pass it in `ray.train.RunConfig(callbacks=[...])`.
 
     A run is known by its `storage_path` and `name`, as it is to Train: a retry or a later
     resume continues it. Its config is `train_loop_config`, and its results are rank 0's reports.
 
     Args:
-        sinks: Where to log.
+        sinks: Where to log. With no arguments, all come from the file in `RAY_TRACKERS_CONFIG`.
         **options: The shared options, such as `excludes`, `goals` and `upload_checkpoints`.
             `docs/train.md` says how they differ from a sweep's.
     """
@@ -43,10 +49,10 @@ class TrainCallback(Stored, Hooks):
     _is_in_controller = False
 
     @takes_options()
-    def __init__(self, sinks: Iterable[Sink], **options: Any) -> None:
-        check_ray()
-        self._sinks = check_sinks(sinks)
-        self._settings = Settings.from_options(options)
+    def __init__(self, sinks: Iterable[Sink] | None = None, **options: Any) -> None:
+        self._configure(sinks, options)
+        if not self._is_cluster_wide:
+            check_ray()
 
     @staticmethod
     def from_yaml(path: str | os.PathLike[str]) -> TrainCallback:
@@ -61,6 +67,8 @@ class TrainCallback(Stored, Hooks):
                 self._handover = self._address.collect()
             else:
                 warn(unsupported("ray", "passing your script's logins on to Train's controller"))
+                if self._is_cluster_wide:
+                    raise RuntimeError(unsupported("ray", "a cluster-wide TrainCallback"))
                 self._settings = _with_score(self._settings, training.checkpoint_config)
                 self._handover = Handover.made_here(self._sinks)
             self._open(new_attempt=True)
@@ -111,31 +119,47 @@ class TrainCallback(Stored, Hooks):
         if self._address or self._is_in_controller:
             # Train sends its callbacks to every worker, where this package may not be installed.
             return ray.train.UserCallback, ()
+        if (fit := fit_that_is_starting()) and self._server_for(fit) is None:
+            return ray.train.UserCallback, ()
         return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
-        if fit := fit_that_is_starting():
+        if (fit := fit_that_is_starting()) and (server := self._server_for(fit)):
             settings = _with_score(self._settings, fit.run_config.checkpoint_config)
-            state |= {
-                "_settings": settings,
-                "_sinks": [],
-                "_address": self._server_for(fit).address,
-            }
+            state |= {"_settings": settings, "_sinks": [], "_address": server.address}
         return state
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._sinks!r})"
 
-    def _server_for(self, fit: Fit) -> HandoverServer:
+    def _server_for(self, fit: Fit) -> HandoverServer | None:
         servers = _servers.setdefault(fit.token, {})
         if id(self) not in servers:
-            servers[id(self)] = HandoverServer(self._sinks)
-            weakref.finalize(fit.token, servers[id(self)].withdraw)
+            is_own = not self._is_cluster_wide
+            server = HandoverServer(self._sinks) if is_own else self._cluster_wide_server(fit)
+            servers[id(self)] = server
+            if server:
+                weakref.finalize(fit.token, server.withdraw)
         return servers[id(self)]
+
+    def _cluster_wide_server(self, fit: Fit) -> HandoverServer | None:
+        with guarded(NOT_TRACKED, Warnings()):
+            check_ray()
+            if worker_context() and are_sweeps_tracked():
+                return None  # The trial's run stands for this training.
+            score = fit.run_config.checkpoint_config.checkpoint_score_attribute
+            self._configure_for_job(
+                fit.run_config.callbacks or [],
+                has_metric=score is not None,
+                covered_kinds=attached_kinds(),
+            )
+            return HandoverServer(self._sinks) if self._sinks else None
+        return None
 
     def _open(self, *, new_attempt: bool) -> None:
         name = self._run.journal_name if self._run else None
+        name = JOURNAL_NAME if self._is_cluster_wide else name
         with self._handover.variables_set():
             self._run = TrainRun(self._training, self._handover, name, self._settings)
         self._run.open(new_attempt=new_attempt)

@@ -31,6 +31,7 @@ from ray_trackers.pipeline.client.finishing import Outcome, drain, report
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.ranking.rule import BEST
 from ray_trackers.recording.background import Background
+from ray_trackers.recording.origin import job_in
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.recording.series_names import SeriesNames
 from ray_trackers.runs import copied_runs
@@ -57,7 +58,11 @@ class RunHost:
 
     #: Where the runs are kept. A sweep learns that only from its first trial.
     storage = Storage(Path())
+    #: What its journals are called, if not after its sinks.
+    journal_name: str | None = None
     _inbox: Inbox | None = None
+    #: The Ray job of this process. A continued run's header has that of an earlier one.
+    _job_tags: dict[str, str] | None = None
 
     def __init__(self, sinks: list[Sink], settings: Settings, router: Router | None = None) -> None:
         self.settings = settings
@@ -83,7 +88,7 @@ class RunHost:
 
     def claim_name(self, taken: set[str]) -> str:
         """Name this host's journals after its sinks. `taken` is shared by a run's callbacks."""
-        wanted = safe_file_name("-".join(self.kinds))
+        wanted = self.journal_name or safe_file_name("-".join(self.kinds))
         names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
         taken.add(name := next(each for each in names if each not in taken))
         return name
@@ -115,6 +120,9 @@ class RunHost:
     ) -> Recorder:
         """Start the run `info`, or take up the one in the journal, whose goals are the default."""
         info.goals = goals
+        if self._job_tags is None:
+            is_hidden = self.settings.selection.excluded
+            self._job_tags = {k: v for k, v in job_in(info.origin).items() if not is_hidden(k)}
         recorder = Recorder(journal, info, self.session, fresh=fresh)
         history = recorder.history
         history.info.goals = goals or history.info.goals
@@ -128,6 +136,7 @@ class RunHost:
     def open(self, recorder: Recorder, *, new_attempt: bool = True) -> None:
         """Have a run delivered, and copied to storage, from now until it pauses or ends."""
         recorder.open(new_attempt=new_attempt)
+        recorder.tags(self._job_tags or {})
         self.storage.watch(recorder.journal)
         if recorder.journal.run_directory == self.storage.root:
             if recorder.history.info.kind == "run":

@@ -13,23 +13,25 @@ from ray_trackers.common.notices import Warnings
 from ray_trackers.common.pickling import Stored
 from ray_trackers.events.routing import DROPPED, TO_CONFIG, Router
 from ray_trackers.pipeline.client.connection import SupervisorConnection
+from ray_trackers.runs.cluster_config import JOURNAL_NAME, NOT_TRACKED, ConfiguredCallback
 from ray_trackers.runs.host import RunHost
-from ray_trackers.runs.settings import Settings, takes_options
+from ray_trackers.runs.settings import takes_options
 from ray_trackers.runs.yaml_config import read_arguments
-from ray_trackers.sinks.destinations import check_sinks, prepare_sinks
+from ray_trackers.sinks.destinations import prepare_sinks
 from ray_trackers.sinks.preloading import start_lookups
 from ray_trackers.sinks.shared.contract import Sink
 from ray_trackers.tune.best_model import A_METRIC
-from ray_trackers.tune.run_frame import read_run_frame
+from ray_trackers.tune.cluster_wide import arguments_of_rays, note_that_sweeps_are_tracked
+from ray_trackers.tune.run_frame import RunFrame, read_run_frame
 from ray_trackers.tune.sweep import Sweep
 from ray_trackers.tune.usage_statistics import leave_uncounted
 
 
-class TrackerCallback(Stored, LoggerCallback):  # type: ignore[misc]
+class TrackerCallback(Stored, ConfiguredCallback, LoggerCallback):  # type: ignore[misc]
     """Logs a sweep to several trackers at once, through one logging process for each trial.
 
     Args:
-        sinks: Where to log.
+        sinks: Where to log. With no arguments, all come from the file in `RAY_TRACKERS_CONFIG`.
         **options: The shared options, such as `excludes`, `goals` and `upload_checkpoints`.
             `docs/callbacks.md` lists them.
     """
@@ -41,10 +43,10 @@ class TrackerCallback(Stored, LoggerCallback):  # type: ignore[misc]
     _sweep: Sweep | None = None
 
     @takes_options()
-    def __init__(self, sinks: Iterable[Sink], **options: Any) -> None:
-        self._sinks = check_sinks(sinks)
-        self._settings = Settings.from_options(options)
-        SupervisorConnection.expect([sink.kind for sink in self._sinks])
+    def __init__(self, sinks: Iterable[Sink] | None = None, **options: Any) -> None:
+        self._configure(sinks, options)
+        if self._sinks:
+            SupervisorConnection.expect([sink.kind for sink in self._sinks])
         start_lookups(self._sinks)
         leave_uncounted(TrackerCallback)
 
@@ -58,7 +60,19 @@ class TrackerCallback(Stored, LoggerCallback):  # type: ignore[misc]
         if self._sweep is not None:  # Its `tune.run` was cut short by an exception.
             self._sweep.abandon()
             self._sweep = None
-        frame, settings = read_run_frame(Warnings()), self._settings
+        frame = read_run_frame(Warnings())
+        if not self._is_cluster_wide:
+            self._start(frame)
+            return
+        with guarded(NOT_TRACKED, Warnings()):
+            note_that_sweeps_are_tracked()
+            rays, has_metric = arguments_of_rays(frame.callbacks), frame.objective is not None
+            self._configure_for_job(frame.callbacks, has_metric=has_metric, others=rays)
+            if self._sinks:
+                self._start(frame)
+
+    def _start(self, frame: RunFrame) -> None:
+        settings = self._settings
         if settings.upload_checkpoints == "best" and not settings.goals:
             if frame.objective is None:
                 raise ValueError(f"upload_checkpoints='best' needs {A_METRIC}")
@@ -66,7 +80,9 @@ class TrackerCallback(Stored, LoggerCallback):  # type: ignore[misc]
         router = Router(
             settings.selection, settings.step_key, self.AUTO_CONFIG_KEYS, self._exclude_results
         )
-        self._sweep = Sweep(RunHost(prepare_sinks(self._sinks), settings, router), frame)
+        host = RunHost(prepare_sinks(self._sinks), settings, router)
+        host.journal_name = JOURNAL_NAME if self._is_cluster_wide else None
+        self._sweep = Sweep(host, frame)
 
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
         self._safely(lambda sweep: sweep.begin(trials))
@@ -109,6 +125,8 @@ class TrackerCallback(Stored, LoggerCallback):  # type: ignore[misc]
         return f"{type(self).__name__}({self._sinks!r})"
 
     def _safely(self, action: Callable[[Sweep], object]) -> None:
+        if self._sweep is None and self._is_cluster_wide:  # It has nothing to log.
+            return
         if self._sweep is None:  # A wrapper or a subclass did not pass `setup` on.
             TrackerCallback.setup(self)
         assert self._sweep is not None

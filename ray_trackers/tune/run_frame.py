@@ -18,6 +18,8 @@ class RunFrame:
     may_be_restored: bool = True
     #: The metrics that it, its scheduler and its searcher demand of every result.
     required: list[str] = field(default_factory=list)
+    #: All of the sweep's: the script's own, and after them those of `RAY_TUNE_CALLBACKS`.
+    callbacks: list[object] = field(default_factory=list)
     #: Tune sets this when it stops for Ctrl-C.
     interrupted: threading.Event = field(default_factory=threading.Event)
 
@@ -41,6 +43,10 @@ def read_run_frame(warn: Callable[[str], None]) -> RunFrame:
         warn(unsupported("ray", "taking Tune's metric and mode for the goal"))
     asked = [getattr(variables.get(name), "metric", None) for name in ("scheduler", "search_alg")]
     found.required = [each for each in (metric, *asked) if isinstance(each, str)]
+    if isinstance(callbacks := variables.get("callbacks"), list):
+        found.callbacks = callbacks
+    elif is_in_tune:
+        warn(unsupported("ray", "keeping a cluster-wide callback from doubling a script's runs"))
     if isinstance(event := variables.get("experiment_interrupted_event"), threading.Event):
         found.interrupted = event
     elif is_in_tune:

@@ -54,6 +54,8 @@ class MLflowSink(MLflowSinkFields):
 
     kind = "mlflow"
     newer_records = (Output,)
+    #: Whether `MLFLOW_EXPERIMENT_ID` counts. For a cluster-wide callback it may not.
+    heeds_experiment_id = True
     #: What `describe` calls a store inside the run's directory. Only that has `artifact_location`.
     _store_name: str | None = None
     #: The defaults of the process that pickled the sink, or that made the journal.
@@ -151,7 +153,8 @@ class MLflowSink(MLflowSinkFields):
         if not self._resolved:
             here = defaults.routing_variables(os.environ | self._login_variables())
             self.routing = {**here, **(self.routing or {})}
-            self.experiment_id = found.get(defaults.EXPERIMENT_ID)
+            if self.heeds_experiment_id:
+                self.experiment_id = found.get(defaults.EXPERIMENT_ID)
             if self.experiment_id and self.experiment_name:  # `mlflow run` sets it, for one.
                 Warnings()(
                     f"MLFLOW_EXPERIMENT_ID is set, so if an experiment has the id "
