@@ -17,6 +17,7 @@ from ray_trackers.events.records import Status
 from ray_trackers.ray_train.handover import Handover, HandoverAddress, HandoverServer
 from ray_trackers.ray_train.hooks import Fit, Hooks, Training, check_ray, fit_that_is_starting, warn
 from ray_trackers.ray_train.run import TrainRun, end_all
+from ray_trackers.ray_train.trial_reports import pickled_stand_in
 from ray_trackers.runs.cluster_config import JOURNAL_NAME, NOT_TRACKED, ConfiguredCallback
 from ray_trackers.runs.settings import Settings, takes_options
 from ray_trackers.runs.yaml_config import read_arguments
@@ -120,7 +121,8 @@ class TrainCallback(Stored, ConfiguredCallback, Hooks):
             # Train sends its callbacks to every worker, where this package may not be installed.
             return ray.train.UserCallback, ()
         if (fit := fit_that_is_starting()) and self._server_for(fit) is None:
-            return ray.train.UserCallback, ()
+            own = fit.run_config.callbacks or ()
+            return pickled_stand_in(each for each in own if each is not self)
         return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -50,9 +50,13 @@ def in_memory(reversed_secret):
 
 @pytest.mark.torch
 def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
-    fit, mlflow_http, mlflow_behind, wandb_online, tmp_path, monkeypatch
+    fit, mlflow_http, mlflow_behind, wandb_online, jsonl, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("RAY_TRAIN_ENABLE_PRINT_PATCH", "0")
+    # A cluster-wide callback stands beside the script's, and hides what that one excludes.
+    (file := tmp_path / "c.yaml").write_text(f"sinks: {{jsonl: {{directory: {jsonl.directory}}}}}")
+    monkeypatch.setenv("RAY_TRACKERS_CONFIG", str(file))
+    monkeypatch.setenv("RAY_TRAIN_CALLBACKS", "ray_trackers.TrainCallback")
     outage, seen = tmp_path / "outage", tmp_path / "seen"
     outage.touch()
     seen.mkdir()
@@ -118,7 +122,10 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
     artifacts = wandb_online.only_run().raw.artifacts
     assert [each.name for each in artifacts].count("checkpoint_run") == 4
 
-    assert files_in(seen) == {"0": b"mlflow wandb", "1": b"mlflow wandb"}
+    run = jsonl.only_run()
+    assert (run.status, run.values("loss")) == ("finished", LOSSES)
+    assert "private" not in {*run.config, *run.series}
+    assert files_in(seen) == {"0": b"jsonl mlflow wandb", "1": b"jsonl mlflow wandb"}
     session = ray._private.worker._global_node.get_session_dir_path()
     assert files_with(WANDB_KEY, result.path, session) == []
 
