@@ -75,9 +75,9 @@ class Cleaning:
         for run in runs:
             with self._noting_errors():
                 self._clean_run(run)
-        for spool in self._spools():
+        for spool, copy in self._spools().items():
             with self._noting_errors():
-                self._clean_spool(spool)
+                self._clean_spool(spool, copy)
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -100,12 +100,14 @@ class Cleaning:
         if place.media or place.snapshots or (place.left and run.info.kind != "sweep"):
             self.places.append(place)
 
-    def _clean_spool(self, spool: Path) -> None:
+    def _clean_spool(self, spool: Path, copy: Path) -> None:
         runs, problems = survey(spool)
         self.problems += problems
         if not runs or problems:
             return
-        reasons = (self._why_needed(run, spool) for run in runs)
+        reasons = (
+            self._why_needed(run, copy / run.journal.directory.relative_to(spool)) for run in runs
+        )
         left = Reason.LIVE if _live_among(runs) else next(filter(None, reasons), None)
         size = 0 if left else attachments.own_size(spool)
         if not left and not self.dry_run:
@@ -122,10 +124,10 @@ class Cleaning:
         dropped = {reason for each in run.deliveries for reason in each.dropped} - lost
         return Reason.DROPPED if any(attachments.GONE not in each for each in dropped) else None
 
-    def _why_needed(self, spooled: RunStatus, spool: Path) -> Reason | None:
+    def _why_needed(self, spooled: RunStatus, copy: Path) -> Reason | None:
         """A spooled run may go once its copy in storage is as long, and is delivered."""
         home = spooled.journal.directory
-        stored = self._runs.get(self.checkout.root / home.relative_to(spool))
+        stored = self._runs.get(copy)
         if stored is None or not _continues(stored, spooled):
             return Reason.NOT_STORED
         if reason := self._why_left(stored):
@@ -147,16 +149,15 @@ class Cleaning:
             held -= _needless(stored.journal)
         return Reason.NOT_STORED if held else None
 
-    def _spools(self) -> list[Path]:
-        """Find what drivers on this machine left of the sweeps and Train runs in storage."""
-        if self._storage is None:
-            return []
-        spools = (
-            spool_of(self._storage.filesystem, self._folder_of(home.parents[1]).path, home.name)
-            for home, run in self._runs.items()
-            if run.info.kind != "trial"
-        )
-        return [spool for spool in spools if (spool / HOME).is_dir()]
+    def _spools(self) -> dict[Path, Path]:
+        """Return this machine's spools, each with its directory in the checkout of storage."""
+        spools = {}
+        for run in self._runs.values():
+            if self._storage and run.info.kind != "trial":
+                folder = self._folder_of(run.journal.run_directory)
+                spool = spool_of(folder.filesystem, folder.path, run.journal.directory.name)
+                spools[spool] = run.journal.run_directory
+        return {spool: copy for spool, copy in spools.items() if (spool / HOME).is_dir()}
 
     def _files_of(self, journal: Journal) -> LocalFiles | StoredFiles:
         if self._storage is None:

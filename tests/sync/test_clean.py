@@ -238,7 +238,7 @@ def test_remote_storage_and_its_spool(s3, tmp_path, monkeypatch):
     assert "left" not in cleaned("--dry-run")
     assert (set(folder.files()), spool.exists()) == (before, True)
 
-    assert "trial: 1 media file, 1.0 kB" in cleaned()
+    assert "trial: 1 media file, 1.0 kB" in command("clean", uri.removesuffix("/sweep")).stdout
     home = "trial/.ray_trackers/jsonl"
     assert set(folder.files()) ^ before == {f"{home}/media/1-0.txt", f"{home}/cleaned"}
     assert not spool.exists()
