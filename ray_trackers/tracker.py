@@ -39,7 +39,8 @@ class Tracker:
         sinks: Default: `JsonlSink()` and `TensorBoardSink()`.
         name: Default: the directory's name.
         config: A mapping, a dataclass, a namespace, a pydantic or attrs model, or the like.
-        **options: `includes`, `excludes`, `goals` and `upload_timeout`, as for the callbacks.
+        **options: `includes`, `excludes`, `goals`, `upload_timeout` and `alerts`, as for the
+            callbacks.
     """
 
     #: Only the original has this, and so can end the run.
@@ -155,6 +156,13 @@ class Tracker:
     def update_config(self, config: object) -> None:
         """Add to the config. A value that changes is charted as `config/<key>`."""
         self._handle.update_config(config)
+
+    def alert(self, title: str, text: str = "") -> None:
+        """Tell a person: on the console, and at each URL of `alerts`.
+
+        Further alerts with the same title are folded into one a minute.
+        """
+        self._handle.alert("user", title, text)
 
     def flush(self, timeout: float | None = limits.STALL_SECONDS) -> bool:
         """Wait up to `timeout` seconds until every sink was given all so far, and tell if so.

@@ -24,6 +24,7 @@ from tests.support.kept_supervisors import KeptSupervisors
 from tests.support.mlflow_server import mlflow_server, once_up, starting_mlflow_server
 from tests.support.postgres import postgres_server
 from tests.support.processes import ROOT
+from tests.support.receiver import Receiver
 from tests.support.s3 import s3_server
 from tests.support.troubled_proxy import TroubledProxy
 from tests.support.wandb_standin import WandbStandIn
@@ -251,6 +252,12 @@ def jsonl(tmp_path):
 )
 def each_tracker(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ ORDER = """
     sinks.shared sinks.api sinks.encoding
     sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
-    channel  runs  tracker  cluster cluster.watching  tune  ray_train  own_calls  training  readers
-    pages  compare.model compare.render compare  report
+    alerts  channel  runs  tracker  cluster cluster.watching  tune  ray_train  own_calls  training
+    readers  pages  compare.model compare.render compare  report
     sync __init__ demo cli __main__
 """
 LAYERS = ORDER.split()
@@ -122,7 +122,8 @@ def test_every_library_that_is_imported_is_declared():
     distributions |= {"google": "protobuf"}
     libraries = {distributions.get(name, name) for name in packages}
     # An extra brings these, or the user does.
-    optional = {"pytest", "optuna", "plotly", "pynvml", "torch", "lightning", "transformers"}
+    optional = {"apprise"}
+    optional |= {"pytest", "optuna", "plotly", "pynvml", "torch", "lightning", "transformers"}
     assert libraries - set(declared) - optional == {"ray_trackers"}
 
 

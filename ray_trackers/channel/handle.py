@@ -17,14 +17,16 @@ from ray_trackers.channel.protocol import Target
 from ray_trackers.channel.routes import ray_relay
 from ray_trackers.channel.sender import ENDED
 from ray_trackers.channel.server import this_server
+from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings
-from ray_trackers.events.cleaning import as_scalar
+from ray_trackers.events.cleaning import as_scalar, as_text
 from ray_trackers.events.flattening import Flat, flatten_config, flatten_result
 from ray_trackers.events.media.capture import Captured
 from ray_trackers.events.media.record import ROW_COUNT
 from ray_trackers.events.media.rows import as_rows
 from ray_trackers.events.options import clean_config
+from ray_trackers.events.records import Alert, AlertKind
 from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.selection import Selection
 from ray_trackers.recording.followed import flatten_events
@@ -168,6 +170,12 @@ class Handle:
         for group in self._open():
             if not group.selection.excluded(name):
                 group.send(messages.Charted(name, options))
+
+    def alert(self, kind: AlertKind, title: object, text: object, **fields: Any) -> None:
+        title, text = (as_text(each)[: limits.MAX_ALERT_CHARACTERS] for each in (title, text))
+        if not title.strip():
+            raise ValueError("an alert needs a title")
+        self.send(messages.Alerted(Alert(time=0.0, kind=kind, title=title, text=text, **fields)))
 
     def log_files(self, source: Path | Mapping[str, Path], artifact: messages.ArtifactInfo) -> None:
         for group in self._open():

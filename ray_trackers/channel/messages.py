@@ -7,7 +7,7 @@ from typing import Any
 
 from ray_trackers.events.flattening import Flat
 from ray_trackers.events.media.capture import Captured
-from ray_trackers.events.records import Scalar, Status
+from ray_trackers.events.records import Alert, Scalar, Status
 from ray_trackers.recording.followed import FlatEvent
 
 
@@ -84,6 +84,12 @@ class Charted:
 
 
 @dataclass
+class Alerted:
+    #: The host fills in its time and its run.
+    alert: Alert
+
+
+@dataclass
 class Dropped:
     key: str
     cause: str
@@ -136,5 +142,5 @@ class TransferEnded:
 
 Message = (
     Logged | Committed | Tagged | Configured | Excluded | Summarised | Charted | Dropped | Expected
-    | Appended | Followed | Announced | TransferBegun | Chunk | TransferEnded
+    | Appended | Followed | Announced | TransferBegun | Chunk | TransferEnded | Alerted
 )  # fmt: skip

@@ -71,6 +71,8 @@ class RemoteOutlet:
 
     def send(self, message: messages.Message) -> None:
         self.sender.send_message(message)
+        if isinstance(message, messages.Alerted):  # Its process may be about to end.
+            self.sender.wait()
 
     def files(self, source: Path | Mapping[str, Path], artifact: messages.ArtifactInfo) -> None:
         transfer, send = uuid.uuid4().hex, self.sender.send_message

@@ -10,11 +10,12 @@ from ray_trackers.cli.compare import compare
 from ray_trackers.cli.demo import demo
 from ray_trackers.cli.report import report
 from ray_trackers.cli.status import status
+from ray_trackers.cli.stop import stop
 from ray_trackers.cli.sync import sync
 
 
 @click.group(
-    commands=[clean, compare, demo, report, status, sync],
+    commands=[clean, compare, demo, report, status, stop, sync],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -5,6 +5,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 50_000
 MAX_KEY_CHARACTERS = 1_000
 MAX_TEXT_CHARACTERS = 1_000_000
+MAX_ALERT_CHARACTERS = 10_000
 MAX_MEDIA_BYTES = 1 << 30
 #: Of the values that `excludes` hides in a config, this many are looked for in all other text.
 MAX_EXCLUDED_TEXTS = 1_000
@@ -68,3 +69,19 @@ MIRROR_SECONDS = 10.0
 WAITING_SECONDS = 20.0
 #: Whoever has not renewed its lease in remote storage for this long is taken for dead.
 LEASE_SECONDS = 45.0
+
+#: A run has stalled once it is silent for this long, and this many times its longest wait so far.
+SILENCE_SECONDS = 60.0
+SILENCE_FACTOR = 5
+#: In place of the former, while neither it nor another trial has shown a pace.
+EARLY_SILENCE_SECONDS = 600.0
+#: A destination that fails for this long is worth an alert.
+OUTAGE_SECONDS = 60.0
+#: After a message, those that are like it are only counted for this long.
+ALERT_QUIET_SECONDS = 300.0
+#: How long an alert is tried again, and how long the process's exit waits for the last ones.
+ALERT_RETRY_SECONDS = 600.0
+ALERT_EXIT_SECONDS = 5.0
+#: How often a sweep looks for requests to stop a trial: on its own disk, and in remote storage.
+STOP_POLL_SECONDS = 0.25
+REMOTE_STOP_POLL_SECONDS = 5.0

@@ -21,7 +21,10 @@ from ray_trackers.common.pickling import Stored
 from ray_trackers.common.uris import HIDDEN as HIDDEN
 from ray_trackers.common.uris import as_identity, credentials_in, hide_credentials
 
+#: Gives a restored callback its `alerts` again.
+ALERTS_VARIABLE = "RAY_TRACKERS_ALERTS"
 VARIABLES = (
+    ALERTS_VARIABLE,
     "MLFLOW_TRACKING_TOKEN",
     "MLFLOW_TRACKING_PASSWORD",
     "WANDB_API_KEY",
@@ -172,6 +175,11 @@ def remember_variables() -> None:
     for variable in VARIABLES:
         if value := os.environ.get(variable, "").strip():
             _known.add(value)
+
+
+def always_hide(text: str) -> None:
+    """For a URL that is a secret as a whole. Of any other, `Secret` hides only the login."""
+    _known.add(text)
 
 
 def _remember(secret: str) -> None:

@@ -10,7 +10,7 @@ from ray_trackers.events.steps import EXACT
 
 Scalar = bool | int | float | str | None
 Status = Literal["finished", "failed", "interrupted"]
-AlertKind = Literal["failure", "nan", "stall", "delivery", "stop", "end", "user", "wandb"]
+AlertKind = Literal["failure", "nan", "stall", "delivery", "end", "user", "wandb"]
 AlertLevel = Literal["info", "warning", "error"]
 
 CHECKPOINT = "checkpoint"
@@ -195,6 +195,12 @@ class Alert(Record):
     #: The `id` and the `name` of the run that it is about.
     run_id: str = ""
     run_name: str = ""
+    #: For how long the user's further alerts of this title are held back.
+    wait_seconds: float = 60.0
+
+    @property
+    def is_users(self) -> bool:
+        return self.kind in ("user", "wandb")
 
 
 @dataclass(kw_only=True)

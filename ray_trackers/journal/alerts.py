@@ -9,7 +9,7 @@ from ray_trackers.events.records import Alert
 from ray_trackers.journal.lines import Journal
 
 #: Two callbacks notice one thing within this time.
-_SAME_SECONDS = 5.0
+SAME_SECONDS = 5.0
 
 
 def read_alerts(journals: Iterable[Journal]) -> list[Alert]:
@@ -26,8 +26,8 @@ def distinct(alerts: Iterable[Alert]) -> list[Alert]:
     kept: list[Alert] = []
     last_seen: dict[tuple[str, ...], float] = {}
     for alert in sorted(alerts, key=lambda each: each.time):
-        key = alert.kind, alert.run_id, alert.title
-        if alert.time - last_seen.get(key, -math.inf) > _SAME_SECONDS:
+        key = alert.kind, alert.run_id, alert.title, alert.text if alert.is_users else ""
+        if alert.time - last_seen.get(key, -math.inf) > SAME_SECONDS:
             kept.append(alert)
             last_seen[key] = alert.time
     return kept

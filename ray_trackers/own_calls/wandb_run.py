@@ -7,6 +7,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,9 +24,10 @@ from ray_trackers.own_calls.wandb_summary import WandbSummary
 from ray_trackers.own_calls.wandb_tensorboard import TensorBoardSync
 from ray_trackers.own_calls.wandb_watch import ModelWatcher
 
+_ALERT_LEVELS = {"INFO": "info", "WARN": "warning", "ERROR": "error"}
 _READS = ("use_model", "restore", "status")
 _WRITES = (
-    *("alert", "link_artifact", "link_model", "log_code", "mark_preempting", "upsert_artifact"),
+    *("link_artifact", "link_model", "log_code", "mark_preempting", "upsert_artifact"),
     *("finish_artifact", "pin_config_keys", "write_logs", "display"),
 )
 #: The callback knows these, and a trial does not.
@@ -127,6 +129,15 @@ class WandbRun:
         current.handle.define_chart(current.scoped(name), options)
         self.summary._define(name, options)
         return SimpleNamespace(name=name, **given)
+
+    def alert(self, title: str, text: str, level: Any = None, wait_duration: Any = None) -> None:
+        if (name := getattr(level, "value", level) or "INFO") not in _ALERT_LEVELS:
+            raise ValueError("level must be one of 'INFO', 'WARN', or 'ERROR'")
+        wait = wait_duration or timedelta(minutes=1)
+        seconds = (wait if isinstance(wait, timedelta) else timedelta(seconds=wait)).total_seconds()
+        self._bound().handle.alert(
+            "wandb", title, text, level=_ALERT_LEVELS[name], wait_seconds=seconds
+        )
 
     def log_model(self, path: Any, name: str | None = None, aliases: Any = None) -> None:
         self.log_artifact(path, name, "model", aliases)

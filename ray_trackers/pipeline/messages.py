@@ -83,6 +83,8 @@ class Warn:
     text: str
     #: Only the first warning of a topic is shown. Default: the text.
     topic: str | None = None
+    #: Something will not be delivered until a person steps in.
+    is_stop: bool = False
 
 
 @dataclass(frozen=True)

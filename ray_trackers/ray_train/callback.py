@@ -139,11 +139,14 @@ class TrainCallback(Stored, ConfiguredCallback, Hooks):
         servers = _servers.setdefault(fit.token, {})
         if id(self) not in servers:
             is_own = not self._is_cluster_wide
-            server = HandoverServer(self._sinks) if is_own else self._cluster_wide_server(fit)
+            server = self._new_server() if is_own else self._cluster_wide_server(fit)
             servers[id(self)] = server
             if server:
                 weakref.finalize(fit.token, server.withdraw)
         return servers[id(self)]
+
+    def _new_server(self) -> HandoverServer:
+        return HandoverServer(self._sinks, self._settings.alerts)
 
     def _cluster_wide_server(self, fit: Fit) -> HandoverServer | None:
         with guarded(NOT_TRACKED, Warnings()):
@@ -156,7 +159,7 @@ class TrainCallback(Stored, ConfiguredCallback, Hooks):
                 has_metric=score is not None,
                 covered_kinds=attached_kinds(),
             )
-            return HandoverServer(self._sinks) if self._sinks else None
+            return self._new_server() if self._sinks else None
         return None
 
     def _open(self, *, new_attempt: bool) -> None:

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 import cloudpickle
 
-from ray_trackers.common.secrets import explain, pickle_with_secrets, remember_variables
+from ray_trackers.common.secrets import Secret, explain, pickle_with_secrets, remember_variables
 from ray_trackers.ray_train.hooks import warn
 from ray_trackers.recording.origin import find_origin
 from ray_trackers.sinks.destinations import prepare_sinks
@@ -40,6 +40,7 @@ class Handover:
     origin: dict[str, str]
     #: A controller has the cluster's variables, and none that were set after `ray.init`.
     environment: dict[str, str] = field(repr=False, default_factory=dict)
+    alerts: list[Secret] | None = None
 
     @classmethod
     def made_here(cls, sinks: list[Sink]) -> Handover:
@@ -92,8 +93,9 @@ class HandoverAddress:
 class HandoverServer:
     """Prepares the sinks, which raises on a mistake, and keeps them ready for one controller."""
 
-    def __init__(self, sinks: list[Sink]) -> None:
+    def __init__(self, sinks: list[Sink], alerts: list[Secret] | None = None) -> None:
         made = Handover.made_here(sinks)
+        made.alerts = alerts
         made.environment = {
             name: value
             for name, value in os.environ.items()

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ray_trackers.alerts.monitor import Subject
 from ray_trackers.cluster.endpoints import Endpoint
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
@@ -60,7 +61,7 @@ class TrainRun:
     _watching: Watching | None = None
     _watch: Watch | None = None
     _model_outcome = f"{NO_MODEL} until the run is resumed, and finishes"
-    _had_workers = _is_closed = False
+    _had_workers = _is_closed = _is_reopened = False
     _ended_at = 0.0
 
     def __init__(
@@ -94,10 +95,20 @@ class TrainRun:
         self._run.rank_logged_models(settings.objective)
         self.validations = Validations(self._run, training.prunes)
         self._inbox = host.listen(lambda run: self._run.messages)
+        score = getattr(training.checkpoint_config, "checkpoint_score_attribute", None)
+        goals = [score] if score else []
+        place = host.storage.place
+        host.monitor.start(
+            Subject(self._recorder, "Training run", "controller", place, goals, self._summing_up),
+            handover.alerts or settings.alerts,
+        )
+        if settings.stop_on_nan:
+            warn("stop_on_nan stops only Tune's trials. Of a training run's NaN, an alert tells.")
 
     def open(self, *, new_attempt: bool) -> None:
         host, recorder, config = self._host, self._recorder, self._training.config
         _opened.append(self)
+        self._is_reopened = not new_attempt
         host.open(recorder, new_attempt=new_attempt)
         self._run.hide_excluded(config)
         with guarded("no link to the run is shown", warn):
@@ -147,7 +158,7 @@ class TrainRun:
 
     def failure(self, traceback: str) -> None:
         if self.status is None:
-            self._recorder.failure(traceback)
+            self._run.fail(traceback)
             self._run.settle_logged_model(finished=False)
             if self._watch:
                 self._watch.after_last_line()
@@ -180,6 +191,11 @@ class TrainRun:
         self._host.links.to_run(self._recorder.journal)
         if self._settings.register_model:
             say(self._model_outcome)
+
+    def _summing_up(self) -> tuple[Status, list[str]] | None:
+        if self._is_reopened and self.status == "finished":  # That has been told already.
+            return None
+        return self.status or "interrupted", self._run.summing_up()
 
     def _wait_for_workers(self, timeout: float) -> None:
         if self._watching and self._watch:

@@ -26,6 +26,7 @@ from ray_trackers.journal import attachments
 from ray_trackers.journal.cleanup import discard_snapshot, expect_delivery
 from ray_trackers.journal.lines import EncodedRow, Journal, result_line, to_json
 from ray_trackers.ranking.rule import BEST, BEST_STEP, is_better
+from ray_trackers.recording.health import Health
 from ray_trackers.recording.journal_writer import JournalWriter
 from ray_trackers.recording.media_files import Defer, store
 from ray_trackers.recording.subscriber import Subscriber
@@ -42,6 +43,7 @@ class Recorder:
     ) -> None:
         self.journal = journal
         self.scrubber = Scrubber()
+        self.health = Health()
         self._subscriber = subscriber
         self._lock = threading.RLock()
         self._writer = JournalWriter(journal, info, subscriber, fresh)
@@ -56,6 +58,7 @@ class Recorder:
         attempt = max(1, self.history.attempt + new_attempt)
         destinations = [vars(each) for each in self._subscriber.destinations_of(self.history.info)]
         self.write(records.Open(time=time.time(), destinations=destinations, attempt=attempt))
+        self.health.start()
         self._writer.announce(live=self.history.info.kind != "sweep")
 
     def result(
@@ -82,6 +85,8 @@ class Recorder:
             result.values, result.event_offsets = flat.values, event_offsets or {}
             for index, (key, captured) in enumerate(flat.media.items()):
                 self._attach(result, key, captured, f"{result.number}-{index}", defer)
+            if not result.is_system:
+                self.health.note(result.values, result.as_reported()[1])
             if not self.write(result):
                 history.steps[axis, scope] = step  # The next result keeps its own step.
             elif history.info.goals:
@@ -119,6 +124,10 @@ class Recorder:
             history.steps["step", scope] = step
             kept = self._writer.append_lines(lines)
             improved: dict[str, Scalar] = {}
+            # Only the goals of each row are decoded. Any other NaN shows if it lasts.
+            is_odd = b"NaN" in (last := rows[-1][3]) or b"Infinity" in last
+            for _, at_step, seen in [*noted, (0, step, json.loads(last) if is_odd else {})]:
+                self.health.note(seen, at_step)
             for number, step, seen in noted:
                 if number < first + kept and (better := self._improvements(seen, step, improved)):
                     improved, best_step = improved | better, step
@@ -237,6 +246,7 @@ class Recorder:
         """Let go of the journal's file and of the logging process. The run goes on later."""
         with self._lock:
             self.journal.close()
+            self.health.is_live = False
             self._writer.announce(live=False)
 
     def end(self, status: Status, at: float | None = None) -> None:

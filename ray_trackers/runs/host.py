@@ -16,6 +16,7 @@ from typing import Any
 
 from filelock import BaseFileLock, Timeout
 
+from ray_trackers.alerts.monitor import RunMonitor
 from ray_trackers.channel.inbox import Inbox, Recipient
 from ray_trackers.channel.protocol import Ack, Target
 from ray_trackers.channel.server import this_server
@@ -73,6 +74,7 @@ class RunHost:
         self.lead = Lead()
         self.session = Session(sinks, settings.max_processes)
         self.warn = self.session.warn
+        self.monitor = RunMonitor(self.session)
         self.background = Background(self.warn)
         self.expectations = Expectations(settings.goals, self.router.selection, self.warn)
         self.series_names = SeriesNames(settings.step_key, self.warn)
@@ -137,6 +139,7 @@ class RunHost:
         """Have a run delivered, and copied to storage, from now until it pauses or ends."""
         recorder.open(new_attempt=new_attempt)
         recorder.tags(self._job_tags or {})
+        self.monitor.watch(recorder)
         self.storage.watch(recorder.journal)
         if recorder.journal.run_directory == self.storage.root:
             if recorder.history.info.kind == "run":
@@ -170,17 +173,23 @@ class RunHost:
         try:
             outcome = drain(self.session, timeout, is_interrupted, None, self.background, since)
         finally:  # Also after a second Ctrl-C, when people most need to know what is pending.
-            self.close()
+            self._let_go()
             totals = report(self.session, [*self.journals.values()], self.storage.root, outcome)
+            shares = list(zip(self.session.destinations, totals, strict=True))
+            self.monitor.close(f"{d.description}: {t}" for d, t in shares if t.pending_runs)
         with guarded("the closing lines are cut short", self.warn):
             closing_lines()
-        for destination, total in zip(self.session.destinations, totals, strict=True):
+        for destination, total in shares:
             total.announce_models(destination)
         delivered = not any(total.pending_runs for total in totals)
         self.storage.finish(interrupted=is_interrupted(), delivered=delivered)
 
     def close(self) -> None:
         """Let go without waiting. The supervisor goes on delivering while that makes progress."""
+        self._let_go()
+        self.monitor.close()
+
+    def _let_go(self) -> None:
         if self._inbox:
             this_server().withdraw(self._inbox)
         self.background.wait(0.3)

@@ -14,7 +14,7 @@ from ray_trackers.events.cleaning import free_key
 from ray_trackers.events.routing import ATTEMPT, Routed
 from ray_trackers.events.scrubbing import excluded_texts
 from ray_trackers.events.steps import last_step
-from ray_trackers.ranking.rule import BEST
+from ray_trackers.ranking.rule import BEST, can_win
 from ray_trackers.recording.recorder import Recorder
 from ray_trackers.recording.series_names import REPORTED
 from ray_trackers.runs.checkpoints import Checkpoints
@@ -118,17 +118,30 @@ class HostedRun:
                 hide_uri = self.names_are_secret
                 self.checkpoints.upload(checkpoint, policy, result, hide_uri=hide_uri, files=files)
 
+    def fail(self, traceback: str) -> None:
+        """Note that an attempt has failed."""
+        self.recorder.failure(traceback)
+        self.host.monitor.failure(self.recorder, traceback)
+
     def end(
         self, status: records.Status, directories: Sequence[Source] = (), at: float | None = None
     ) -> None:
         """End the run, after its snapshots. `directories` go to the sinks that want them."""
         self.messages.finish()
+        self.host.monitor.look_at(self.recorder)
         self.settle_logged_model(finished=status == "finished")
         if directories and self.host.wants_directories and status != "interrupted":
             self.tasks.submit(
                 functools.partial(snapshot_directories, [*directories], self.recorder, self.host)
             )
         self.tasks.after_pending(functools.partial(self.recorder.end, status, at or time.time()))
+
+    def summing_up(self) -> list[str]:
+        """Return lines with each goal's best value, and with where the run is shown."""
+        history = self.recorder.history
+        values = ((goal, history.summary.get(BEST + goal)) for goal in history.info.goals)
+        best = [f"Best {goal}: {value:.6g}" for goal, value in values if can_win(value)]
+        return [*best, *self.host.links.of_run(self.recorder.journal)]
 
     def _claim_goals(self, routed: Routed) -> None:
         """A goal's first report takes its name, and replaces a best value that was only logged."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ray_trackers.common.notices import say
 from ray_trackers.events.records import RunInfo
@@ -26,7 +26,7 @@ class LinkPrinter:
         #: The address of these pages holds an id or a name that only their server knows.
         self._awaited: list[Destination] = []
         self._first: Journal | None = None
-        self._next_look = 0.0
+        self._next_look, self._place = 0.0, ""
 
     def at_start(self, info: RunInfo, place: str) -> None:
         """Say where to watch the run or sweep `info`, which is kept at `place`: a path or a URI."""
@@ -56,17 +56,29 @@ class LinkPrinter:
 
     def to_run(self, journal: Journal) -> None:
         """Say where each destination shows a run."""
+        for line in self.of_run(journal):
+            say(f"  {line}")
+
+    def of_run(self, journal: Journal) -> Iterator[str]:
         if (info := journal.info()) is None:
             return
         for destination in self._destinations:
             links = self._links(destination, journal, info)
             if where := links.run_url or links.command:
-                say(f"  {destination.kind}: {where}")
+                yield f"{destination.kind}: {where}"
             elif links.run_id:
-                say(f"  {destination.kind}: run {links.run_id}")
+                yield f"{destination.kind}: run {links.run_id}"
+
+    def of_sweep(self) -> Iterator[str]:
+        for destination in self._destinations if self._first else ():
+            assert self._first is not None
+            if url := self._links(destination, self._first, self._info).sweep_url:
+                yield f"{destination.kind}: the runs are at {url}"
 
     def _links(self, destination: Destination, journal: Journal, info: RunInfo) -> Links:
         state = {}
         with contextlib.suppress(OSError, JournalError):
             state = CursorFile(journal, destination.id).load().state
-        return self._sinks[destination.id].links(info, state, self._place)
+        return self._sinks[destination.id].links(
+            info, state, self._place or str(journal.run_directory)
+        )

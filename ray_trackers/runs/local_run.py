@@ -12,13 +12,15 @@ import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ray_trackers.alerts.monitor import Subject
 from ray_trackers.channel import messages
 from ray_trackers.channel.handle import Handle
 from ray_trackers.channel.outlets import files_by_name
 from ray_trackers.channel.protocol import Target
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
-from ray_trackers.common.secrets import explain
+from ray_trackers.common.secrets import explain, redact
+from ray_trackers.common.tracebacks import error_in
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.events.flattening import Flat
 from ray_trackers.events.records import Status
@@ -43,6 +45,8 @@ _open_runs: dict[Path, LocalRun] = {}
 
 class LocalRun:
     """It is its own handle's outlet. `name` is None if the user gave none."""
+
+    _error = ""
 
     def __init__(
         self,
@@ -75,6 +79,8 @@ class LocalRun:
         info = new_info(name or as_text(directory.name), config=cleaned, origin=find_origin())
         self._recorder = host.recorder(journal, info, settings.goals)
         self._run = HostedRun(host, self._recorder)
+        subject = Subject(self._recorder, "Run", "process", str(directory), ending=self._ending)
+        host.monitor.start(subject, settings.alerts)
         host.open(self._recorder)
         self._run.hide_excluded(config)
         self._run.messages.config_chart.changed(self._recorder.config(cleaned))
@@ -163,12 +169,17 @@ class LocalRun:
     def _finish(self, status: Status, traceback: str | None, since: float) -> None:
         if traceback:
             self._recorder.failure(traceback)
+            self._error = error_in(redact(traceback))
         self._host.expectations.finish()
         self._run.end(status)
         self._host.unlock()
         with guarded("MLflow's own calls may not reach its server", self._host.warn):
             self._when_ended()
         self._host.finish(lambda: status == "interrupted", since)
+
+    def _ending(self) -> tuple[Status, list[str]]:
+        lines = [self._error, *self._run.summing_up()]
+        return self._recorder.history.status or "interrupted", [*filter(None, lines)]
 
     def _is_open(self) -> bool:
         if self._closed:

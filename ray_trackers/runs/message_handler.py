@@ -97,6 +97,8 @@ class MessageHandler:
                     recorder.summary(values)
                 case messages.Charted(name, options):
                     recorder.write(ChartRule(time=time.time(), name=name, options=options))
+                case messages.Alerted(alert):
+                    self._host.monitor.from_user(recorder, replace(alert, time=time.time()))
                 case messages.Dropped(key, cause, count):
                     recorder.drop(key, cause, count)
                 case messages.Expected(status, traceback):

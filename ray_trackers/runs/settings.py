@@ -10,8 +10,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
+from ray_trackers.alerts.urls import check_urls
 from ray_trackers.common import limits
 from ray_trackers.common.pickling import Stored
+from ray_trackers.common.secrets import Secret
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.selection import Selection, as_patterns
 
@@ -126,6 +128,10 @@ class Settings(Stored):
     system_metrics: bool = _option(_check_switch, False)
     #: At the end, register the best checkpoint under this name, with the alias "best".
     register_model: str | None = _option(_check_model_name, is_text=True)
+    #: Where alerts are sent, as Apprise's URLs.
+    alerts: list[Secret] | None = _option(check_urls, is_text=True, for_tracker=True)
+    #: Stop a Tune trial whose goal is NaN.
+    stop_on_nan: bool = _option(_check_switch, False)
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -28,6 +28,8 @@ class Storage:
     """A sweep's storage when it is a local or mounted path: there is nothing to copy."""
 
     is_local = True
+    #: The experiment's directory in remote storage.
+    remote: RemoteFolder | None = None
 
     def __init__(self, root: Path) -> None:
         #: The experiment's directory on this machine.
@@ -65,6 +67,7 @@ class SpooledStorage(Storage):
         super().__init__(spool_of(filesystem, remote, name))
         self._mirror = Mirror(RemoteFolder(filesystem, remote), self.root, name, warn)
         self._warn, self._is_open = warn, False
+        self.remote = RemoteFolder(filesystem, remote)
         self.place = uri_of(filesystem, remote)
 
     def fetch(self, journal: Journal, wanted: Callable[[Journal], bool] = lambda _: True) -> None:

@@ -1,6 +1,7 @@
 """Destinations for runs, and what it takes to write one. See `docs/writing-a-sink.md`."""
 
 from ray_trackers.sinks.api import (
+    Alert,
     Artifact,
     BadValueError,
     ChartRule,
@@ -42,6 +43,7 @@ from ray_trackers.sinks.tensorboard.sink import TensorBoardSink
 from ray_trackers.sinks.wandb.sink import WandbSink
 
 __all__ = [
+    "Alert",
     "Artifact",
     "BadValueError",
     "ChartRule",

@@ -8,6 +8,7 @@ from ray_trackers.common.imports import import_lean
 from ray_trackers.common.secrets import Secret, explain
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import (
+    Alert,
     Artifact,
     ChartRule,
     Config,
@@ -39,6 +40,7 @@ from ray_trackers.sinks.shared.names import Renamer, repair_path
 from ray_trackers.sinks.shared.throttling import seconds_to_wait
 
 __all__ = [
+    "Alert",
     "Artifact",
     "BadValueError",
     "ChartRule",

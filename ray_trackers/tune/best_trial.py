@@ -81,10 +81,15 @@ class BestTrial:
             self._sweep.tags({"best_trial": leader.name, "best_trial_id": leader.id, **tags})
 
     def announce(self, links: LinkPrinter) -> None:
-        if self._is_complete and (leader := self.leader):
-            say(f"best trial: {leader.name}, {self.shown(leader.score)}")
-            if journal := self._journals.journal_of(leader.id):
-                links.to_run(journal)
+        for number, line in enumerate(self.summing_up(links)):
+            say(f"  {line}" if number else line)
+
+    def summing_up(self, links: LinkPrinter) -> list[str]:
+        if not self._is_complete or not (leader := self.leader):
+            return []
+        journal = self._journals.journal_of(leader.id)
+        where = links.of_run(journal) if journal else ()
+        return [f"best trial: {leader.name}, {self.shown(leader.score)}", *where]
 
     def shown(self, score: Score) -> str:
         value = f"{score.value:.6g}" if isinstance(score.value, float) else score.value

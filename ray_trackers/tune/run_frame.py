@@ -20,6 +20,7 @@ class RunFrame:
     required: list[str] = field(default_factory=list)
     #: All of the sweep's: the script's own, and after them those of `RAY_TUNE_CALLBACKS`.
     callbacks: list[object] = field(default_factory=list)
+    scheduler: object = None
     #: Tune sets this when it stops for Ctrl-C.
     interrupted: threading.Event = field(default_factory=threading.Event)
 
@@ -41,6 +42,7 @@ def read_run_frame(warn: Callable[[str], None]) -> RunFrame:
         found.objective = metric, mode
     elif is_in_tune and not {"metric", "mode"} <= variables.keys():
         warn(unsupported("ray", "taking Tune's metric and mode for the goal"))
+    found.scheduler = variables.get("scheduler")
     asked = [getattr(variables.get(name), "metric", None) for name in ("scheduler", "search_alg")]
     found.required = [each for each in (metric, *asked) if isinstance(each, str)]
     if isinstance(callbacks := variables.get("callbacks"), list):

@@ -8,11 +8,13 @@ import functools
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ray_trackers.alerts.monitor import Subject
 from ray_trackers.channel.inbox import Recipient
 from ray_trackers.channel.protocol import Ack
 from ray_trackers.cluster.endpoints import Endpoint
@@ -25,6 +27,7 @@ from ray_trackers.tune.best_model import BestModel
 from ray_trackers.tune.best_trial import BestTrial
 from ray_trackers.tune.journals import SweepJournals
 from ray_trackers.tune.run_frame import RunFrame
+from ray_trackers.tune.stopping import StopRequests, TrialStop, stop_of, stop_soon, watch_scheduler
 from ray_trackers.tune.trial_run import TrialRun
 from ray_trackers.tune.trial_setup import prepare_process
 
@@ -70,13 +73,18 @@ class Sweep:
     _best: BestTrial | None = None
     _watches: TrialWatches | None = None
     _model: BestModel | None = None
+    _requests: StopRequests | None = None
+    _has_run_trials = False
 
     def __init__(self, host: RunHost, frame: RunFrame) -> None:
         self._host, self._settings, self.warn = host, host.settings, host.warn
         self._is_interrupted = frame.interrupted.is_set
         self._may_be_restored = frame.may_be_restored
         self._objective = host.settings.objective or frame.objective
+        self._required, self._scheduler = frame.required, frame.scheduler
         host.series_names.reserve([*_TUNES_KEYS, *frame.required])
+        with guarded("trials that the scheduler stops are not tagged so", self.warn):
+            watch_scheduler(frame.scheduler)
         if self._objective is None and host.wants_sweep:
             self.warn("to record the best trial, give Tune a metric and a mode, or pass goals")
         self._trials: dict[str, _Trial] = {}
@@ -106,6 +114,13 @@ class Sweep:
         _unfinished[journals.place] = self
         journals.open(self._objective, may_be_restored=self._may_be_restored)
         self._journals, self._first_trial = journals, trials[0]
+        goals = [*(self._objective or ())[:1], *self._required]
+        host.monitor.start(
+            Subject(journals.recorder, "Sweep", "driver", host.storage.place, goals, self._ending),
+            settings.alerts,
+        )
+        with guarded("no trial can be stopped from outside", self.warn):
+            self._requests = StopRequests(host.storage.root, host.storage.remote)
         if self._objective:
             self._best = BestTrial(journals, Objective.of(*self._objective, settings.goals))
         if settings.register_model:
@@ -130,6 +145,7 @@ class Sweep:
             self._trials[trial.trial_id] = entry
             entry.state, entry.status, entry.reopened_at = _State.LIVE, "interrupted", None
             entry.run.start()
+            self._has_run_trials = True
         with guarded("what trials log as they stop, or through Train, may be missing", self.warn):
             prepare_process(trial)
         if self._watches:
@@ -148,7 +164,10 @@ class Sweep:
 
     def end_soon(self, trial: Any, status: Status) -> None:
         """End the run after this step, or after its last checkpoint if that is still to come."""
-        self.run_of(trial)
+        run = self.run_of(trial)
+        with guarded("a trial that was stopped is not tagged so", self.warn):
+            if status == "finished" and (stop := stop_of(trial, self._scheduler)):
+                run.tag_stop(stop)
         entry = self._trials[trial.trial_id]
         entry.state, entry.status, self._has_ending = _State.ENDING, status, True
 
@@ -157,8 +176,11 @@ class Sweep:
         if not self._has_ending and now < self._next_pause_check:
             return
         self._has_ending, self._next_pause_check = False, now + _PAUSE_CHECK_SECONDS
+        reasons = self._requests.reasons if self._requests else {}
         for entry in list(self._trials.values()):
             trial = entry.run.trial
+            if entry.state is _State.LIVE and (why := reasons.get(entry.run.key)):
+                stop_soon(trial, TrialStop("person", why))
             if entry.state is _State.ENDING:
                 with self._lock:
                     if self._is_complete(entry):
@@ -239,6 +261,20 @@ class Sweep:
         if self._model:
             self._model.announce()
 
+    def _ending(self) -> tuple[Status, list[str]] | None:
+        if not self._has_run_trials:  # A restore has found nothing left to do.
+            return None
+        words = {"TERMINATED": "finished", "ERROR": "failed"}
+        counts = Counter(words.get(trial.status, "unfinished") for trial in self._tunes_trials)
+        lines = ["Trials: " + ", ".join(f"{count:,} {word}" for word, count in counts.items())]
+        lines += self._best.summing_up(self._host.links) if self._best else []
+        status: Status = "finished"
+        if self._is_interrupted() or counts["unfinished"]:
+            status = "interrupted"
+        elif counts["failed"] and not counts["finished"]:
+            status = "failed"
+        return status, [*lines, *self._host.links.of_sweep()]
+
     def _open(self, trial: Any) -> TrialRun:
         self.begin([trial])
         assert self._journals is not None
@@ -309,6 +345,8 @@ class Sweep:
         if self._ended_at is not None:
             return
         self._ended_at = time.monotonic()
+        if self._requests:
+            self._requests.close()
         if self._endpoint:
             self._endpoint.withdraw()
         deadline = self._ended_at + timeout

@@ -18,6 +18,7 @@ from ray_trackers.runs.host import RunHost
 from ray_trackers.runs.hosted_run import HostedRun
 from ray_trackers.runs.storage import uri_of
 from ray_trackers.tune.inner_train import TrainCheckpoints
+from ray_trackers.tune.stopping import TrialStop, note_last_result, stop_soon
 
 
 class TrialRun(HostedRun):
@@ -27,7 +28,7 @@ class TrialRun(HostedRun):
         self, trial: Any, host: RunHost, recorder: Recorder, objective: tuple[str, str] | None
     ) -> None:
         super().__init__(host, recorder, Source(trial.storage.storage_filesystem, trial.path))
-        self.trial, self._objective = trial, objective
+        self.trial, self._objective, self.key = trial, objective, recorder.history.info.key
         self.rank_logged_models(objective)
         self._of_train = TrainCheckpoints(trial.trial_id)
         # Tune writes searched values into the trial's tag and its directory's name.
@@ -78,6 +79,10 @@ class TrialRun(HostedRun):
         if self.names_are_secret:
             routed.tags.pop("experiment_tag", None)
         self.record(routed, step)
+        if result.get("done"):
+            note_last_result(self.trial)
+        elif self.host.settings.stop_on_nan and (key := self.recorder.health.nan_key):
+            stop_soon(self.trial, TrialStop("stop_on_nan", f"{key} is NaN"))
         wanted = bool(self.host.settings.upload_checkpoints or self.host.settings.register_model)
         if checkpoint := self._of_train.named_in(result, wanted=wanted):
             self.saved(checkpoint)
@@ -96,7 +101,11 @@ class TrialRun(HostedRun):
             errors = b""
         newest = errors[self._error_bytes_read :] or errors
         self._error_bytes_read, self._failed, self.is_early = len(errors), True, False
-        self.recorder.failure(newest.decode(errors="replace") or "Tune recorded no traceback.")
+        self.fail(newest.decode(errors="replace") or "Tune recorded no traceback.")
+
+    def tag_stop(self, stop: TrialStop) -> None:
+        excluded = self.host.router.selection.excluded
+        self.recorder.tags({k: as_text(v) for k, v in stop._asdict().items() if not excluded(k)})
 
     def end_trial(self, status: records.Status, *, with_directory: bool) -> None:
         self._of_train.forget()

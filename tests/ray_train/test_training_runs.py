@@ -20,6 +20,7 @@ from tests.ray_train.training import HAS_TRAIN_V2, first_epoch, rank, report
 from tests.support.event_files import event_file, scalar
 from tests.support.gate import Gate
 from tests.support.processes import environment, run_command, wait_until
+from tests.support.receiver import TOKEN
 from tests.support.remote import remote_filesystem
 from tests.support.trackers import WANDB_KEY, Jsonl, files_in
 
@@ -132,7 +133,7 @@ def test_two_torch_workers_leave_one_run_through_a_kill_and_an_outage(
 
 @pytest.mark.timeout(400)  # Three runs, one after another.
 def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
-    fit, wandb_online, tmp_path, monkeypatch
+    fit, wandb_online, receiver, tmp_path, monkeypatch
 ):
     def loop(config):
         start = first_epoch()
@@ -154,7 +155,8 @@ def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
     def fit_on(machine):
         monkeypatch.setenv("RAY_TRACKERS_SPOOL_DIR", str(tmp_path / machine))
         sinks = [WandbSink("tests", **wandb_online.options), JsonlSink()]
-        callback = TrainCallback(sinks, step_key="step", upload_checkpoints="reference")
+        options = {"step_key": "step", "upload_checkpoints": "reference", "alerts": [receiver.url]}
+        callback = TrainCallback(sinks, **options)
         storage = {"storage_path": "bucket", "storage_filesystem": remote_filesystem(remote)}
         fit(loop, callback, config={"note": "workers do get this"}, workers=1, **storage)
 
@@ -163,13 +165,16 @@ def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
     with pytest.raises(ray.exceptions.RayActorError):
         fit_on("first")
     wait_until(lambda: [run.status for run in wandb_online.runs()] == ["interrupted"])
+    receiver.wait_for("Training run run: its controller died")
 
     with pytest.raises(ray.train.TrainingFailedError, match="ArithmeticError"):
         fit_on("first")
     assert wandb_online.only_run().status == "failed"
     assert [b"very " * 300 in data for data in files_in(remote).values()].count(True) >= 1
+    assert "ArithmeticError" in receiver.wait_for("run failed in attempt 2")["message"]
 
     fit_on("second")
+    assert wandb_online.server.url in receiver.wait_for("Training run run finished")["message"]
     for run in (wandb_online.only_run(), Jsonl.read(remote / "bucket/run")):
         assert run.status == "finished"
         assert run.series["loss"] == [(10 * epoch, 9 - epoch) for epoch in range(6)]
@@ -180,7 +185,7 @@ def test_the_controller_dies_and_other_machines_resume_from_remote_storage(
         [False] * 2,
     )
     assert [*(tmp_path / "first").iterdir(), *(tmp_path / "second").iterdir()] == []
-    assert files_with(WANDB_KEY, remote) == []
+    assert files_with(WANDB_KEY, remote) == files_with(TOKEN, remote) == []
 
 
 def test_two_callbacks_a_tracker_that_stays_down_and_a_shutdown_that_fails(

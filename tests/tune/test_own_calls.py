@@ -96,7 +96,7 @@ def call_wandb(config):
     run.log_artifact(artifact, aliases=["best"]).wait()
     wandb.log_artifact("weights", name=f"plain-{n}", type="dataset")
     wandb.save("weigh*")
-    run.alert("title", "text")
+    run.log_code()
     with wandb.init(project="other", config={"again": True}) as again:
         again.log({"joined": n})
     wandb.finish()
@@ -244,7 +244,8 @@ def test_wandbs_artifacts_and_chart_rules(swept):
 
 def test_what_is_not_served_is_named(swept):
     first = swept["seen"][0]
-    names = ["experiment_name", "set_tracking_uri", "delete_tag", "project", "alert", "wandb.init"]
+    names = ["experiment_name", "set_tracking_uri", "delete_tag", "project", "log_code"]
+    names += ["wandb.init"]
     assert len(first["said"]) == len(names)
     assert all(name in text for name, text in zip(names, first["said"], strict=True))
     names = ["search_runs", "0" * 32, "get_registered_model", "missing", "../out"]

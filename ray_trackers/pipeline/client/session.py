@@ -40,6 +40,8 @@ class Session:
         self.warn = Warnings()
         #: Results and artifacts that no journal could take, or count.
         self.unrecorded = 0
+        #: Why delivery has stopped, each time that it has. Alerts are made of these.
+        self.stops: list[str] = []
         self.active_until = time.monotonic()
         self.setup = messages.Configure(
             list(zip(self.destinations, map(_pickled, sinks), strict=True)),
@@ -130,6 +132,7 @@ class Session:
         match message:
             case messages.Warn():
                 self.warn(message.text)
+                self.stops += [message.text] * message.is_stop
             case messages.MadeProgress():
                 self.active_until = time.monotonic()
             case messages.Written() | messages.Done():
@@ -146,6 +149,7 @@ class Session:
 
     def on_no_supervisor(self, notice: str) -> None:
         self.warn(notice)
+        self.stops.append(notice)
         self.over = True
 
     def _send(self, message: object) -> None:

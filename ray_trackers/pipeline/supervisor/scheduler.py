@@ -185,7 +185,7 @@ class Scheduler:
 
     def on_crash(self, directory: str, cause: str) -> None:
         run, now = self._runs[directory], self._clock()
-        if run.crashes.is_one_too_many(now):
+        if is_last := run.crashes.is_one_too_many(now):
             run.stopped.update(destination.id for destination, _ in self._setup.sinks)
             text = (
                 f"a logging process crashed {limits.MAX_CRASHES} times in a row ({cause}), and "
@@ -193,7 +193,7 @@ class Scheduler:
             )
         else:
             text = f"a logging process died ({cause}), and is started again"
-        self._warn(messages.Warn(text))
+        self._warn(messages.Warn(text, is_stop=is_last))
         run.not_before = now + 0.1 * len(run.crashes)
         self._move(run, _queue_for(run))
 

@@ -44,7 +44,7 @@ class Reporter:
         )
 
     def stopped(self, error: BaseException) -> None:
-        self.warn(f"{self._description} stopped: {explain(error)}")
+        self._send(messages.Warn(f"{self._description} stopped: {explain(error)}", is_stop=True))
 
 
 def retry_delay(failures: int, error: BaseException) -> float:

@@ -23,6 +23,8 @@ class WandbSinkFields(Sink):
     app_url: str | None = None
     #: The SDK's group, for a run that has no other.
     default_group: str | None = None
+    #: An earlier alert is old news, which a restore or a `sync` must not announce.
+    prepared_at = 0.0
 
     @property
     def mode(self) -> str:

@@ -18,6 +18,7 @@ from ray_trackers.sinks.wandb.models import settle_aliases
 from ray_trackers.sinks.wandb.rows import Rows
 from ray_trackers.sinks.wandb.run_files import RunFiles
 from ray_trackers.sinks.wandb.server import ArtifactVersion, LastRow, Server, UnknownQueryError
+from ray_trackers.sinks.wandb.stop_button import stop_settings
 from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
 
 #: Opening an ended run shows it as running, so a failed upload reopens it this seldom.
@@ -107,7 +108,8 @@ class OnlineWriter(Writer):
                 if self._state.pop("exit_code", None) is not None:
                     self._run.save_state()
                 resume = None if self._run.resumed else self._sink.init.get("resume")
-                self._start(resume or "allow", _FEW_FILE_RETRIES if self._can_ask else {})
+                retries = _FEW_FILE_RETRIES if self._can_ask else {}
+                self._start(resume or "allow", retries | stop_settings(self._run))
                 self._state["entity"] = self._client.wandb_run.entity
                 self._state["url"] = self._page()
                 self._state.setdefault("created", time.time())
@@ -152,6 +154,11 @@ class OnlineWriter(Writer):
         if result.media and not result.appends_rows and self._can_ask:
             self._files.note_sending(self._client.wandb_run.dir, names)
             self._sink.upload_later(replace(result, step=step, values=dict.fromkeys(names)))
+
+    def _alert(self, alert: records.Alert) -> None:
+        if self._run.unsent([alert]):
+            super()._alert(alert)
+            self._run.mark_sent(alert.line)
 
     def _upload(self, artifact: records.Artifact) -> None:
         # A version 1 cursor notes there which artifact past it was uploaded.

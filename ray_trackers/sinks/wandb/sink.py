@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ray_trackers.common.notices import Warnings
 from ray_trackers.common.spelling import unknown
 from ray_trackers.events.cleaning import as_text
 from ray_trackers.sinks.api import (
+    Alert,
     ChartRule,
     Links,
     Output,
@@ -57,7 +59,7 @@ class WandbSink(WandbSinkFields):
     """
 
     kind = "wandb"
-    newer_records = (ChartRule, Output)
+    newer_records = (Alert, ChartRule, Output)
 
     #: The user named no server, so `base_url` is the SDK's default.
     is_default_server = False
@@ -137,7 +139,7 @@ class WandbSink(WandbSinkFields):
 
     def prepare(self, directory: Path | None) -> None:
         warn, lookup = Warnings(), self.config_lookup()
-        config = lookup.result(warn)
+        config, self.prepared_at = lookup.result(warn), time.time()
         self.init, self.settings = dict(self.init), dict(self.settings)
         self.settings.pop("mode", None)
         if config.mode not in MODES:

@@ -17,6 +17,7 @@ from ray_trackers.sinks.wandb.fields import WandbSinkFields
 EXIT_CODES = {None: 0, "finished": 0, "failed": 1, "interrupted": 255}
 #: For `confirmed`: no result is known to be held.
 NOTHING = -1
+_ALERT_LEVELS = {"info": "INFO", "warning": "WARN", "error": "ERROR"}
 
 
 class Writer(ABC):
@@ -56,6 +57,8 @@ class Writer(ABC):
                     summary |= record.values
                 case records.ChartRule():
                     self._client.charts.add(record)
+                case records.Alert(kind="wandb") if record.time >= self._sink.prepared_at:
+                    self._alert(record)
                 case records.Failure():
                     summary["error"] = record.traceback[-4000:]
                     name = (
@@ -98,6 +101,10 @@ class Writer(ABC):
             placed |= {key: value} if inner is None else {top: inner}
             known |= placed
         return placed
+
+    def _alert(self, alert: records.Alert) -> None:
+        level = _ALERT_LEVELS[alert.level]
+        self._client.wandb_run.alert(alert.title, alert.text, level, alert.wait_seconds)
 
     def _show_output(self) -> None:
         held = self._state.get("output_lines", 0)

@@ -1,0 +1,65 @@
+"""The URLs of `alerts=`. They hold tokens, so no message and no pickle shows them."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ray_trackers.common.secrets import ALERTS_VARIABLE, Secret, always_hide
+
+
+def check_urls(name: str, given: Any) -> list[Secret] | None:
+    """Raise on a URL that Apprise cannot use. Nothing is sent."""
+    urls = [given] if isinstance(given, str) else given or []
+    if not isinstance(urls, list | tuple):
+        raise TypeError(f"{name} must be a list of URLs, not {type(given).__name__}")
+    return [_checked(f"{name}[{index}]", url) for index, url in enumerate(urls)] or None
+
+
+def restored(urls: Sequence[Secret], warn: Callable[[str], None]) -> Iterable[Secret]:
+    """Return the URLs, or if they have been through a pickle, those in the environment."""
+    if not any(url.lost for url in urls):
+        return urls
+    if not (found := os.environ.get(ALERTS_VARIABLE, "").split()):
+        warn(
+            f"no alerts are sent: their URLs are secrets, and were not stored with the callback. "
+            f"Put them into {ALERTS_VARIABLE}, with spaces between them."
+        )
+    return check_urls(ALERTS_VARIABLE, found) or ()
+
+
+def service_for(url: str) -> Any:
+    """Return Apprise's sender for a URL, or None if it has none."""
+    try:
+        import apprise
+    except ImportError:
+        raise ImportError("alerts needs Apprise: pip install 'ray_trackers[alerts]'") from None
+    logger = logging.getLogger("apprise")
+    was_disabled, logger.disabled = logger.disabled, True  # It would quote parts of a bad URL.
+    try:
+        return apprise.Apprise.instantiate(url)
+    finally:
+        logger.disabled = was_disabled
+
+
+def scheme_of(url: str) -> str:
+    return found[1] if (found := re.match(r"([a-z0-9]{1,20})://", url, re.IGNORECASE)) else ""
+
+
+def _checked(name: str, url: object) -> Secret:
+    if isinstance(url, Secret):
+        return url
+    if not isinstance(url, str):
+        raise TypeError(f"{name} must be a URL, not {type(url).__name__}")
+    always_hide(text := (secret := Secret(url)).value or "")
+    if service_for(text) is not None:
+        return secret
+    scheme = scheme_of(text)
+    if scheme in ("http", "https"):
+        hint = "For a plain webhook, write json:// in place of http://, and jsons:// of https://."
+    else:
+        hint = "Its forms are listed at https://github.com/caronc/apprise#supported-notifications"
+    raise ValueError(f"{name} is not a {scheme and scheme + ':// '}URL that Apprise takes. {hint}")
