@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         JsonlLoggerCallback,
         MLflowLoggerCallback,
         TensorBoardLoggerCallback,
+        TrackioLoggerCallback,
         WandbLoggerCallback,
     )
     from ray_trackers.tune.trial_tracker import trial_tracker
@@ -37,6 +38,7 @@ __all__ = [
     "Text",
     "Tracker",
     "TrackerCallback",
+    "TrackioLoggerCallback",
     "TrainCallback",
     "Video",
     "WandbLoggerCallback",

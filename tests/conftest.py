@@ -26,6 +26,7 @@ from tests.support.postgres import postgres_server
 from tests.support.processes import ROOT
 from tests.support.receiver import Receiver
 from tests.support.s3 import s3_server
+from tests.support.trackio_store import Trackio, needs, trackio_server
 from tests.support.troubled_proxy import TroubledProxy
 from tests.support.wandb_standin import WandbStandIn
 
@@ -102,6 +103,8 @@ def _group_of(item, is_cluster_shared):
         return "own_supervisor"
     if "shared_s3" in item.fixturenames:
         return "s3"
+    if item.path.stem in ("test_trackio", "test_comet"):
+        return item.path.stem
     return "torch" if item.get_closest_marker("torch") else None
 
 
@@ -235,6 +238,24 @@ def wandb_online():
 @pytest.fixture
 def wandb_offline(tmp_path):
     return trackers.WandbOffline(tmp_path / "offline")
+
+
+@pytest.fixture
+def trackio_local(tmp_path):
+    needs("trackio")
+    return Trackio(tmp_path / "trackio")
+
+
+@pytest.fixture(scope="session")
+def shared_trackio(tmp_path_factory):
+    needs("trackio")
+    with trackio_server(directory := tmp_path_factory.mktemp("trackio")) as url:
+        yield directory, url
+
+
+@pytest.fixture
+def trackio_http(shared_trackio):
+    return Trackio(*shared_trackio)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tests.support.processes import ROOT, run_python
 ORDER = """
     common  ranking  events.media events  event_files  journal journal.remote
     sinks.shared sinks.api sinks.encoding
-    sinks.mlflow sinks.tensorboard sinks.wandb sinks sinks.testing
+    sinks.mlflow sinks.tensorboard sinks.trackio sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
     alerts  channel  runs  tracker  cluster cluster.watching  tune  ray_train  own_calls  training
     readers  pages  compare.model compare.render compare  report
@@ -92,6 +92,20 @@ def test_no_files_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()  # Its error lists the files of a circle.
 
 
+@pytest.mark.parametrize("sink", ["trackio"])
+def test_a_sink_with_an_extra_is_written_with_public_names_alone(sink):
+    from ray_trackers.sinks import api, encoding
+
+    public = {f"{module.__name__}.{name}" for module in (api, encoding) for name in module.__all__}
+    used = {name for layer, name in imports() if layer == f"sinks.{sink}"}
+    for file in (PACKAGE / "sinks" / sink).glob("*.py"):
+        text = file.read_text()
+        used |= {f"{api.__name__}.{name}" for name in re.findall(r"(?<![\w.])api\.(\w+)", text)}
+    ours = {name for name in used if name.startswith("ray_trackers.")}
+    assert ours & public
+    assert {name for name in ours - public if f".{sink}." not in name} <= {api.__name__}
+
+
 def test_no_process_imports_the_code_of_another():
     processes = {"pipeline.client", "pipeline.supervisor", "pipeline.worker"}
     assert [(a, b) for a, b in our_imports() if a != b and {a, b} <= processes] == []
@@ -122,7 +136,7 @@ def test_every_library_that_is_imported_is_declared():
     distributions |= {"google": "protobuf"}
     libraries = {distributions.get(name, name) for name in packages}
     # An extra brings these, or the user does.
-    optional = {"apprise"}
+    optional = {"apprise", "comet_ml", "httpx2", "trackio"}
     optional |= {"pytest", "optuna", "plotly", "pynvml", "torch", "lightning", "transformers"}
     assert libraries - set(declared) - optional == {"ray_trackers"}
 
@@ -141,7 +155,7 @@ def test_pytest_is_needed_by_the_sink_contract_alone():
         ("from ray_trackers import Tracker", ["ray", "mlflow", "wandb", "numpy"]),
         (
             "import ray_trackers as t; t.WandbLoggerCallback('p'); t.MLflowLoggerCallback()",
-            ["mlflow", "wandb"],
+            ["mlflow", "wandb", "trackio", "comet_ml"],
         ),
     ],
 )

@@ -14,7 +14,7 @@ from ray_trackers.cli.errors import BadInput
 from ray_trackers.common.isolation import isolated_environment
 
 
-@click.command(short_help="Run a small sweep that logs to all four trackers.")
+@click.command(short_help="Run a small sweep that logs to four trackers.")
 @click.option(
     "--dir",
     "directory",

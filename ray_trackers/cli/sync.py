@@ -17,8 +17,8 @@ from ray_trackers.common.notices import printable
     "targets",
     metavar="KIND:TARGET",
     multiple=True,
-    help="mlflow:URI, wandb:[ENTITY/]PROJECT, tensorboard:DIR or jsonl:DIR. DIR may be a URI. "
-    "Can be repeated.",
+    help="mlflow:URI, wandb:[ENTITY/]PROJECT, trackio:[DIR/]PROJECT, trackio:URL, "
+    "tensorboard:DIR or jsonl:DIR. The last two also take a URI. Can be repeated.",
 )
 def sync(path: str, targets: tuple[str, ...]) -> None:
     """Deliver what is pending under PATH, an experiment, trial or Tracker directory, or its URI.

@@ -40,6 +40,7 @@ from ray_trackers.sinks.api import (
 from ray_trackers.sinks.jsonl import JsonlSink
 from ray_trackers.sinks.mlflow.sink import MLflowSink
 from ray_trackers.sinks.tensorboard.sink import TensorBoardSink
+from ray_trackers.sinks.trackio.sink import TrackioSink
 from ray_trackers.sinks.wandb.sink import WandbSink
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "Tags",
     "TensorBoardSink",
     "ThrottledError",
+    "TrackioSink",
     "TransientError",
     "Upload",
     "WandbSink",

@@ -10,7 +10,7 @@ from typing import Any
 
 from ray_trackers.common import limits
 from ray_trackers.runs.settings import OPTIONS, UploadPolicy, check_names
-from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, WandbSink
+from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, TrackioSink, WandbSink
 from ray_trackers.sinks.mlflow.address import share_with_driver
 from ray_trackers.sinks.wandb.sink import check_init_arguments
 from ray_trackers.tune.callback import TrackerCallback
@@ -109,6 +109,29 @@ class MLflowLoggerCallback(TrackerCallback):
         super().setup(*args, **info)
         if address := getattr(self._sinks[0], "address", None):
             share_with_driver(address.restored("MLFLOW_TRACKING_URI"))
+
+
+class TrackioLoggerCallback(TrackerCallback):
+    """Logs each trial to Trackio. See `TrackioSink`, and `TrackerCallback` for the `options`."""
+
+    def __init__(
+        self,
+        project: str | None = None,
+        *,
+        directory: str | os.PathLike[str] | None = None,
+        server_url: str | None = None,
+        write_token: str | None = None,
+        group: str | None = None,
+        **options: Any,
+    ) -> None:
+        sink = TrackioSink(
+            project,
+            directory=directory,
+            server_url=server_url,
+            write_token=write_token,
+            group=group,
+        )
+        super().__init__([sink], **_checked(options, TrackioSink))
 
 
 class TensorBoardLoggerCallback(TrackerCallback):

@@ -31,7 +31,7 @@ class Chaos:
         self.dice, self.wandb_server = random.Random(SEED), wandb_server
         #: The faults that really struck.
         self.struck = Counter()
-        self._armed = {"mlflow": [], "wandb": []}
+        self._armed = {"mlflow": [], "wandb": [], "trackio": []}
         self._deaths = []
         self._timers = []
 
@@ -113,10 +113,21 @@ def _resume(process):
 @pytest.mark.slow
 @pytest.mark.timeout(300 + 2 * FAULTS)
 def test_nothing_is_lost_or_doubled(
-    tmp_path, mlflow_http, wandb_online, jsonl, tensorboard, mlflow_behind, wandb_behind
+    tmp_path,
+    mlflow_http,
+    wandb_online,
+    jsonl,
+    tensorboard,
+    mlflow_behind,
+    wandb_behind,
+    trackio_local,
+    trackio_http,
+    proxied,
 ):
     chaos = Chaos(wandb_online.server)
     sinks = [mlflow_behind(chaos.trouble("mlflow")), wandb_behind(chaos.trouble("wandb"))]
+    trackio_url = proxied(trackio_http.url, chaos.trouble("trackio")).url
+    sinks += [trackio_local.sink(), trackio_http.sink(server_url=trackio_url)]
     steps, pictures, models = [], 0, []
     with Tracker(tmp_path / "run", [*sinks, jsonl.sink(), tensorboard.sink()]) as tracker:
         while chaos.struck.total() < FAULTS:
@@ -142,15 +153,15 @@ def test_nothing_is_lost_or_doubled(
     if FAULTS >= 500:  # A short run cannot strike each.
         assert all(chaos.struck[f"{kind} {role}"] for kind in ("kill", "stop") for role in ROLES)
     [standings] = [run.deliveries for run in survey(tmp_path / "run")[0]]
-    assert [(each.pending, each.dropped) for each in standings] == [(False, {})] * 4
-    for each in (mlflow_http, wandb_online, jsonl, tensorboard):
+    assert [(each.pending, each.dropped) for each in standings] == [(False, {})] * 6
+    for each in (mlflow_http, wandb_online, jsonl, tensorboard, trackio_local, trackio_http):
         run = each.only_run()
         assert run.status == "finished"
         assert sorted(run.series["number"], key=lambda p: p[1]) == [
             (s, n) for n, s in enumerate(steps)
         ]
         assert run.values("same") == [1] * len(steps)
-    for each in (mlflow_http, wandb_online, jsonl):
+    for each in (mlflow_http, wandb_online, jsonl, trackio_local, trackio_http):
         files = each.files(each.only_run())
         assert sum(name.endswith(".png") for name in files) == pictures
         if each is not wandb_online:

@@ -27,7 +27,7 @@ class Bench:
         self.results = self.artifacts = 0
         self.reports, self.lane = [], None
 
-    def add(self, kind, **fields):
+    def add(self, kind, /, **fields):
         self.journal.append(kind(time=time.time(), **fields))
         self.journal.close()
 

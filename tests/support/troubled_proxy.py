@@ -20,6 +20,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 LOSE_REPLY = -1
+_NOT_RELAYED = ("host", "connection", "accept-encoding")
 
 
 class Reply(NamedTuple):
@@ -66,9 +67,7 @@ class TroubledProxy:
             status, kind, data = answer.status, "application/json", answer.json.encode()
             extra = answer.headers
         elif answer in (None, LOSE_REPLY):
-            headers = {
-                k: v for k, v in request.headers.items() if k.lower() not in ("host", "connection")
-            }
+            headers = {k: v for k, v in request.headers.items() if k.lower() not in _NOT_RELAYED}
             with contextlib.closing(
                 http.client.HTTPConnection("127.0.0.1", self.port, timeout=90)
             ) as server:

@@ -17,7 +17,7 @@ def seconds_to_wait(reply: Response) -> float:
     from urllib3.exceptions import InvalidHeader
 
     headers, seconds = reply.headers, 0.0
-    if not reply.ok:
+    if reply.status_code >= 400:
         with contextlib.suppress(KeyError, InvalidHeader):
             seconds = Retry().parse_retry_after(headers["Retry-After"])
     with contextlib.suppress(KeyError, ValueError):

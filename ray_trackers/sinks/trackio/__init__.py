@@ -1,0 +1,1 @@
+"""Trackio, through the public names that any sink may use."""
