@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import channel, growth, report, speed
+from benchmarks import channel, growth, report, speed, watch
 from benchmarks.measuring import Bench
 from ray_trackers.common.isolation import isolated_environment
 
@@ -25,6 +25,7 @@ _PARTS = {
     "outage": (growth.OUTAGE_HEADER, growth.outage),
     "channel": (channel.HEADER, channel.channel),
     "report": (report.HEADER, lambda _, repeats, quick: report.reports(repeats, quick)),
+    "watch": (watch.HEADER, lambda _, repeats, quick: watch.refreshes(repeats, quick)),
 }
 
 

@@ -16,7 +16,7 @@ ORDER = """
     sinks.mlflow sinks.tensorboard sinks.trackio sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
     alerts  channel  runs  tracker  cluster cluster.watching  tune  ray_train  own_calls  training
-    readers  pages  compare.model compare.render compare  report
+    readers  pages  compare.model compare.render compare  report  watch
     sync __init__ demo cli __main__
 """
 LAYERS = ORDER.split()

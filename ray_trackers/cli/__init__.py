@@ -12,10 +12,11 @@ from ray_trackers.cli.report import report
 from ray_trackers.cli.status import status
 from ray_trackers.cli.stop import stop
 from ray_trackers.cli.sync import sync
+from ray_trackers.cli.watch import watch
 
 
 @click.group(
-    commands=[clean, compare, demo, report, status, stop, sync],
+    commands=[clean, compare, demo, report, status, stop, sync, watch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,14 +30,21 @@ def _not_collecting() -> Iterator[None]:
             gc.enable()
 
 
+def ranking_options(command: Callable[..., None]) -> Callable[..., None]:
+    with_mode = click.option(
+        "--mode",
+        type=click.Choice(["min", "max"], case_sensitive=False),
+        help="Which way the metric is better.  [default: the goal's]",
+    )
+    with_metric = click.option(
+        "--metric", metavar="KEY", help="What trials are ranked by.  [default: the goal]"
+    )
+    return with_metric(with_mode(command))
+
+
 @click.command(short_help="Show which trial won, what mattered, and what failed.")
 @click.argument("path")
-@click.option("--metric", metavar="KEY", help="What trials are ranked by.  [default: the goal]")
-@click.option(
-    "--mode",
-    type=click.Choice(["min", "max"], case_sensitive=False),
-    help="Which way the metric is better.  [default: the goal's]",
-)
+@ranking_options
 @click.option("--over", metavar="KEY", help="Rank configs by their mean across this key, as seed.")
 @output_options
 @_not_collecting()

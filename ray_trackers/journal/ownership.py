@@ -26,8 +26,8 @@ def _guarding_lock(journal: Journal, info: RunInfo) -> BaseFileLock:
     return writer_lock(sweep if info.kind == "trial" and sweep.directory.is_dir() else journal)
 
 
-def has_writer(journal: Journal, info: RunInfo) -> bool:
-    return _is_held(_guarding_lock(journal, info))
+def has_writer(journal: Journal, info: RunInfo, wait_seconds: float = 0.05) -> bool:
+    return _is_held(_guarding_lock(journal, info), wait_seconds)
 
 
 def is_being_delivered(journal: Journal) -> bool:
@@ -35,9 +35,10 @@ def is_being_delivered(journal: Journal) -> bool:
     return any(_is_held(CursorFile(journal, path.stem).lock()) for path in locks)
 
 
-def _is_held(lock: BaseFileLock) -> bool:
+def _is_held(lock: BaseFileLock, wait_seconds: float = 0.05) -> bool:
+    """The wait is for another process that is asking just now."""
     try:
-        with lock.acquire(timeout=0.05, poll_interval=0.01):
+        with lock.acquire(timeout=wait_seconds, poll_interval=0.01):
             return False
     except Timeout:
         return True

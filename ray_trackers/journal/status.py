@@ -88,15 +88,28 @@ def _note_pending_model(delivery: DeliveryStatus, record: object) -> None:
         delivery.models[record.name] = "its delivery is pending, so do not count on its alias yet"
 
 
+class Destinations:
+    """Those that a journal's `open` records have named, by their ids."""
+
+    def __init__(self) -> None:
+        self.named: dict[str, Destination] = {}
+        #: The offset at which the run stopped naming one.
+        self.left_at: dict[str, int] = {}
+
+    def open(self, record: records.Open, offset: int) -> None:
+        current = _parse(record.destinations)
+        left = self.named.keys() - current.keys()
+        self.left_at = {id_: self.left_at.get(id_, offset) for id_ in left}
+        self.named |= current
+
+
 def status_of(journal: Journal) -> RunStatus | None:
     """Return the status of a run, or None if its journal ends before its header does."""
     info = journal.info()
     if info is None:
         return None
     run = RunStatus(journal, info)
-    named: dict[str, Destination] = {}
-    left_at: dict[str, int] = {}
-    offset = 0
+    opened, offset = Destinations(), 0
     for entry, position in journal.read():
         if isinstance(entry, Damage):
             run.damage.append(entry)
@@ -104,14 +117,12 @@ def status_of(journal: Journal) -> RunStatus | None:
             run.status = entry.status
         elif isinstance(entry, records.Open):
             run.status = None
-            current = _parse(entry.destinations)
-            left_at = {id_: left_at.get(id_, offset) for id_ in named if id_ not in current}
-            named |= current
+            opened.open(entry, offset)
         offset = position.offset
     # Destinations of `sync --to` are in no `open` record, and neither is a damaged one's.
-    named = _parse([file.load().destination for file in CursorFile.all_of(journal)]) | named
+    named = _parse([file.load().destination for file in CursorFile.all_of(journal)]) | opened.named
     run.deliveries = [
-        delivery_status(journal, named[id_], left_at.get(id_)) for id_ in sorted(named)
+        delivery_status(journal, named[id_], opened.left_at.get(id_)) for id_ in sorted(named)
     ]
     return run
 

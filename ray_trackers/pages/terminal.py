@@ -25,15 +25,21 @@ def to_table(document: Document) -> str:
 
 
 def print_tables(document: Document, console: Console) -> None:
+    for line in text_lines(document, console.width):
+        console.print(line, soft_wrap=True)
+
+
+def text_lines(document: Document, width: int) -> list[Text]:
     # Rich reads markup and emoji codes in a `str`, but never in a `Text`.
-    for line in _lines(document, console.width):
-        (text := Text.assemble(*line)).rstrip()
-        console.print(text, soft_wrap=True)
+    lines = [Text.assemble(*line) for line in _lines(document, width)]
+    for line in lines:
+        line.rstrip()
+    return lines
 
 
 def _lines(document: Document, width: int = sys.maxsize) -> Iterator[_Line]:
     for label, cell in document.facts:
-        yield [(f"{label:<14}", "bold"), (cell.text, "")]
+        yield [(f"{label:<14}", "bold"), (cell.text, _COLOURS.get(cell.style, ""))]
     for table in document.tables:
         yield from ([], [(words(table.title), "bold")])
         if table.rows:

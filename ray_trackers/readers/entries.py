@@ -82,6 +82,9 @@ class Finder:
     def experiment(self, directory: Path, warn: Warn) -> Experiment:
         return read_experiment(directory, warn)
 
+    def has_writer(self, directory: Path, journals: dict[str, RunInfo]) -> bool:
+        return any(has_writer(Journal.of(directory, name), info) for name, info in journals.items())
+
 
 def find_entries(place: Checkout, warn: Warn, finder: Finder | None = None) -> list[Entry]:
     root, finder = place.root, finder or Finder()
@@ -103,10 +106,10 @@ def find_entries(place: Checkout, warn: Warn, finder: Finder | None = None) -> l
     return trials or entries
 
 
-def is_being_written(entry: Entry, place: Checkout) -> bool:
+def is_being_written(entry: Entry, place: Checkout, finder: Finder) -> bool:
     if entry.sweep.journals or entry.sweep.tune.saved or place.uri:
         return entry.sweep.is_live or entry.directory in place.live
-    return _has_writer(entry.directory, entry.journals)
+    return finder.has_writer(entry.directory, entry.journals)
 
 
 def _kind_of(directory: Path, pass_over: PassOver) -> Kind | None:
@@ -134,7 +137,7 @@ def _sweep(directory: Path, place: Checkout, finder: Finder, warn: Warn) -> Stor
     elif place.uri:
         is_live = directory in place.live
     else:
-        is_live = _has_writer(directory, journals)
+        is_live = finder.has_writer(directory, journals)
     return StoredSweep(directory, tune, journals, is_live)
 
 
@@ -191,7 +194,3 @@ def _of_latest_sweep(sweep: StoredSweep, entries: list[Entry], warn: Warn) -> li
         trials = counted(count, "trial")
         warn(f"{sweep.directory}: passed over {trials} of earlier sweeps under the same name")
     return latest
-
-
-def _has_writer(directory: Path, journals: dict[str, RunInfo]) -> bool:
-    return any(has_writer(Journal.of(directory, name), info) for name, info in journals.items())

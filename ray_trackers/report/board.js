@@ -1,21 +1,24 @@
 // The leaderboard: sorting, the filters, and the trial that is chosen. The charts follow it.
 "use strict";
 
-const board = (() => {
+// `kept` is the `view()` of the board that this one replaces, on a page that is kept up to date.
+function makeBoard(kept) {
   const data = JSON.parse(document.getElementById("data").textContent);
   const { trials } = data;
   const body = document.querySelector("#board tbody");
   const headings = [...document.querySelectorAll("#board th")];
   const filter = document.getElementById("filter");
-  const statuses = new Set();
-  const ranges = new Map(); // From a config key to its label and the trials within it.
-  let onlyNaN = false;
+  const box = body.closest(".table");
+  // What the reader has set. A range has a label, and tells which values of its key it `keeps`.
+  const view = kept ?? { statuses: new Set(), ranges: new Map(), onlyNaN: false, sort: ["#", 1], picked: null };
+  const { statuses, ranges } = view;
   // `chosen` is null while no trial is shown.
   const state = { data, shown: trials, chosen: null, onChange() {} };
 
   // The filter knows a column by its heading, and a config key also by its full name.
   const VALUE_COLUMN = 2;
   const columns = [...headings.map((heading, column) => [heading.textContent, column]), ["value", VALUE_COLUMN]];
+  const columnNames = headings.map((heading) => heading.textContent);
   data.headings.forEach((label, number) => {
     const column = headings.length - data.headings.length + number;
     headings[column].title = headings[column].textContent;
@@ -31,29 +34,57 @@ const board = (() => {
 
   const shownRows = () => [...body.rows].filter((row) => !row.hidden);
 
+  function valueOf(trial, key) {
+    const column = data.parameters.findIndex((parameter) => parameter.key === key);
+    return column < 0 ? trial.value : trial.levels[column];
+  }
+
+  function showFilters() {
+    const chips = [...ranges].map(([key, range]) => {
+      const chip = element("button", `${range.label} ✕`);
+      chip.setAttribute("aria-pressed", "true");
+      chip.onclick = () => state.restrict(key);
+      return chip;
+    });
+    document.getElementById("ranges").replaceChildren(...chips);
+    for (const button of document.querySelectorAll("#controls [data-status]")) {
+      button.setAttribute("aria-pressed", statuses.has(button.dataset.status));
+    }
+    document.getElementById("nan")?.setAttribute("aria-pressed", view.onlyNaN);
+  }
+
   function applyFilters() {
+    showFilters();
     const { tests, problems } = filtering.parse(filter.value, trials, columns);
     filter.setAttribute("aria-invalid", problems.length > 0);
     document.getElementById("problem").textContent = problems.length ? `Not applied: ${problems.join("; ")}.` : "";
-    for (const range of ranges.values()) tests.push((trial) => range.trials.has(trial));
+    for (const [key, range] of ranges) tests.push((trial) => range.keeps(valueOf(trial, key)));
     if (statuses.size) tests.push((trial) => statuses.has(trial.status));
-    if (onlyNaN) tests.push((trial) => trial.endedInNaN);
+    if (view.onlyNaN) tests.push((trial) => trial.endedInNaN);
     for (const trial of trials) trial.row.hidden = !tests.every((test) => test(trial));
     state.shown = trials.filter((trial) => !trial.row.hidden);
     const [shown, all] = [state.shown, trials].map(({ length }) => length.toLocaleString("en"));
     document.getElementById("count").textContent = `${shown} of ${all} shown`;
     if (state.shown.includes(state.chosen)) state.onChange();
-    else state.choose(state.shown[0] ?? null);
+    else select(state.shown[0] ?? null);
   }
 
   function clearFilters() {
     filter.value = "";
-    for (const button of document.querySelectorAll("#controls [aria-pressed=true]")) button.click();
+    statuses.clear();
+    ranges.clear();
+    view.onlyNaN = false;
     applyFilters();
   }
 
   function sortBy(column) {
-    const sign = headings[column].ariaSort === "ascending" ? -1 : 1;
+    view.sort = [columnNames[column], headings[column].ariaSort === "ascending" ? -1 : 1];
+    sort();
+    box.scrollTop = 0;
+  }
+
+  function sort() {
+    const [column, sign] = [Math.max(columnNames.indexOf(view.sort[0]), 0), view.sort[1]];
     for (const heading of headings) heading.removeAttribute("aria-sort");
     headings[column].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     const { compare } = new Intl.Collator("en", { numeric: true });
@@ -61,8 +92,7 @@ const board = (() => {
     const kind = (value) => (value === null ? 2 : typeof value === "number" ? 0 : 1);
     const ordered = [...trials].sort(({ cells: { [column]: a } }, { cells: { [column]: b } }) =>
       kind(a) - kind(b) || sign * (kind(a) ? compare(a, b) : a - b));
-    body.append(...ordered.map((trial) => trial.row));
-    body.closest(".table").scrollTop = 0;
+    if (ordered.some((trial, place) => trial.row !== body.rows[place])) body.append(...ordered.map((trial) => trial.row));
   }
 
   function describe(trial) {
@@ -78,36 +108,57 @@ const board = (() => {
   function highlight(row) {
     row.setAttribute("aria-selected", "true");
     row.tabIndex = 0;
-    const box = body.closest(".table"); // Not `scrollIntoView`, which would move the page too.
+    // Not `scrollIntoView`, which would move the page too.
     const top = row.offsetTop - headings[0].offsetHeight;
     const bottom = row.offsetTop + row.offsetHeight - box.clientHeight;
     box.scrollTop = Math.min(top, Math.max(bottom, box.scrollTop));
   }
 
-  state.choose = (trial) => {
-    if (trial?.row.hidden) clearFilters();
+  function select(trial) {
     state.chosen?.row.removeAttribute("aria-selected");
     state.chosen?.row.removeAttribute("tabindex");
     state.chosen = trial;
     document.getElementById("trial").replaceChildren(...(trial ? describe(trial) : ["No trial matches the filters."]));
     if (trial) highlight(trial.row);
     state.onChange();
+  }
+
+  state.choose = (trial) => {
+    if (trial.row.hidden) clearFilters();
+    view.picked = trial.name;
+    select(trial);
   };
 
-  // Keep only `within`, or with none given, stop filtering by `key`.
-  state.restrict = (key, label, within) => {
-    if (within) ranges.set(key, { label, trials: new Set(within) });
+  // Keep the trials whose value of `key` it `keeps`, or with none given, stop filtering by `key`.
+  state.restrict = (key, label, keeps) => {
+    if (keeps) ranges.set(key, { label, keeps });
     else ranges.delete(key);
-    const chips = [...ranges].map(([name, range]) => {
-      const chip = element("button", `${range.label} ✕`);
-      chip.setAttribute("aria-pressed", "true");
-      chip.onclick = () => state.restrict(name);
-      return chip;
-    });
-    document.getElementById("ranges").replaceChildren(...chips);
     applyFilters();
   };
 
+  // It differs whenever the reader's filters do.
+  state.filters = () => JSON.stringify([filter.value, [...statuses], [...ranges], view.onlyNaN]);
+
+  state.view = () => ({
+    ...view,
+    scrolled: [box, document.getElementById("trial")].map((each) => [each, each.scrollLeft, each.scrollTop]),
+    hadFocus: body.contains(document.activeElement),
+  });
+
+  // A filter that is on keeps its button, also once no trial is left for it.
+  function addButton(text) {
+    const button = element("button", `${text} 0`);
+    document.getElementById("ranges").before(button);
+    return button;
+  }
+
+  for (const status of statuses) {
+    if (!trials.some((trial) => trial.status === status)) addButton(status).dataset.status = status;
+  }
+  if (view.onlyNaN && !document.getElementById("nan")) addButton("ended in NaN").id = "nan";
+  for (const key of ranges.keys()) {
+    if (key !== data.metric && !data.parameters.some((parameter) => parameter.key === key)) ranges.delete(key);
+  }
   [...body.rows].forEach((row, index) => {
     const trial = Object.assign(trials[index], { row, index });
     const texts = [...row.cells].map((cell) => cell.textContent);
@@ -129,25 +180,25 @@ const board = (() => {
   headings.forEach((heading, column) => {
     heading.tabIndex = 0;
     heading.onclick = () => sortBy(column);
-    heading.addEventListener("keydown", (event) => {
+    heading.onkeydown = (event) => {
       if (event.key !== "Enter" && event.key !== " ") return;
       event.preventDefault();
       sortBy(column);
-    });
+    };
   });
   for (const button of document.querySelectorAll("#controls [data-status]")) {
     button.onclick = () => {
       const { status } = button.dataset;
       if (!statuses.delete(status)) statuses.add(status);
-      button.setAttribute("aria-pressed", statuses.has(status));
       applyFilters();
     };
   }
-  document.getElementById("nan")?.addEventListener("click", ({ currentTarget }) => {
-    onlyNaN = !onlyNaN;
-    currentTarget.setAttribute("aria-pressed", onlyNaN);
-    applyFilters();
-  });
+  for (const button of document.querySelectorAll("#nan")) {
+    button.onclick = () => {
+      view.onlyNaN = !view.onlyNaN;
+      applyFilters();
+    };
+  }
   for (const button of document.querySelectorAll("[data-trial]")) {
     button.onclick = () => {
       const trial = trials.find(({ name }) => name === button.textContent);
@@ -158,8 +209,12 @@ const board = (() => {
   }
   filter.oninput = applyFilters;
   // After Back or a reload, the browser fills in the controls again and sends no event for it.
-  addEventListener("pageshow", () => setTimeout(applyFilters));
-  headings[0].setAttribute("aria-sort", "ascending");
+  window.onpageshow = () => setTimeout(applyFilters);
+  sort();
   applyFilters();
+  const picked = state.shown.find((trial) => trial.name === view.picked);
+  if (picked) select(picked);
+  for (const [each, left, top] of view.scrolled ?? []) each.scrollTo(left, top);
+  if (view.hadFocus) state.chosen?.row.focus({ preventScroll: true });
   return state;
-})();
+}

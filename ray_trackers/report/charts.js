@@ -1,7 +1,7 @@
 // The metric over time and against each hyperparameter, and the importances.
 "use strict";
 
-(() => {
+function addCharts(board, scales, marks) {
   const { axis, colour, plain } = plotting;
   const { best, clicks, dots, lines, revision } = marks;
   const { trials, parameters, metric, mode } = board.data;
@@ -26,7 +26,8 @@
         ...lines(board.shown, (trial) => [trial.steps, trial.values], "%{text}<br><b>%{y:.5~g}</b> at %{x}"),
         ...dots(lone, (trial) => trial.steps[0], (trial) => trial.values[0]),
       ],
-      layout: { xaxis: axis(board.data.axis), yaxis: axis(metric, scale), annotations, uirevision: `${revision()} ${range}` },
+      layout: { xaxis: axis(board.data.axis), yaxis: axis(metric, scale), annotations },
+      revision: revision(),
       doubleClick: "autosize",
     };
   }
@@ -52,6 +53,7 @@
         yaxis: scales.axis(y, metric),
         shapes: scales.dividers(y, "y"),
       },
+      revision: revision(),
     };
   }
 
@@ -97,13 +99,15 @@
         xaxis: scales.axis(x),
         yaxis: scales.axis(y),
         shapes: [...scales.dividers(x, "x"), ...scales.dividers(y, "y")],
-        uirevision: revision(),
       },
+      revision: revision(),
     };
   }
 
   plotting.add("curves", curves, clicks);
   plotting.add("search", search, clicks);
   plotting.add("importances", importances);
-  scales.ofParameters.forEach((scale, column) => plotting.add(`against-${column}`, () => against(scale), clicks));
-})();
+  for (const [column, scale] of scales.ofParameters.entries()) {
+    plotting.add(`against-${column}`, () => against(scale), clicks, `against ${scale.key}`);
+  }
+}

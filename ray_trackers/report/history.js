@@ -1,7 +1,7 @@
 // When each trial ran, and whose checkpoints it went on from.
 "use strict";
 
-(() => {
+function addHistory(board, marks) {
   const { axis, colour, plain } = plotting;
   const { best, clicks, revision } = marks;
   const { trials, exploits } = board.data;
@@ -39,8 +39,8 @@
         barmode: "overlay",
         xaxis: axis(`${unit} since the first trial began`, { rangemode: "tozero" }),
         yaxis: { visible: false, range: [freeAt.length - 0.5, -0.5] },
-        uirevision: revision(),
       },
+      revision: `${revision()} ${unit}`,
     };
   }
 
@@ -96,4 +96,4 @@
 
   plotting.add("timeline", timeline, clicks);
   plotting.add("lineage", lineage, clicks);
-})();
+}

@@ -1,7 +1,7 @@
 // How trials look in any chart: shaded by rank, with the best and the chosen one on top.
 "use strict";
 
-const marks = (() => {
+function makeMarks(board, scales) {
   const { colour, plain } = plotting;
   const { trials } = board.data;
   const ranked = trials.filter((trial) => trial.rank).length;
@@ -12,8 +12,8 @@ const marks = (() => {
     plotly_click: ({ points: [{ customdata }] }) => trials[customdata] && board.choose(trials[customdata]),
   };
 
-  // Zooming outlasts a click on a trial, but not a change in what is drawn.
-  const revision = () => `${logSwitch.checked} ${board.shown.length}`;
+  // Zooming outlasts a click on a trial and new results, but not a change of the filters or the scale.
+  const revision = () => `${logSwitch.checked} ${board.filters()}`;
 
   for (const trial of trials) {
     trial.hover = [`<b>${plain(trial.name)}</b>`, ...trial.lines.map(plain)].join("<br>");
@@ -76,4 +76,4 @@ const marks = (() => {
 
   board.onChange = logSwitch.onchange = plotting.redraw;
   return { best, clicks, dots, lines, revision };
-})();
+}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from typing import Any
 
 from ray_trackers.pages.extra import is_installed
 from ray_trackers.pages.page import asset, chart_scripts, render_page
@@ -18,33 +19,39 @@ _LOG_RATIO = 30
 
 
 def to_html(report: Report) -> str:
-    has_charts = is_installed("plotly")
+    return render_page("report/page.html", page_scripts(), **page_values(report))
+
+
+def page_scripts() -> list[str]:
     scripts = [asset(__package__, name) for name in ("filter.js", "board.js")]
-    if has_charts:
+    if is_installed("plotly"):
         scripts += [*chart_scripts(), *(asset(__package__, name) for name in _CHART_SCRIPTS)]
+    return [*scripts, asset(__package__, "main.js")]
+
+
+def page_values(report: Report) -> dict[str, Any]:
+    """Return what the template is filled with."""
     parameters = charted(report)
-    return render_page(
-        "report/page.html",
-        scripts,
-        page_data(report),
-        report=report,
-        tiles=_tiles(report),
-        example=_example_filter(report),
-        statuses=tables.tally(report),
-        nan_count=tables.nan_count(report),
-        leaderboard=tables.leaderboard(report),
-        importances=tables.importance_table(report),
-        groups=tables.groups_table(report),
-        ancestry=tables.ancestry_table(report),
-        has_charts=has_charts,
-        has_curves=any(len(trial.curve) > 1 for trial in report.trials),
-        is_log=_suits_log(report),
-        charted=parameters,
-        uncharted=[each.key for each in report.parameters if each not in parameters],
-        listed=listed,
-        settings_text=tables.settings_text,
-        traceback_lines=traceback_lines,
-    )
+    return {
+        "data": page_data(report),
+        "report": report,
+        "tiles": _tiles(report),
+        "example": _example_filter(report),
+        "statuses": tables.tally(report),
+        "nan_count": tables.nan_count(report),
+        "leaderboard": tables.leaderboard(report),
+        "importances": tables.importance_table(report),
+        "groups": tables.groups_table(report),
+        "ancestry": tables.ancestry_table(report),
+        "has_charts": is_installed("plotly"),
+        "has_curves": any(len(trial.curve) > 1 for trial in report.trials),
+        "is_log": _suits_log(report),
+        "charted": parameters,
+        "uncharted": [each.key for each in report.parameters if each not in parameters],
+        "listed": listed,
+        "settings_text": tables.settings_text,
+        "traceback_lines": traceback_lines,
+    }
 
 
 def _tiles(report: Report) -> list[tuple[str, str, str]]:

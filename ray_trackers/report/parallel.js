@@ -1,7 +1,7 @@
 // Parallel coordinates, on which a dragged box filters the trials.
 "use strict";
 
-(() => {
+function addParallel(board, scales, marks) {
   const { axis, colour, plain } = plotting;
   const { clicks, lines } = marks;
   const { trials } = board.data;
@@ -54,8 +54,13 @@
     if (!within.length) return board.restrict(scale.key);
     const ends = [within[0], within.at(-1)].map(scale.valueOf)
       .map((value) => (typeof value === "number" ? scales.rounded(value) : value));
-    board.restrict(scale.key, `${scale.label}: ${[...new Set(ends)].join(" to ")}`, within);
+    // By values, so that it also holds for trials that are yet to come.
+    const values = within.map(scale.valueOf);
+    const numbers = values.filter((value) => typeof value === "number");
+    const [low, high] = [Math.min(...numbers), Math.max(...numbers)];
+    const keeps = (value) => (typeof value === "number" ? low <= value && value <= high : values.includes(value));
+    board.restrict(scale.key, `${scale.label}: ${[...new Set(ends)].join(" to ")}`, keeps);
   }
 
   plotting.add("parallel", parallel, { ...clicks, plotly_selected: keepDragged });
-})();
+}

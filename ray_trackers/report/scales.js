@@ -3,7 +3,7 @@
 // and outliers.
 "use strict";
 
-const scales = (() => {
+function makeScales(board) {
   const { trials, parameters, metric, mode } = board.data;
   const logSwitch = document.getElementById("log");
   const MOST_LEVELS = 8;
@@ -137,4 +137,4 @@ const scales = (() => {
   }
 
   return { axis, dividers, logSwitch, ofMetric, ofParameters, rounded };
-})();
+}

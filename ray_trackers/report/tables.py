@@ -36,11 +36,11 @@ def document(report: Report, width: int | None = None) -> Document:
         tables.append(importance_table(report))
     failures = _failures(report, None if width is None else _MESSAGES_ON_SCREEN)
     tables += [table for table in (ancestry_table(report), failures) if table.rows]
-    return Document([name(report.name)], _facts(report), tables, report.notes)
+    return Document([name(report.name)], facts(report), tables, report.notes)
 
 
-def leaderboard(report: Report, rows: int | None = None, settings: int | None = None) -> TextTable:
-    keys = [parameter.key for parameter in report.parameters[:settings]]
+def leaderboard(report: Report, trials: list[Trial] | None = None) -> TextTable:
+    keys = [parameter.key for parameter in report.parameters]
     labels = _setting_labels(report)
     digits = value_digits(report)
     has_iterations = any(trial.iterations for trial in report.trials)
@@ -51,14 +51,28 @@ def leaderboard(report: Report, rows: int | None = None, settings: int | None = 
             name(trial.name),
             value_cell(trial, report, digits),
             _status(trial),
+            *([] if report.now is None else [_last_result(trial, report.now)]),
             *([_number(trial.iterations)] if has_iterations else []),
             Cell(duration(trial.seconds), "number", trial.seconds),
             *(_setting(trial.config, key, labels[key]) for key in keys),
         ]
 
     header = [Cell("#"), Cell("Trial"), name(report.objective.metric), Cell("Status")]
+    header += [] if report.now is None else [Cell("Last result")]
     header += [*([Cell("Iter")] if has_iterations else []), Cell("Time"), *map(name, keys)]
-    return TextTable([Cell("Leaderboard")], header, list(map(row, report.trials[:rows])))
+    return TextTable([Cell("Leaderboard")], header, list(map(row, trials or report.trials)))
+
+
+def fitted_leaderboard(report: Report, trials: list[Trial], width: int | None) -> TextTable:
+    """Leave out the config keys that do not fit a terminal's `width`, but for one."""
+    table = leaderboard(report, trials)
+    columns = zip(table.header, *table.rows, strict=True)
+    widths = [max(cell_len(cell.text) for cell in column) + _COLUMN_GAP for column in columns]
+    for _ in report.parameters[1:]:
+        if width is not None and sum(widths) > width:
+            widths.pop()
+    header, *rows = (row[: len(widths)] for row in [table.header, *table.rows])
+    return TextTable(table.title, header, rows)
 
 
 def groups_table(report: Report, rows: int | None = None) -> TextTable:
@@ -145,6 +159,14 @@ def duration(seconds: float | None) -> str:
     return "" if seconds is None else format_value(seconds, "seconds", 3)
 
 
+def elapsed(seconds: float) -> str:
+    """Return whole units, for a time that keeps growing. Two machines' clocks may differ."""
+    seconds = max(int(seconds), 0)
+    if seconds < 120:
+        return f"{seconds} s"
+    return f"{seconds // 60} min" if seconds < 7200 else f"{seconds // 3600} h"
+
+
 def setting_text(value: Any) -> str:
     if is_number(value):
         return str(value) if isinstance(value, int) else f"{value:.4g}"
@@ -156,10 +178,10 @@ def settings_text(config: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={setting_text(value)}" for key, value in config.items())
 
 
-def _facts(report: Report) -> list[tuple[str, Cell]]:
+def facts(report: Report) -> list[tuple[str, Cell]]:
     counts = [f"{count:,} {status}" for status, count in tally(report).items()]
     diverged = f"; {count:,} ended in NaN" if (count := nan_count(report)) else ""
-    facts = [
+    found = [
         ("Sweep", name(report.place)),
         ("Ranked by", name(str(report.objective))),
         ("Trials", Cell(f"{len(report.trials):,}: {', '.join(counts)}{diverged}")),
@@ -167,29 +189,23 @@ def _facts(report: Report) -> list[tuple[str, Cell]]:
     total, wall = time_spent(report)
     if total:
         span = f", over {duration(wall)}" if wall else ""
-        facts.append(("Time", Cell(f"{duration(total)} in trials{span}")))
+        found.append(("Time", Cell(f"{duration(total)} in trials{span}")))
     if group := report.best_group:
         mean = groups_table(report, 1).rows[0][1].text
         config = settings_text(group.config) or "the only one"
-        facts.append(("Best config", name(f"{config}, with a mean of {mean}")))
+        found.append(("Best config", name(f"{config}, with a mean of {mean}")))
     if best := report.best:
         value = value_cell(best, report, value_digits(report)).text
-        facts.append(("Best trial" if report.over else "Best", name(f"{best.name}, with {value}")))
+        found.append(("Best trial" if report.over else "Best", name(f"{best.name}, with {value}")))
         if best.directory and best.directory != report.place:
-            facts.append(("Its files", name(best.directory)))
-    return facts
+            found.append(("Its files", name(best.directory)))
+    return found
 
 
 def _fitted(report: Report, width: int) -> TextTable:
-    table = leaderboard(report, _ROWS_ON_SCREEN)
-    columns = zip(table.header, *table.rows, strict=True)
-    widths = [max(cell_len(cell.text) for cell in column) + _COLUMN_GAP for column in columns]
-    settings = len(report.parameters)
-    while settings > 1 and sum(widths) > width:
-        settings, widths = settings - 1, widths[:-1]
-    table = leaderboard(report, _ROWS_ON_SCREEN, settings)
+    table = fitted_leaderboard(report, report.trials[:_ROWS_ON_SCREEN], width)
     hidden = {"trials": len(report.trials) - len(table.rows)}
-    hidden["config keys"] = len(report.parameters) - settings
+    hidden["config keys"] = len(leaderboard(report, report.trials[:1]).header) - len(table.header)
     more = " and ".join(f"{count:,} of the {what}" for what, count in hidden.items() if count)
     remark = f"Not shown: {more}. To see all, pipe this to `less -S`, or add --output report.html."
     return TextTable(table.title, table.header, table.rows, remark if more else "")
@@ -214,6 +230,14 @@ def _failures(report: Report, most_messages: int | None) -> TextTable:
 def _status(trial: Trial) -> Cell:
     text = f"{trial.status}, at NaN" if trial.has_diverged else trial.status
     return Cell(text, _STATUS_STYLES.get(trial.status, "faint"))
+
+
+def _last_result(trial: Trial, now: float) -> Cell:
+    since = trial.reported or trial.started
+    if trial.status not in ("running", "paused") or since is None:
+        return Cell("")
+    text = f"{elapsed(now - since)} ago" if trial.reported else f"none in {elapsed(now - since)}"
+    return Cell(text, "number", max(int(now - since), 0))
 
 
 def _number(value: float | None) -> Cell:

@@ -60,7 +60,7 @@ def read_trials(
         if journalled and entry.sweep.journals and run.kind != "ray_trackers":
             run.metadata.is_path_secret = not run.config.keys() <= public
             run.config = {key: value for key, value in run.config.items() if key in public}
-        trials.append((entry, trial := _trial(entry, run, objective, place)))
+        trials.append((entry, trial := _trial(entry, run, objective, place, loader)))
         by_sweep[entry.sweep.directory].append((entry, run, trial))
     for siblings in by_sweep.values():
         longest = max((trial for _, _, trial in siblings), key=lambda t: t.iterations or 0)
@@ -106,10 +106,12 @@ def _without_copies(read: list[tuple[Entry, LoggedRun]]) -> list[tuple[Entry, Lo
     return [(e, run) for e, run in read if run.kind != "jsonl" or run.metadata.id not in originals]
 
 
-def _trial(entry: Entry, run: LoggedRun, objective: Objective, place: Checkout) -> Trial:
+def _trial(
+    entry: Entry, run: LoggedRun, objective: Objective, place: Checkout, loader: Loader
+) -> Trial:
     metadata, state, series = run.metadata, entry.state, run.series.get(objective.metric)
     score = score_of(run, objective)
-    status = status_of(entry, run, lambda: is_being_written(entry, place))
+    status = status_of(entry, run, lambda: is_being_written(entry, place, loader))
     started, ended = metadata.started, metadata.updated
     if state and run.kind == "tune":  # The results give only whole seconds.
         started, ended = state.started or started, max(state.updated or 0, ended or 0)

@@ -1,33 +1,22 @@
 """The pages in a real browser. Every test also fails on a console error or a request."""
 
 import json
-import shutil
 
 import pytest
 
 from ray_trackers.compare import compare
+from tests.support.browser import chromium_browser, drawn, scrolled_to, shown
 from tests.support.reports import as_json, column, run
 from tests.support.run_files import write
 from tests.support.sweep_files import AWKWARD, SweepFiles, awkward_sweep, random_sweep, rough_sweep
 
 pytestmark = pytest.mark.slow
 
-QUIET = """
-    --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync
-"""
-
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "these tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
+    with chromium_browser() as launched:
         yield launched
-        launched.close()
 
 
 @pytest.fixture
@@ -55,31 +44,10 @@ def search(tmp_path_factory):
     return random_sweep(tmp_path_factory.mktemp("search"), 60, 12, cut_short=True)
 
 
-def drawn(page):
-    page.wait_for_selector("body[data-charts=drawn]")
-    return page
-
-
-def shown(page, heading="Trial"):
-    number = page.locator("#board th").all_text_contents().index(heading) + 1
-    return page.locator(f"#board tbody tr:not([hidden]) td:nth-child({number})").all_text_contents()
-
-
 def ticks(page, chart, axis):
     """Return the place of each label on an axis, from 0 to 1."""
     found = scrolled_to(page, chart).evaluate(f"chart => chart.layout.{axis}")
     return dict(zip(found["ticktext"], found["tickvals"], strict=True))
-
-
-def scrolled_to(page, chart):
-    page.evaluate(
-        """(id) => new Promise((resolve) => {
-            document.getElementById(id).scrollIntoView({block: "center"});
-            requestAnimationFrame(() => requestAnimationFrame(resolve));
-        })""",
-        chart,
-    )
-    return drawn(page).locator(f"#{chart}")
 
 
 def hover(page, chart, mark):

@@ -19,8 +19,8 @@ class LiveRun:
         (journal.directory / "cursors").mkdir(exist_ok=True)
         self.add(records.Open, destinations=[vars(DESTINATION)])
 
-    def add(self, kind, ago=0, **fields):
-        self.journal.append(kind(time=time.time() - ago, **fields))
+    def add(self, record, ago=0, **fields):
+        self.journal.append(record(time=time.time() - ago, **fields))
         self.journal.close()
 
     def report(self, *results, ago=0):
