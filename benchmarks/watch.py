@@ -46,7 +46,7 @@ def _steps(sweep: Path, names: tuple[str, ...], step: int, repeats: int) -> Iter
     directories = sorted(sweep.glob("train_*"))
     for journal in (Journal.of(each, name) for each in directories for name in names):
         _reopen(journal, ends=journal.run_directory not in directories[:_RUNNING])
-    [state] = sweep.glob("experiment_state*.json")
+    tunes_files = [*sweep.glob("*.json"), *sweep.glob("*/*.json")]
     wall, cpu = time.monotonic(), time.process_time()
     with writer_lock(Journal.of(sweep, "jsonl")), watching(str(sweep)) as watcher:
         yield "first look", [(time.monotonic() - wall, time.process_time() - cpu)]
@@ -61,8 +61,8 @@ def _steps(sweep: Path, names: tuple[str, ...], step: int, repeats: int) -> Iter
                     step += 1
                     for directory in directories[:_RUNNING]:
                         _report(directory, names, step)
-                    if saves_state:
-                        state.write_bytes(state.read_bytes())
+                    for file in tunes_files if saves_state else ():
+                        file.touch()  # Tune copies them all to storage, changed or not.
                     times.append(_timed(view))
                     if watcher.snapshot.report.best.value != -step:
                         raise RuntimeError("a refresh missed a result")

@@ -27,7 +27,8 @@ def drawable(value: float | None) -> float | None:
 
 
 _PAGES = TEMPLATES.overlay(finalize=_printable_value)
-_PAGES.globals = {**TEMPLATES.globals, "drawable": drawable, "words": words}
+_PAGES.globals = {**TEMPLATES.globals, "words": words}
+_PAGES.filters = {**TEMPLATES.filters, "drawable": drawable}
 _PAGES.policies = {
     **TEMPLATES.policies,
     "json.dumps_kwargs": {"separators": (",", ":"), "allow_nan": False},

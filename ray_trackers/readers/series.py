@@ -42,9 +42,10 @@ class Series:
         self._stretches: list[tuple[Point, Point]] = []
         self._stretch_length = 1
         self._room = 0
+        self._curve: tuple[Point, ...] = ()
 
     def add(self, step: float, value: float) -> None:
-        position = self.offered
+        position, self._curve = self.offered, ()
         self.offered += 1
         if self._ahead and self._ahead[-1].position <= position:
             self._ahead.pop()
@@ -77,9 +78,11 @@ class Series:
 
     def curve(self) -> tuple[Point, ...]:
         """Return the first and last point, and the extremes of each stretch between them."""
-        points = [self._first or self.last, *(p for pair in self._stretches for p in pair)]
-        by_step = {point.step: point for point in [*points, self.last]}
-        return tuple(by_step[step] for step in sorted(by_step))
+        if not self._curve:
+            points = [self._first or self.last, *(p for pair in self._stretches for p in pair)]
+            by_step = {point.step: point for point in [*points, self.last]}
+            self._curve = tuple(by_step[step] for step in sorted(by_step))
+        return self._curve
 
     def _settle(self, point: Point) -> None:
         self._first = self._first or point

@@ -40,6 +40,8 @@ def is_number(value: object) -> bool:
 
 
 def as_text(value: object) -> str:
+    if is_number(value):
+        return repr(value)  # As JSON has it, and much sooner.
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from ray_trackers.report.model import Status, Trial
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)\n", re.MULTILINE)
 _DONE = re.compile(r'"done": ?(true|false)')
 _TAIL_BYTES = 256 << 10
+_MOST_REMEMBERED = 20_000
 
 
 def status_of(entry: Entry, run: LoggedRun, is_live: Callable[[], bool]) -> Status:
@@ -71,7 +73,17 @@ def _last_done(entry: Entry, run: LoggedRun) -> bool | None:
     """Return the `done` of the last result. Journals leave it out, but Tune's own file has it."""
     if isinstance(done := run.metadata.latest.get("done"), bool):
         return done
-    written = _DONE.findall(_tail(entry.directory / "result.json"))
+    try:
+        stat = (path := entry.directory / "result.json").stat()
+    except OSError:
+        return None
+    return _written_done(path, stat.st_size, stat.st_mtime_ns)
+
+
+@functools.lru_cache(_MOST_REMEMBERED)
+def _written_done(path: Path, *version: int) -> bool | None:
+    """`watch` asks at each refresh, and the file is read again only for a new `version`."""
+    written = _DONE.findall(_tail(path))
     return written[-1] == "true" if written else None
 
 

@@ -22,7 +22,7 @@ from ray_trackers.readers.tune_files import result_file
 from ray_trackers.report.loading import Loader, Reading, focus_on, read_entry, reading_of
 from ray_trackers.report.model import Importance, Parameter, Trial
 from ray_trackers.watch.followers import Backlog, JournalFollower, ResultsFollower
-from ray_trackers.watch.stamps import Stamp, stamp_of, stamp_of_tree
+from ray_trackers.watch.stamps import Stamp, stamp_of_files, stamp_of_journals, stamp_of_tree
 
 _TUNES_SWEEP_FILES = ("experiment_state", "tuner.pkl", "pbt_global.txt")
 
@@ -31,14 +31,16 @@ _TUNES_SWEEP_FILES = ("experiment_state", "tuner.pkl", "pbt_global.txt")
 class _Folder:
     """What was read of one directory."""
 
+    #: Of its journals.
     stamp: Stamp = field(default_factory=dict)
     headers: dict[str, RunInfo] = field(default_factory=dict)
     #: Set while it is known to be a trial, which a search need not look into again.
     trial: Found | None = None
     journals: dict[str, JournalFollower] = field(default_factory=dict)
     results: ResultsFollower | None = None
-    #: These two hold for as long as the stamp does. A journal's backlogs go by its name.
+    #: By journal, for as long as `stamp` holds.
     backlogs: dict[str, list[Backlog]] = field(default_factory=dict)
+    #: Each with the stamp of the files that it was read from.
     readings: dict[Found, tuple[Stamp, Reading]] = field(default_factory=dict)
     experiment: tuple[Stamp, Experiment, list[str]] | None = None
 
@@ -77,7 +79,8 @@ class CachingLoader(Loader):
     def experiment(self, directory: Path, warn: Warn) -> Experiment:
         folder = self._folder(directory)
         starts = tuple(str(directory / name) for name in _TUNES_SWEEP_FILES)
-        stamp = {path: each for path, each in folder.stamp.items() if path.startswith(starts)}
+        files = stamp_of_files(directory)
+        stamp = {path: each for path, each in files.items() if path.startswith(starts)}
         if folder.experiment is None or folder.experiment[0] != stamp:
             notes = Notes()
             experiment = super().experiment(directory, notes.add)
@@ -123,10 +126,10 @@ class CachingLoader(Loader):
         """Return what still holds of it. Its files are looked at once in each refresh."""
         if folder := self._folders.get(directory):
             return folder
-        folder, stamp = self._earlier.get(directory) or _Folder(), stamp_of(directory)
+        folder, stamp = self._earlier.get(directory) or _Folder(), stamp_of_journals(directory)
         if stamp != folder.stamp:
             headers = super().headers(directory)
-            if headers != folder.headers or _has_shrunk(folder, stamp) or not stamp:
+            if headers != folder.headers or _has_shrunk(folder, stamp):
                 folder = _Folder(headers=headers)
             folder.stamp, folder.backlogs = stamp, {}
         self._folders[directory] = folder
@@ -139,8 +142,12 @@ class CachingLoader(Loader):
         if entry.found is None or not entry.has_results:
             return reading_of(read, self._metric)
         folder = self._folder(entry.directory)
-        is_flat = entry.found.kind in ("ray_trackers", "tune")
-        stamp = folder.stamp if is_flat else stamp_of_tree(entry.found.path)
+        if entry.found.kind == "ray_trackers":
+            stamp = folder.stamp
+        elif entry.found.kind == "tune":
+            stamp = stamp_of_files(entry.directory)
+        else:
+            stamp = stamp_of_tree(entry.found.path)
         kept = folder.readings.get(entry.found)
         run, notes = kept[1] if kept and kept[0] == stamp else reading_of(read, self._metric)
         if isinstance(run, ReadError):  # It may pass, so it is not kept.

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ray_trackers.watch.page import live_page
 from ray_trackers.watch.terminal import REMOTE_PAUSE_SECONDS
-from ray_trackers.watch.watcher import Watcher
+from ray_trackers.watch.watcher import SweepWatcher
 
 #: A site can point a name of its own at 127.0.0.1, and read what answers to it. A tunnel may
 #: have any port.
@@ -31,7 +31,7 @@ _HEADERS = {
 class PageServer(ThreadingHTTPServer):
     """It refreshes when a page asks, so it costs nothing while nobody looks."""
 
-    def __init__(self, watcher: Watcher, port: int) -> None:
+    def __init__(self, watcher: SweepWatcher, port: int) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/"
         self._watcher, self._lock = watcher, threading.Lock()

@@ -13,10 +13,15 @@ from ray_trackers.journal.lines import HOME
 Stamp = dict[str, tuple[int, int, int]]
 
 
-def stamp_of(directory: Path) -> Stamp:
-    """Cover its own files, its journals and their cursors, but no checkpoints or media."""
+def stamp_of_files(directory: Path) -> Stamp:
+    """Cover those that lie directly in it."""
+    _add_files(directory, stamp := Stamp())
+    return stamp
+
+
+def stamp_of_journals(directory: Path) -> Stamp:
+    """Cover their cursors too, but no media or snapshots."""
     stamp: Stamp = {}
-    _add_files(directory, stamp)
     for journal in _add_files(f"{directory}/{HOME}", stamp):
         _add_files(journal, stamp)
         _add_files(f"{journal}/{CURSORS}", stamp)
@@ -24,7 +29,7 @@ def stamp_of(directory: Path) -> Stamp:
 
 
 def stamp_of_tree(path: Path) -> Stamp:
-    """Cover a file, or all under a directory: other tools' logs may lie at any depth."""
+    """Cover all under a directory, or beside a file: other tools' logs may lie at any depth."""
     stamp: Stamp = {}
     pending = [str(path if path.is_dir() else path.parent)]
     while pending:

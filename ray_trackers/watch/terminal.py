@@ -15,7 +15,7 @@ from ray_trackers.readers.errors import ReadError
 from ray_trackers.report import tables
 from ray_trackers.report.model import Report, Trial
 from ray_trackers.watch.tables import alerts_table, delivery_table, state_cell
-from ray_trackers.watch.watcher import ONGOING, Snapshot, Watcher
+from ray_trackers.watch.watcher import ONGOING, Snapshot, SweepWatcher
 
 #: Between refreshes. Remote storage is billed for each listing, and changes only every 10 s.
 PAUSE_SECONDS, REMOTE_PAUSE_SECONDS = 1.0, 3.0
@@ -25,7 +25,7 @@ _ALERTS, _NOTES = 5, 3
 _ROWS_IN_A_LOG, _FEWEST_ROWS = 20, 3
 
 
-def show(watcher: Watcher, console: Console) -> None:
+def show(watcher: SweepWatcher, console: Console) -> None:
     """Redraw one screen until Ctrl-C, and leave the last one standing."""
     try:
         with Live(console=console, screen=True, auto_refresh=False) as live:
@@ -36,7 +36,7 @@ def show(watcher: Watcher, console: Console) -> None:
         console.print(screen(watcher.snapshot, *console.size))
 
 
-def log(watcher: Watcher, console: Console) -> None:
+def log(watcher: SweepWatcher, console: Console) -> None:
     """Print the tables again whenever more than the clock has changed, until the sweep is over."""
     printed = None
     while True:
@@ -68,7 +68,7 @@ def screen(snapshot: Snapshot, width: int, height: int) -> Text:
         rows = max(shown - max(excess // 2, 1), _FEWEST_ROWS)  # A row may be folded.
 
 
-def _refresh_soon(watcher: Watcher) -> None:
+def _refresh_soon(watcher: SweepWatcher) -> None:
     time.sleep(REMOTE_PAUSE_SECONDS if watcher.is_remote else PAUSE_SECONDS)
     watcher.refresh()
 

@@ -1,8 +1,9 @@
-"""`Watcher`: the state of a sweep now, from the same code as `report`."""
+"""`SweepWatcher`: the state of a sweep now, from the same code as `report`."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -42,7 +43,7 @@ class Snapshot:
     problem: str | None = None
 
 
-class Watcher:
+class SweepWatcher:
     """Building one reads everything, and raises `ReadError` for bad input. For one thread."""
 
     def __init__(
@@ -133,6 +134,11 @@ def watching(
     metric: str | None = None,
     mode: Direction | None = None,
     importance: Weigh = lambda *_: Importance({}),
-) -> Iterator[Watcher]:
+) -> Iterator[SweepWatcher]:
     with opened_repeatedly(location, cursors=True) as look:
-        yield Watcher(look, metric, mode, importance)
+        watcher = SweepWatcher(look, metric, mode, importance)
+        gc.freeze()  # Else collecting goes through every point of every curve, again and again.
+        try:
+            yield watcher
+        finally:
+            gc.unfreeze()

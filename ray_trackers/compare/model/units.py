@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Literal
 
@@ -40,6 +41,7 @@ _BYTE_SCALES: list[tuple[float, float, str]] = [
 _DIGITS = 4
 
 
+@functools.lru_cache(10_000)
 def metric_unit(name: str) -> Unit | None:
     """Return the unit that a metric's name ends in. A rate, such as `steps_per_sec`, has none."""
     parts = words(name.rpartition("/")[2])
