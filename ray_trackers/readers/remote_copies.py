@@ -8,6 +8,7 @@ import functools
 import os
 import posixpath
 import re
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
@@ -30,6 +31,7 @@ _CURSOR = re.compile(rf"(^|/){re.escape(HOME)}/[^/]+/{CURSORS}/[^/]+\.(json|file
 _TUNES_CHECKPOINT = re.compile(r"checkpoint_.*")
 #: A sweep is thousands of small files, so the time goes on round trips.
 _DOWNLOADS = 16
+_NEW_SECONDS = 5.0
 
 
 #: The offset, size and time of each segment of a file.
@@ -86,7 +88,9 @@ class RemoteCopy:
             with target.open("ab") as copy:
                 copy.truncate(start)
                 copy.writelines(file.chunks(start))
-            self._held[file.name] = segments
+            # Storage may keep whole seconds, so a new cursor can look like the one it replaces.
+            if not (_CURSOR.search(file.name) and abs(time.time() - file.modified) < _NEW_SECONDS):
+                self._held[file.name] = segments
         except FileNotFoundError:  # Its segments were merged since they were listed.
             target.write_bytes(self._folder.read(file.name) or b"")
         if file.modified:
