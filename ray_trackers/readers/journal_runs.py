@@ -137,8 +137,12 @@ def _apply(record: records.Record, run: LoggedRun, moments: Moments) -> None:
         case records.Config():
             run.config = dict(run.config)  # Earlier moments keep theirs.
             update_config(run.config, record.added | record.changed)
-        case records.Tags() if "trial_log_path" in record.values:
-            run.metadata.is_path_secret = False  # The callback leaves this out where it is.
+        case records.Tags(values=tags):
+            if "trial_log_path" in tags:
+                run.metadata.is_path_secret = False  # The callback leaves this out where it is.
+            if run.from_tune and tags.keys() >= {"stopped_by", "stop_reason"}:
+                run.metadata.stopped_by = str(tags["stopped_by"])
+                run.metadata.stop_reason = str(tags["stop_reason"])
         case records.Summary():
             run.metadata.summary.update(record.values)
             moments.add_summary(record.values)

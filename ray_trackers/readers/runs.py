@@ -41,6 +41,9 @@ class RunMetadata:
     status: Status | None = None
     #: Of the last attempt that failed.
     traceback: str | None = None
+    #: Its tags `stopped_by` and `stop_reason`, if it has them.
+    stopped_by: str | None = None
+    stop_reason: str | None = None
     #: When it began, and when it was last heard of, in seconds since the epoch.
     started: float | None = None
     updated: float | None = None

@@ -18,7 +18,7 @@ _COLUMNS = ("rank", "name", "id", "value", "status", "step", "iterations", "seco
 
 
 def to_json(report: Report) -> str:
-    more = ("started", "ended", "directory", "config", "metrics")
+    more = ("stopped_by", "stop_reason", "started", "ended", "directory", "config", "metrics")
     return strict_json(
         {
             "path": report.place,

@@ -23,6 +23,9 @@ class Trial:
     name: str
     id: str | None
     status: Status
+    #: "person", "scheduler" or "stop_on_nan", and more on that, where a callback saw who did.
+    stopped_by: str | None = None
+    stop_reason: str | None = None
     #: By flat key, with secrets hidden, as it held where `value` was taken.
     config: dict[str, Any]
     #: None if it never reported the metric.

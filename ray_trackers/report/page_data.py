@@ -103,6 +103,7 @@ def _details(trial: Trial, headings: dict[str, str]) -> dict[str, list[list[str]
         metrics["…"] = f"{len(names) - _MOST_METRICS} more, in the JSON"
     facts = {
         "status": trial.status,
+        "stopped by": trial.stop_reason,
         "error": error_of(trial) if trial.status == "failed" else None,
         "time": duration(trial.seconds),
         "files": trial.directory,

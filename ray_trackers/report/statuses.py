@@ -20,6 +20,8 @@ _MOST_REMEMBERED = 20_000
 
 
 def status_of(entry: Entry, run: LoggedRun, is_live: Callable[[], bool]) -> Status:
+    if run.metadata.status == "finished" and run.metadata.stopped_by:
+        return "stopped early"
     if run.metadata.status:
         return run.metadata.status
     state, latest = entry.state, run.metadata.latest
@@ -52,7 +54,7 @@ def last_traceback(entry: Entry, run: LoggedRun) -> str:
 
 
 def was_stopped_early(entry: Entry, run: LoggedRun, trial: Trial, longest: Trial) -> bool:
-    """Tune keeps no record of a scheduler's decisions, so this rules out the other causes."""
+    """For a trial with no tag. Tune keeps no record of it, so this rules out the other causes."""
     if trial.status != "finished" or not trial.iterations or trial.iterations == longest.iterations:
         return False
     for key, value in trial.config.items():

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from rich.cells import cell_len
 
 from ray_trackers.compare.model.units import digits_to_tell_apart, format_value, metric_unit
-from ray_trackers.pages.document import Cell, Document, Style, TextTable, name
+from ray_trackers.pages.document import Cell, Document, Style, TextTable, name, printable
 from ray_trackers.pages.labels import short_labels
 from ray_trackers.readers.errors import listed
 from ray_trackers.report.model import Group, Report, Status, Trial
@@ -228,7 +228,8 @@ def _failures(report: Report, most_messages: int | None) -> TextTable:
 
 
 def _status(trial: Trial) -> Cell:
-    text = f"{trial.status}, at NaN" if trial.has_diverged else trial.status
+    status = f"stopped by {printable(trial.stopped_by)}" if trial.stopped_by else trial.status
+    text = f"{status}, at NaN" if trial.has_diverged else status
     return Cell(text, _STATUS_STYLES.get(trial.status, "faint"))
 
 

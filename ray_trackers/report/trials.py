@@ -128,6 +128,8 @@ def _trial(
         name=name_of(entry, run),
         id=state.id if state else metadata.id,
         status=status,
+        stopped_by=metadata.stopped_by if status == "stopped early" else None,
+        stop_reason=metadata.stop_reason if status == "stopped early" else None,
         config=config,
         value=score.value if score else None,
         step=score.step if score else None,

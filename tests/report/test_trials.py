@@ -14,8 +14,9 @@ from ray_trackers.events import records
 from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.ownership import writer_lock
 from ray_trackers.journal.remote.leases import Lease
+from tests.support.live_sweeps import LiveSweep
 from tests.support.processes import ROOT
-from tests.support.reports import as_json, column, run
+from tests.support.reports import as_json, column, run, table_lines
 from tests.support.run_files import journal, tune_trial, write, write_json, write_lines
 from tests.support.sweep_files import SweepFiles
 
@@ -30,6 +31,24 @@ def half_done(sweep):
 
 UNDER_WAY = ["finished", "running", "paused", "pending"]
 ABANDONED = ["finished", "interrupted", "interrupted", "interrupted"]
+
+
+@pytest.mark.parametrize("who", ["person", "scheduler", "stop_on_nan"])
+def test_a_trial_with_the_tag_says_who_stopped_it(tmp_path, who):
+    sweep = LiveSweep(tmp_path)
+    sweep.start({}).report(2).end()
+    longest = sweep.start({}).report(3, 1)
+    longest.add(records.Tags, values={"stopped_by": who, "stop_reason": "why"})
+    assert column(as_json(tmp_path), "stopped_by") == [None, None]
+    longest.end()
+    sweep.finish()
+    first = as_json(tmp_path)["trials"][0]
+    assert (first["status"], first["stopped_by"], first["stop_reason"]) == (
+        "stopped early",
+        who,
+        "why",
+    )
+    assert [line for line in table_lines(tmp_path) if f"00001 1 stopped by {who} 2" in line]
 
 
 def test_a_plain_sweep_runs_for_as_long_as_tune_saves_its_state(sweep):
