@@ -47,6 +47,8 @@ def pytest_configure(config):
     home = Path(tempfile.mkdtemp(prefix="home-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     isolated = isolated_environment(home) | {"PYTHONPATH": str(ROOT)}
+    # Ray lowers its workers' priority, and beside other tests they would hardly get to start.
+    isolated["RAY_worker_niceness"] = "0"
     # Hundreds of processes import the same SDKs, which takes three times as long from source.
     isolated.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.clear()
@@ -165,7 +167,7 @@ def mlflow_store(sqlite_file):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(sqlite_file.parent)
-        ensure_sqlite(sqlite_file, lock_seconds=120)
+        ensure_sqlite(sqlite_file)
     return f"sqlite:///{sqlite_file}"
 
 

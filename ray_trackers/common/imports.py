@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import os
 import sys
 import sysconfig
 from collections.abc import Iterable
-from importlib.machinery import PathFinder
-from types import ModuleType
-from typing import Any
 
 
-def import_lean(sdk: str, *, without: Iterable[str], postponing: Iterable[str] = ()) -> None:
+def import_lean(sdk: str, *, without: Iterable[str]) -> None:
     """Import `sdk` while the packages in `without` look uninstalled. Not for use with threads.
 
-    If the SDK turns out to need one of them, it is imported again in full. The `__init__` of
-    each of its sub-packages in `postponing` runs only when one of its names is used.
+    If the SDK turns out to need one of them, it is imported again in full.
     """
     before = set(sys.modules)
     hidden = [name for name in without if name not in before]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        postponed = {name: _postpone(sdk, name) for name in postponing if sdk not in before}
-        vars(importlib.import_module(sdk)).update(postponed)
+        importlib.import_module(sdk)
     except Exception:
         for name in set(sys.modules) - before:
             if name.partition(".")[0] == sdk.partition(".")[0]:
@@ -32,22 +27,6 @@ def import_lean(sdk: str, *, without: Iterable[str], postponing: Iterable[str] =
         for name in hidden:
             sys.modules.pop(name, None)
     importlib.import_module(sdk)
-
-
-def _postpone(package: str, name: str) -> ModuleType:
-    parent: Any = importlib.util.find_spec(package)
-    spec: Any = PathFinder.find_spec(f"{package}.{name}", parent.submodule_search_locations)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-
-    def load_and_get(attribute: str) -> Any:
-        if attribute.startswith("__"):  # `inspect` asks every module for these.
-            raise AttributeError(attribute)
-        del vars(module)["__getattr__"]
-        spec.loader.exec_module(module)
-        return getattr(module, attribute)
-
-    vars(module)["__getattr__"] = load_and_get
-    return module
 
 
 def search_path() -> str:

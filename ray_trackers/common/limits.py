@@ -37,6 +37,12 @@ HEAD_START_SECONDS = 30.0
 MAX_PROCESSES = 80
 #: A process that others are waiting for gets this long, so that opening its run pays off.
 TURN_SECONDS = 2.0
+#: A process that has finished a run waits this long for the next.
+IDLE_SECONDS = 5.0
+#: It is replaced instead once it has grown by this much, or holds more than these.
+REUSE_GROWTH_BYTES = 256 << 20
+REUSE_DESCRIPTORS = 64
+REUSE_THREADS = 24
 
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 5.0

@@ -34,6 +34,8 @@ class Configure:
     working_directory: str
     #: When the session began, in seconds since the epoch.
     started: float
+    #: How much its logging processes lower their priority.
+    niceness: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,14 @@ class Stop:
 @dataclass(frozen=True)
 class Detach:
     """The last message of a session, whose runs are delivered while that makes progress."""
+
+
+@dataclass(frozen=True)
+class Begin:
+    """Gives a logging process its next run."""
+
+    ready: Ready
+    destination_ids: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,11 @@ class Written:
     ticket: int
     #: False if a sink or an upload has stopped, and so lacks some of it.
     whole: bool
+
+
+@dataclass(frozen=True)
+class Reusable:
+    """After the `Done` or `Yielded` that follows, the process waits for another run."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ def start_lookups(sinks: Sequence[Sink]) -> None:
 
 
 def needs_of(sinks: Sequence[Sink]) -> frozenset[str]:
-    """Return the sinks' kinds, and the databases that MLflow's own store is loaded for."""
+    """Return the sinks' kinds, and "sql" if MLflow's own store is needed."""
     uris = (sink.address.public for sink in sinks if isinstance(sink, MLflowSink) and sink.address)
-    return frozenset([*(s.kind for s in sinks), *(u for u in uris if u.startswith(SQL_SCHEMES))])
+    return frozenset(
+        [*(s.kind for s in sinks), *("sql" for u in uris if u.startswith(SQL_SCHEMES))]
+    )

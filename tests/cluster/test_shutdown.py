@@ -37,7 +37,7 @@ DRIVER = """
 
 @pytest.mark.system
 def test_a_run_is_reached_on_one_cluster_after_another():
-    done = run_python(DRIVER, RAY_worker_niceness="0", timeout=240)
+    done = run_python(DRIVER, timeout=240)
     assert done.stdout.splitlines()[-1] == "[0, 1] False"
     assert "ray_trackers: jsonl: 2 results" in done.stderr
 

@@ -33,17 +33,15 @@ NEAR = {"resources": {"near": 0.01}, "num_cpus": 0}
 @pytest.fixture(scope="module")
 def two_nodes():
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_worker_niceness", "0")
-        head = {"num_cpus": 0, "resources": {"near": 1}, "include_dashboard": False}
-        nodes = Cluster(initialize_head=True, head_node_args=head)
-        try:
-            ray.init(nodes.address)  # First, or an older Ray may put the driver on either node.
-            nodes.far = nodes.add_node(num_cpus=0, resources={"far": 1})
-            yield nodes
-        finally:
-            ray.shutdown()
-            nodes.shutdown()
+    head = {"num_cpus": 0, "resources": {"near": 1}, "include_dashboard": False}
+    nodes = Cluster(initialize_head=True, head_node_args=head)
+    try:
+        ray.init(nodes.address)  # First, or an older Ray may put the driver on either node.
+        nodes.far = nodes.add_node(num_cpus=0, resources={"far": 1})
+        yield nodes
+    finally:
+        ray.shutdown()
+        nodes.shutdown()
 
 
 def relays():

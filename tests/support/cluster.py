@@ -16,8 +16,6 @@ def running_ray(address=None, cpus=CPUS):
     import ray
 
     with pytest.MonkeyPatch.context() as patch:
-        # Ray lowers its workers' priority, and beside other tests they would hardly get to start.
-        patch.setenv("RAY_worker_niceness", "0")
         patch.chdir(Path.home())  # Actors stay there, and MLflow puts their artifacts there.
         new = {} if address else {"num_cpus": cpus, "include_dashboard": False}
         context = ray.init(address, logging_level=logging.ERROR, **new)

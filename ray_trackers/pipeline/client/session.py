@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
@@ -20,6 +21,9 @@ from ray_trackers.pipeline.client.launching import supervisor_environment, worki
 from ray_trackers.sinks.destinations import destination_of
 from ray_trackers.sinks.preloading import needs_of
 from ray_trackers.sinks.shared.contract import Sink
+
+#: This much nicer than a busy process, one gets about a third of their core.
+_GIVING_WAY = 4
 
 
 class Session:
@@ -49,6 +53,7 @@ class Session:
             _environment_for(self.destinations),
             working_directory(),
             time.time(),
+            _niceness(),
         )
         self.needs = needs_of(sinks)
         self._acks = Acknowledgements(self._send)
@@ -155,6 +160,13 @@ class Session:
     def _send(self, message: object) -> None:
         if not self.over:
             self._connection.send(self._number, message)
+
+
+def _niceness() -> int:
+    """Return a little more than that of the work that is tracked: Ray's workers, or our own."""
+    has_ray = getattr(sys.modules.get("ray"), "is_initialized", bool)()
+    theirs = os.environ.get("RAY_worker_niceness", "15") if has_ray else "0"  # noqa: SIM112
+    return _GIVING_WAY + (int(theirs) if theirs.isdecimal() else 0)
 
 
 def _environment_for(destinations: list[Destination]) -> dict[str, str]:

@@ -13,6 +13,7 @@ import psutil
 from ray_trackers.common.shortages import check_spare
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.entry import run_logging_process
+from ray_trackers.pipeline.supervisor.priority import StarvationWatch, wants_cpu
 
 #: To start one takes 12 descriptors for a moment, and the supervisor needs a few for itself.
 _SPARE_DESCRIPTORS = 20
@@ -27,36 +28,47 @@ def check_room() -> None:
 
 
 class LoggingProcess:
-    def __init__(self, ready: messages.Ready, setup: messages.Configure) -> None:
+    def __init__(self, setup: messages.Configure, first: messages.Begin) -> None:
         context = multiprocessing.get_context("forkserver")
-        self.directory = ready.directory
         # A killed reader keeps its queue's lock, so each process gets a new queue.
         self._inbox: multiprocessing.Queue[Any] = context.Queue()
         self._inbox.cancel_join_thread()
         with contextlib.ExitStack() as on_error:
             on_error.callback(self._inbox.close)
-            self.send(ready)  # The first message starts the queue's thread, which may fail.
+            self.begin(first)  # The first message starts the queue's thread, which may fail.
             self.reports, theirs = context.Pipe(duplex=False)
             on_error.callback(self.reports.close)
             self._process = context.Process(
-                target=run_logging_process, args=(ready, setup, self._inbox, theirs)
+                target=run_logging_process, args=(setup, self._inbox, theirs)
             )
             with theirs:
                 self._process.start()
             on_error.pop_all()
+        assert self._process.pid is not None
+        self._pid = self._process.pid
+        self.niceness = setup.niceness
+        self.starvation = StarvationWatch(self._pid)
+
+    def begin(self, message: messages.Begin) -> None:
+        #: Of the run that it serves, or served last.
+        self.directory = message.ready.directory
+        self.is_reusable = False
+        self.send(message)
 
     def send(self, message: object) -> None:
         self._inbox.put(message)
 
+    def wants_cpu(self) -> bool:
+        return wants_cpu(self._pid)
+
     def kill(self) -> None:
-        assert self._process.pid is not None
         with contextlib.suppress(psutil.Error, ProcessLookupError):
             try:
-                process = psutil.Process(self._process.pid)
+                process = psutil.Process(self._pid)
                 for each in [*process.children(recursive=True), process]:
                     each.kill()
             except OSError:  # There is no descriptor left to look for its children with.
-                os.kill(self._process.pid, signal.SIGKILL)
+                os.kill(self._pid, signal.SIGKILL)
         self.close()
 
     def close(self) -> None:

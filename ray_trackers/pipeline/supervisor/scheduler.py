@@ -16,9 +16,12 @@ from ray_trackers.common.crashes import Crashes
 from ray_trackers.common.shortages import is_shortage
 from ray_trackers.pipeline import messages
 
-#: Processes that start together fight over the CPU, and over a SQLite store's lock.
-_STARTING_AT_ONCE = max(2, (os.cpu_count() or 2) // 2)
-_STARTING_SECONDS = 0.5
+#: A new run waits this long for its process. One that ends sooner is delivered in one go.
+_NEW_RUN_SECONDS = 1.0
+#: A backlog gets another process only if each of its runs has taken longer than this,
+_QUICK_SECONDS = 0.25
+#: and is waiting for its destination. Past their turn, this many may be computing instead.
+_COMPUTING_AT_ONCE = max(2, (os.cpu_count() or 2) // 2)
 #: The most processes for runs that have ended or paused. A tracker that is down makes many such.
 _BACKLOG_PROCESSES = 16
 #: After a shortage, the number of processes is held down for this long. Then more are tried.
@@ -27,6 +30,8 @@ _SHORTAGE_SECONDS = 10.0
 
 class ProcessHandle(Protocol):
     def send(self, message: messages.Ready | messages.MakeWay) -> None: ...
+
+    def wants_cpu(self) -> bool: ...
 
     def kill(self) -> None: ...
 
@@ -67,6 +72,10 @@ class Pool:
     def processes(self) -> int:
         return sum(each.count(_RunState.WORKING, _RunState.MAKING_WAY) for each in self.schedulers)
 
+    @property
+    def is_short(self) -> bool:
+        return self.clock() < self._limited_until
+
     def on_shortage(self) -> None:
         """For a while, allow no more processes than are running now."""
         self._limit = max(1, self.processes)
@@ -92,7 +101,7 @@ class Pool:
                 scheduler.make_way(run)
 
     def _room(self) -> float:
-        return self._limit - self.processes if self.clock() < self._limited_until else math.inf
+        return self._limit - self.processes if self.is_short else math.inf
 
 
 class Scheduler:
@@ -101,7 +110,7 @@ class Scheduler:
     def __init__(
         self,
         setup: messages.Configure,
-        start: Callable[[messages.Ready, messages.Configure], ProcessHandle],
+        start: Callable[[messages.Begin], ProcessHandle],
         send: Callable[[object], None],
         pool: Pool,
     ) -> None:
@@ -111,6 +120,7 @@ class Scheduler:
         #: The runs in each state, in the order in which they came into it.
         self._in: dict[_RunState, dict[str, _ScheduledRun]] = {state: {} for state in _RunState}
         self._topics: set[str] = set()
+        self._has_had_run = False
         self.progress_at = self._clock()
         pool.schedulers.append(self)
 
@@ -136,7 +146,11 @@ class Scheduler:
             if self._in[_RunState.IDLE].pop(directory, None):
                 del self._runs[directory]
             return
-        run = self._runs.setdefault(directory, _ScheduledRun(message))
+        if (run := self._runs.get(directory)) is None:
+            is_one_of_many = message.fresh and message.live and self._has_had_run
+            not_before = self._clock() + _NEW_RUN_SECONDS * is_one_of_many
+            run = self._runs[directory] = _ScheduledRun(message, not_before=not_before)
+            self._has_had_run = True
         if run.ready.live and not message.live:
             run.not_before = 0.0
         run.ready = replace(message, fresh=run.ready.fresh)
@@ -205,13 +219,10 @@ class Scheduler:
                 run.process.kill()
                 self.on_report(run.ready.directory, messages.Yielded(failing=True))
         working, making_way = self._in[_RunState.WORKING], self._in[_RunState.MAKING_WAY]
-        draining = [run for run in [*working.values(), *making_way.values()] if not run.ready.live]
-        starting = sum(
-            run.state is _RunState.WORKING and now - run.since < _STARTING_SECONDS
-            for run in draining
-        )
-        room = min(_BACKLOG_PROCESSES - len(draining), _STARTING_AT_ONCE - starting)
-        due = self._due(_RunState.WAITING, cap, now) + self._due(_RunState.BACKLOG, room, now)
+        due = self._due(_RunState.WAITING, cap, now)
+        if backlog := self._due(_RunState.BACKLOG, 1, now):
+            draining = [r for r in [*working.values(), *making_way.values()] if not r.ready.live]
+            due += backlog if self._could_use_another(draining, now) else []
         due.sort(key=lambda run: run.since)
         return due[: max(0, cap - len(working) - len(making_way))]
 
@@ -235,18 +246,15 @@ class Scheduler:
 
     def start(self, run: _ScheduledRun) -> None:
         ready = run.ready
-        wanted = {*(ready.only or (sink[0].id for sink in self._setup.sinks))} - run.stopped
-        sinks = [sink for sink in self._setup.sinks if sink[0].id in wanted]
-        if not sinks:
+        ids = frozenset(destination.id for destination, _ in self._setup.sinks)
+        wanted = ids.intersection(ready.only or ids) - run.stopped
+        if not wanted:
             self.on_report(ready.directory, messages.Done(ready.directory, ready.ticket))
             return
         run.ready = replace(ready, fresh=False)
         try:
-            self._move(
-                run,
-                _RunState.WORKING,
-                self._start_process(ready, replace(self._setup, sinks=sinks)),
-            )
+            process = self._start_process(messages.Begin(ready, wanted))
+            self._move(run, _RunState.WORKING, process)
         except (OSError, EOFError, RuntimeError) as error:
             # A fork server that cannot fork dies, and all that shows of it is a closed pipe.
             is_lost = isinstance(error, EOFError | ConnectionError) and self._pool.processes > 0
@@ -254,6 +262,15 @@ class Scheduler:
                 self._on_shortage(run, str(error))  # It keeps its place in the queue.
             else:
                 self.on_crash(ready.directory, repr(error))
+
+    def _could_use_another(self, draining: list[_ScheduledRun], now: float) -> bool:
+        """More processes help where a tracker is far or slow, and not where the CPU is short."""
+        ages = [now - run.since for run in draining if run.state is _RunState.WORKING]
+        if len(draining) >= _BACKLOG_PROCESSES or min(ages, default=math.inf) < _QUICK_SECONDS:
+            return False
+        if min(ages, default=math.inf) > limits.TURN_SECONDS and len(draining) < _COMPUTING_AT_ONCE:
+            return True
+        return not any(run.process and run.process.wants_cpu() for run in draining)
 
     def _on_shortage(self, run: _ScheduledRun, cause: str) -> None:
         self._pool.on_shortage()

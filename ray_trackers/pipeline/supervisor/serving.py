@@ -14,8 +14,10 @@ from ray_trackers.journal.ownership import end_if_abandoned
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.message_socket import MessageSocket
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
-from ray_trackers.pipeline.supervisor.logging_process import LoggingProcess, check_room
+from ray_trackers.pipeline.supervisor.logging_process import LoggingProcess
+from ray_trackers.pipeline.supervisor.priority import lower_group_priority
 from ray_trackers.pipeline.supervisor.scheduler import Pool, Scheduler
+from ray_trackers.pipeline.supervisor.session_processes import SessionProcesses
 
 _TICK_SECONDS = 0.25
 
@@ -26,15 +28,11 @@ class _ServedSession:
     def __init__(
         self, number: int, setup: messages.Configure, channel: MessageSocket, pool: Pool
     ) -> None:
-        self.scheduler = Scheduler(setup, self._start, lambda up: channel.send((number, up)), pool)
-        self._pool = pool
+        self.processes = SessionProcesses(setup, pool)
+        self.scheduler = Scheduler(
+            setup, self.processes.start, lambda up: channel.send((number, up)), pool
+        )
         self.is_detached = False
-        self._processes: list[LoggingProcess] = []
-
-    @property
-    def processes(self) -> list[LoggingProcess]:
-        self._processes = [process for process in self._processes if not process.reports.closed]
-        return self._processes
 
     @property
     def is_over(self) -> bool:
@@ -50,32 +48,13 @@ class _ServedSession:
             self.scheduler.recheck(directory, ended=True)
         self.scheduler.progress_at = time.monotonic()
 
-    def read_reports(self, process: LoggingProcess) -> None:
-        try:
-            while not process.reports.closed and process.reports.poll():
-                report = process.reports.recv()
-                if isinstance(report, messages.Done | messages.Yielded):
-                    process.close()
-                elif isinstance(report, messages.OutOfResources):
-                    process.kill()
-                self.scheduler.on_report(process.directory, report)
-        except (EOFError, OSError):
-            process.kill()
-            self.scheduler.on_crash(process.directory, f"exit code {process.exit_code()}")
-
-    def _start(self, ready: messages.Ready, setup: messages.Configure) -> LoggingProcess:
-        if self._pool.processes:  # The first is tried however little is left.
-            check_room()
-        self._processes.append(LoggingProcess(ready, setup))
-        return self._processes[-1]
-
 
 class Supervisor:
     def __init__(self, channel: MessageSocket, fork_server: ForkServer, parent_pid: int) -> None:
         self._channel, self._fork_server, self._parent_pid = channel, fork_server, parent_pid
         self._sessions: dict[int, _ServedSession] = {}
         self._pool = Pool()
-        self._flush_requested = False
+        self._flush_requested = self._gives_way = False
 
     @property
     def progress_at(self) -> float:
@@ -103,15 +82,20 @@ class Supervisor:
                 session.scheduler.recheck(directory, ended=False)
             if session.is_over:
                 self._end(number)
+            else:
+                session.processes.tend(session.scheduler)
         self._pool.tick()
+        if self._pool.processes and not self._gives_way:  # No sooner, as all waits for the SDKs.
+            self._gives_way = True
+            lower_group_priority()
         pipes: dict[Any, tuple[_ServedSession, LoggingProcess]] = {
-            c.reports: (s, c) for s in self._sessions.values() for c in s.processes
+            c.reports: (s, c) for s in self._sessions.values() for c in s.processes.all
         }
         sources: list[Any] = [*pipes, self._channel] if listening else [*pipes]
         for source in wait(sources, _TICK_SECONDS):
             if source in pipes:
                 session, process = pipes[source]
-                session.read_reports(process)
+                session.processes.read_reports(process, session.scheduler)
             else:
                 self._read_channel()
         self._channel.push()
@@ -138,5 +122,5 @@ class Supervisor:
     def _end(self, number: int) -> None:
         session = self._sessions.pop(number)
         self._pool.schedulers.remove(session.scheduler)
-        for process in session.processes:
+        for process in session.processes.all:
             process.kill()

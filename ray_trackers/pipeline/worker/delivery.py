@@ -65,6 +65,7 @@ class Delivery:
         self._held.destination, self._held.stopped = vars(destination), False
         self._written = self._held.copy()
         self._saving = threading.RLock()
+        self._is_released = False
         self._unconfirmed: deque[Cursor] = deque()
         self._unconfirmed_snapshots: list[tuple[int, str]] = []
         self._furthest, self._was_closed = self._held.offset, self._held.closed
@@ -137,6 +138,11 @@ class Delivery:
             self._save()
             self._written = self._held.copy()
         self._unconfirmed.clear()
+
+    def release(self) -> None:
+        """Save no more, as the lock is about to go. A sink's stray thread might still ask to."""
+        with self._saving:
+            self._is_released = True
 
     def _open(self) -> Sink:
         if self._sink is None:
@@ -241,7 +247,8 @@ class Delivery:
     def _save(self) -> None:
         # On a full disk, delivery goes on from memory: a later replay is harmless.
         with self._saving, contextlib.suppress(OSError):
-            self._file.save(self._held)
+            if not self._is_released:
+                self._file.save(self._held)
 
     def _drop(self, reason: str) -> None:
         reason = redact(reason)

@@ -77,6 +77,8 @@ class Lane(threading.Thread):
         #: The ticket at which the sink was closed with nothing left to try.
         self.done: int | None = None
         self.failing = False
+        #: Its sink has met no error, and can share a process with later runs.
+        self.is_clean = True
 
     def run(self) -> None:
         control = self._control
@@ -113,9 +115,17 @@ class Lane(threading.Thread):
             since=control.since,
             on_rest=control.notify,
         )
+        try:
+            self._retry(delivery)
+        finally:
+            delivery.release()
+
+    def _retry(self, delivery: Delivery) -> None:
+        control = self._control
         while True:
             try:
                 self._follow(delivery)
+                self.is_clean &= not delivery.files.has_failed
                 self.failing = delivery.files.failures > 0
                 return
             except FatalError as error:
@@ -124,6 +134,7 @@ class Lane(threading.Thread):
                 break
             except Exception as error:
                 # An error of unknown kind may pass, and to skip the batch could lose data.
+                self.is_clean = False
                 delivery.recover(error)
                 control.exit_if_shortage(error)
                 if delivery.failures == 2:  # One failure that a retry mends is not worth a word.
@@ -179,9 +190,11 @@ class Lane(threading.Thread):
             raise FatalError(
                 f"the logging process cannot load the sink: {describe(error)}"
             ) from error
+        self.is_clean &= sink.reuses_process
         return sink
 
     def _give_up(self, error: Exception) -> None:
+        self.is_clean = False
         self._reporter.stopped(error)
         self._control.report(messages.Stopped(self._destination.id))
         self.whole, self.written, self.done = False, _EVERY_TICKET, _EVERY_TICKET

@@ -53,7 +53,7 @@ class Uploader:
         self._retry_at, self._end_at = 0.0, math.inf
         self.failures = 0
         self.rounds = 0
-        self.busy = False
+        self.busy = self.has_failed = False
 
     @property
     def is_due(self) -> bool:
@@ -123,6 +123,7 @@ class Uploader:
             cause = explain(error) if stopped or isinstance(error, OSError) else describe(error)
             self._outbox.fail(key, cause, slow=time.monotonic() - started > heartbeat.SECONDS)
             self.failures += 1
+            self.has_failed = True
             if stopped or self.failures > 1:
                 self._reporter.uploads_failing(cause, stopped=stopped)
             if not stopped:

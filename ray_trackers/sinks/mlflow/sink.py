@@ -196,9 +196,7 @@ class MLflowSink(MLflowSinkFields):
         return self.token.value is not None or str(self.address).startswith("arn:")
 
     def warm_up(self) -> None:
-        # A journal names where a run's own store was, and the directory may have moved since.
-        uri = self.address.public if self.address else None
-        warm_up(uri, self.artifact_root, open_store=not self.artifact_location)
+        warm_up(self.address.public if self.address else None)
 
     def open(self) -> None:
         from ray_trackers.sinks.mlflow.writer import RunWriter

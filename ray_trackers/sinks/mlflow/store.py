@@ -94,13 +94,13 @@ def _exists(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def ensure_sqlite(path: Path, artifact_root: str | None = None, lock_seconds: float = -1) -> None:
+def ensure_sqlite(path: Path, artifact_root: str | None = None) -> None:
     """Create a missing store in a draft, and rename it: a race or a kill breaks migrations."""
     if _exists(path):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     drafts = path.with_name(f".{path.name}.new")
-    with FileLock(path.with_name(f".{path.name}.lock"), timeout=lock_seconds):
+    with FileLock(path.with_name(f".{path.name}.lock")):
         if _exists(path):
             return
         shutil.rmtree(drafts, ignore_errors=True)

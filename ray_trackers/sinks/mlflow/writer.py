@@ -28,7 +28,6 @@ from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.files import RunUploads
 from ray_trackers.sinks.mlflow.held import mark
 from ray_trackers.sinks.mlflow.own_store import relocate_artifacts
-from ray_trackers.sinks.mlflow.preload import features_off
 from ray_trackers.sinks.mlflow.replies import sees_replies
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
 from ray_trackers.sinks.mlflow.store import connect, use_workspace
@@ -61,8 +60,6 @@ class RunWriter:
             if sink.artifact_location:
                 relocate_artifacts(sink.run.directory, sink.run.warn)
             found = find_or_create_run(self._client, sink, tags)
-        for feature in features_off:
-            sink.run.warn(unsupported("mlflow", feature))
         if uri.startswith("http") and not sees_replies():
             sink.run.warn(unsupported("mlflow", "Reading the HTTP status behind an error"))
         if found.info.lifecycle_stage != "active":

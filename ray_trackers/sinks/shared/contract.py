@@ -112,6 +112,8 @@ class Sink(Stored, ABC):
     wants_trial_directory: bool = False
     #: The types that it gets beside those of a version 1 journal.
     newer_records: ClassVar[tuple[type[Record], ...]] = ()
+    #: Set it to False if a closed run leaves state in the SDK. Each run then gets a new process.
+    reuses_process: ClassVar[bool] = True
     #: Set before `open` is called.
     run: Run
 

@@ -16,7 +16,7 @@ from ray_trackers.sinks.api import BadValueError, Renamer, TransientError, expla
 from ray_trackers.sinks.shared.contract import OUTPUT_FILE
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.charts import Charts
-from ray_trackers.sinks.wandb.core import Core
+from ray_trackers.sinks.wandb.core import Core, forget_dead_core
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.opening import open_run
 
@@ -40,8 +40,10 @@ class Client:
         room = max(20, 128 - len(f"run-{sink.init.get('id', sink.run.info.id)}-_table"))
         self._table_name = Renamer("W&B", _repair_media_key, room, sink.run.warn, _MEDIA_BYTES)
         self.artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
+        forget_dead_core()
         self.wandb_run = open_run(sink, resume, settings)
-        self.core = Core(None if sink.mode == "disabled" else sink.run.warn)
+        folder = Path(self.wandb_run.dir).parent
+        self.core = Core(folder, None if sink.mode == "disabled" else sink.run.warn)
         if not all(hasattr(wandb.Image, method) for method in _FILE_METHODS):
             sink.run.warn(unsupported("wandb", "checking that media files reach the server"))
         self.charts = Charts(self.wandb_run, sink.run)
@@ -167,10 +169,7 @@ class Client:
 
     def finish(self, exit_code: int, meanwhile: Callable[[], None] = lambda: None) -> None:
         self.core.wait_for(lambda: self.wandb_run.finish(exit_code=exit_code), meanwhile)
-        try:
-            wandb.teardown()  # The core writes the end of an offline file only now.
-        except SystemExit as error:
-            raise TransientError(f"wandb-core ended with exit code {error.code}") from None
+        self.core.release()
 
     def _file_names(self, values: Iterable[Any]) -> list[str]:
         if self._sink.mode == "disabled":  # The SDK then makes no files, and cannot name any.

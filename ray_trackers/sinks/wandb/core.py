@@ -1,11 +1,13 @@
-"""The wandb-core process behind a run, whose death the SDK does not notice."""
+"""The wandb-core behind this process's runs, whose death the SDK does not notice."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from pathlib import Path
 
 import psutil
 import wandb
@@ -14,23 +16,28 @@ from ray_trackers.common.compatibility import unsupported
 from ray_trackers.sinks.api import TransientError
 
 _NAME = "wandb"
+#: A core is kept for the next run if it lets go of the last this soon, and is no larger than this.
+_RELEASE_SECONDS, _LARGEST_BYTES = 1.0, 150 << 20
+
+#: The core that the last run left. Looking for one reads the whole table of processes.
+_kept: list[psutil.Process] = []
 
 
 class Core:
     """The wandb-core that this process has started. The SDK names no pid, so it goes by name."""
 
-    def __init__(self, warn: Callable[[str], None] | None) -> None:
+    def __init__(self, folder: Path, warn: Callable[[str], None] | None) -> None:
         """Call it after `wandb.init`. `warn` is None where the SDK need not have started one."""
-        self._cores = _cores()
+        self._folder = folder.resolve()
+        self._cores = [*_kept] or _cores()
+        _kept.clear()
         if warn and not self._cores:
             warn(unsupported("wandb", "noticing that wandb-core has died"))
 
     def check_alive(self) -> None:
         """Raise if the core died. The SDK would go on accepting rows, and then wait for ever."""
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if all(core.status() != psutil.STATUS_ZOMBIE for core in self._cores):
-                return
-        raise TransientError("wandb-core died")
+        if not all(map(_is_alive, self._cores)):
+            raise TransientError("wandb-core died")
 
     def wait_for(
         self, call: Callable[[], object], meanwhile: Callable[[], None] = lambda: None
@@ -55,15 +62,52 @@ class Core:
             meanwhile()
         outcome.result()
 
+    def release(self) -> None:
+        """After `finish`: return once the run's file is whole, and keep the core if it can be."""
+        with contextlib.suppress(psutil.Error, ValueError):  # Old SDKs end the core themselves.
+            [core] = self._cores
+            if self._closes_file(core) and core.memory_info().rss < _LARGEST_BYTES:
+                if _is_alive(core):  # One that died has closed its files too.
+                    _kept[:] = [core]
+                    return
+        try:
+            wandb.teardown()
+        except SystemExit as error:
+            raise TransientError(f"wandb-core ended with exit code {error.code}") from None
+
+    def _closes_file(self, core: psutil.Process) -> bool:
+        """The core writes the end of a run's file only after `finish` has returned."""
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while time.monotonic() < deadline:
+            paths = (Path(file.path) for file in core.open_files())
+            if not any(path.parent == self._folder for path in paths):
+                return True
+            time.sleep(0.002)
+        return False
+
+
+def forget_dead_core() -> None:
+    """Before `wandb.init`, which would wait for a kept core that has died since."""
+    if not all(map(_is_alive, _kept)):
+        kill_core()
+
 
 def kill_core() -> None:
     """Drop the open run without ending it, so that the next `wandb.init` starts afresh."""
+    _kept.clear()
     for core in _cores():
         with contextlib.suppress(psutil.Error):
             core.kill()
     with contextlib.suppress(Exception, SystemExit):
         wandb.teardown()
     wandb.run = None  # Older SDKs would hand the dead run back.
+
+
+def _is_alive(core: psutil.Process) -> bool:
+    try:
+        return bool(core.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _cores() -> list[psutil.Process]:
