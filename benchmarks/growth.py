@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.measuring import Bench, mlflow_points
 from benchmarks.speed import Row
-from benchmarks.watchers import delays
+from benchmarks.watchers import delays, our_peak_memory
 from benchmarks.workload import EXPERIMENT, Workload
 from ray_trackers import Tracker
 from ray_trackers.sinks import MLflowSink
@@ -20,23 +20,37 @@ from tests.support.processes import logging_processes, supervisors
 
 HEADER = ("Sweep, to MLflow on SQLite", "Time", "Per result", "Driver MB", "Threads", "Open files")
 TRIALS_HEADER = (
-    "Trials, to MLflow on SQLite",
+    "Trials x results x metrics",
     "No tracker",
     "Ours",
-    "Each adds",
-    "Our CPU time each",
+    "Times untracked",
+    "Our CPU time, a trial",
+    "From the driver, a trial",
+    "Our peak memory",
 )
 DELAY_HEADER = ("Sweep, to MLflow on SQLite", "Median delay", "Longest", "Logging processes")
 OUTAGE_HEADER = ("Backlog", "Per log()", "Catching up", "Driver MB", "Logging process MB")
 
 
 def trials(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
-    for count in (10, 100) if quick else (1_000, 10_000):
-        workload = Workload(count, 5, 5, "mlflow")
-        none, ours = bench.measure("none", workload), bench.measure("ours", workload)
-        added = ours["seconds"] - none["seconds"], ours["our_cpu_seconds"]
-        times = (f"{each['seconds']:.0f} s" for each in (none, ours))
-        yield f"{count:,}", *times, *(f"{seconds / count:.3f} s" for seconds in added)
+    count = 10 if quick else 400
+    none = bench.measure("none", Workload(count, 5, 5, "mlflow"))["seconds"]
+    for tracker in ("mlflow", "mlflow server", "wandb", "jsonl"):
+        yield _trials_row(bench, Workload(count, 5, 5, tracker), none)
+    yield _trials_row(bench, Workload(10 * count, 5, 5, "mlflow"), None)
+
+
+def _trials_row(bench: Bench, workload: Workload, untracked: float | None) -> Row:
+    ours = bench.measure("ours", workload, our_peak_memory)
+    return (
+        str(workload),
+        f"{untracked:.1f} s" if untracked else "",
+        f"{ours['seconds']:.1f} s",
+        f"{ours['seconds'] / untracked:.2f}x" if untracked else "",
+        f"{1000 * ours['our_cpu_seconds'] / workload.trials:.1f} ms",
+        f"{ours['trial_ms']:.1f} ms",
+        f"{ours['our_pss_mb']:.0f} MB",
+    )
 
 
 def growth(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:

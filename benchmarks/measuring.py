@@ -72,4 +72,7 @@ def _missing_points(workload: Workload, directory: Path) -> int:
         runs = map(read_offline_run, directory.glob("wandb/offline-run-*/*.wandb"))
         rows = (row for run in runs if run.project == EXPERIMENT for row in run.history)
         missing += abs(expected - sum(key.startswith("metric") for row in rows for key in row))
+    if "jsonl" in workload.trackers:
+        texts = (file.read_text() for file in directory.glob("*/*/metrics.jsonl"))
+        missing += abs(expected - sum(text.count('"metric') for text in texts))
     return missing

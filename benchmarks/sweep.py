@@ -25,6 +25,8 @@ class Probe:
     """What the callback costs the driver."""
 
     result_seconds: list[float] = field(default_factory=list)
+    #: In all the hooks between the sweep's setup and its end.
+    hook_seconds: float = 0.0
     peaks: dict[str, float] = field(default_factory=dict)
     next_sample: float = 0.0
 
@@ -63,14 +65,21 @@ class PauseEachOnce(FIFOScheduler):
 
 
 def timed(callback: Any, probe: Probe) -> Any:
-    forward = callback.on_trial_result
+    def wrap(name: str) -> None:
+        forward = getattr(callback, name)
 
-    def on_trial_result(**info: Any) -> None:
-        start = time.perf_counter()
-        forward(**info)
-        probe.result_seconds.append(time.perf_counter() - start)
+        def hook(**info: Any) -> None:
+            start = time.perf_counter()
+            forward(**info)
+            probe.hook_seconds += (seconds := time.perf_counter() - start)
+            if name == "on_trial_result":
+                probe.result_seconds.append(seconds)
 
-    callback.on_trial_result = on_trial_result
+        setattr(callback, name, hook)
+
+    for name in dir(tune.Callback):
+        if name.startswith(("on_trial_", "on_step_")):
+            wrap(name)
     return callback
 
 
@@ -86,6 +95,11 @@ def build_callbacks(who: str, workload: Workload, directory: Path, uri: str) -> 
     if "mlflow" in workload.trackers:
         home = import_module("ray.air.integrations.mlflow" if who == "ray" else "ray_trackers")
         callbacks.append(home.MLflowLoggerCallback(uri, experiment_name=EXPERIMENT, **options))
+    if "jsonl" in workload.trackers:
+        from ray_trackers import TrackerCallback
+        from ray_trackers.sinks import JsonlSink
+
+        callbacks.append(TrackerCallback([JsonlSink()], **options))
     return callbacks
 
 
@@ -126,6 +140,7 @@ def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
     )
     figures |= {"seconds": time.perf_counter() - start, **probe.peaks}
     figures["driver_cpu_seconds"] = time.process_time() - cpu_at_start
+    figures["trial_ms"] = 1000 * probe.hook_seconds / workload.trials
     if times := probe.result_seconds:
         figures["result_ms"] = 1000 * sum(times) / len(times) * len(callbacks)
     ray.shutdown()

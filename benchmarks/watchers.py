@@ -1,4 +1,4 @@
-"""What is measured from outside a sweep. Looking takes time, so it is done in separate runs."""
+"""What is measured from outside a sweep. Looking often takes time, so that gets runs of its own."""
 
 from __future__ import annotations
 
@@ -32,6 +32,16 @@ def peak_memory(sweep: subprocess.Popen[bytes], directory: Path) -> dict[str, fl
         peak = max(peak, total_pss_mb(sweep.pid))
         time.sleep(0.1)
     return {"pss_mb": peak}
+
+
+def our_peak_memory(sweep: subprocess.Popen[bytes], directory: Path) -> dict[str, float]:
+    """Of the supervisor and all that it starts. They are few, so this is quick."""
+    peak = 0.0
+    while sweep.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(total_pss_mb(each.pid) for each in supervisors(sweep.pid)))
+        time.sleep(1.0)
+    return {"our_pss_mb": peak}
 
 
 def delays(sweep: subprocess.Popen[bytes], directory: Path) -> dict[str, float]:

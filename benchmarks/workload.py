@@ -15,7 +15,7 @@ class Workload:
     trials: int
     results: int
     metrics: int
-    #: "mlflow", "mlflow server", "wandb", or "mlflow and wandb".
+    #: "mlflow", "mlflow server", "wandb", "jsonl", or "mlflow and wandb".
     trackers: str
     #: The CPU time that a trial spends before each result, and the time that it sleeps.
     work_seconds: float = 0.0

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import ray.train
 
+#: The actors that have had it, from any callback. A reused one keeps it for its next trial.
+_prepared: weakref.WeakSet[Any] = weakref.WeakSet()
+
 
 def prepare_process(trial: Any) -> None:
+    if (actor := trial.temporary_state.ray_actor) is None or actor in _prepared:
+        return
+    _prepared.add(actor)
     has_train_v2 = hasattr(ray.train, "UserCallback")
 
     # Defined here so that it is pickled by value: a trial's node need not have this package.
@@ -42,6 +49,5 @@ def prepare_process(trial: Any) -> None:
         if has_train_v2 and ours not in given and all(map(importlib.util.find_spec, packages)):
             os.environ["RAY_TRAIN_CALLBACKS"] = f"{given},{ours}".lstrip(",")
 
-    if (actor := trial.temporary_state.ray_actor) is not None:
-        # With no result, Ray has no error to print should the actor die first.
-        actor.__ray_call__.options(num_returns=0).remote(prepare)
+    # With no result, Ray has no error to print should the actor die first.
+    actor.__ray_call__.options(num_returns=0).remote(prepare)

@@ -25,6 +25,9 @@ class Process:
     def send(self, message):
         self.inbox.append(message)
 
+    def wants_cpu(self):
+        return self.world.is_computing
+
     def kill(self):
         del self.world.processes[self.ready.directory]
 
@@ -55,7 +58,7 @@ class World:
     def __init__(self, seed=0, cap=2):
         self.dice, self.cap, self.now = random.Random(seed), cap, 0.0
         self.journalled, self.delivered = defaultdict(int), defaultdict(int)
-        self.launches, self.warnings = [], []
+        self.launches, self.warnings, self.is_computing = [], [], False
         self.acks = Acknowledgements(lambda message: self.down.append(message))
         self.new_supervisor()
 
@@ -66,7 +69,8 @@ class World:
         self.scheduler = Scheduler(setup, self.launch, self.up.append, self.pool)
         self.acks.repeat_all()
 
-    def launch(self, ready, setup):
+    def launch(self, begin):
+        ready = begin.ready
         assert ready.directory not in self.processes
         assert len(self.processes) < self.cap
         assert not ready.fresh or ready.directory not in self.launches
@@ -214,6 +218,41 @@ def test_every_running_trial_gets_a_process_but_a_backlog_only_a_few():
     assert len(set(world.launches)) > 64 + 100
 
 
+def most_processes_for_a_backlog(seconds_each, *, is_computing):
+    world, most, began = World(cap=80), 0, {}
+    world.is_computing = is_computing
+    for number in range(100):
+        world.scheduler.on_message(messages.Ready(str(number), 1, live=False))
+    while world.scheduler.has_work:
+        world.now += 0.05
+        world.pool.tick()
+        most = max(most, len(world.processes))
+        for directory, process in list(world.processes.items()):
+            if world.now >= began.setdefault(directory, world.now) + seconds_each:
+                process.report(messages.Done(directory, 1))
+    return most
+
+
+def test_a_backlog_gets_more_processes_only_while_they_wait_for_the_destination():
+    assert most_processes_for_a_backlog(0.1, is_computing=False) == 1
+    assert most_processes_for_a_backlog(1.5, is_computing=True) == 1
+    assert most_processes_for_a_backlog(1.5, is_computing=False) >= 5
+    assert most_processes_for_a_backlog(10, is_computing=False) == 16
+
+
+def test_a_trial_that_ends_at_once_has_no_process_before_that():
+    world = World(cap=80)
+    for directory in ("first", "short", "long"):
+        world.scheduler.on_message(messages.Ready(directory, 1, live=True, fresh=True))
+    world.run_until(lambda: world.now > 0.5)
+    assert world.launches == ["first"]
+    world.scheduler.on_message(messages.Ready("short", 2, live=False))
+    world.run_until(lambda: world.now > 0.8)
+    assert world.launches == ["first", "short"]
+    world.run_until(lambda: world.now > 1.2)
+    assert world.launches == ["first", "short", "long"]
+
+
 SHORTAGES = [
     *(OSError(code, "") for code in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)),
     RuntimeError("can't start new thread"),
@@ -228,11 +267,11 @@ class CrowdedWorld(World):
         self.room, self.neighbours = 0, neighbours
         neighbours.append(self)
 
-    def launch(self, ready, setup):
+    def launch(self, begin):
         running = sum(len(world.processes) for world in self.neighbours)
         if running >= self.room:
             raise self.dice.choice(SHORTAGES + [EOFError()] * bool(running))
-        return super().launch(ready, setup)
+        return super().launch(begin)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -281,7 +320,7 @@ def test_every_run_gets_a_process_again_once_a_shortage_has_passed():
 
 def test_a_fork_server_that_never_forks_is_a_crash():
     class Broken(World):
-        def launch(self, ready, setup):
+        def launch(self, begin):
             raise EOFError
 
     (world := Broken()).announce("a", live=False, ended=True)

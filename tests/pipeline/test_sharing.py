@@ -3,22 +3,16 @@
 import contextlib
 import os
 import sqlite3
-import threading
 import time
-import uuid
 
 import pytest
 
 from ray_trackers import Tracker
-from ray_trackers.events.flattening import Flat
-from ray_trackers.events.records import RunInfo
-from ray_trackers.journal.lines import Journal
 from ray_trackers.pipeline.client.session import Session
-from ray_trackers.recording.recorder import Recorder
 from ray_trackers.sinks import JsonlSink, MLflowSink, Sink
 from ray_trackers.sinks.destinations import prepare_sinks
-from ray_trackers.sinks.mlflow.preload import warm_up
 from tests.support.processes import logging_processes, run_python, supervisors, wait_until
+from tests.support.sessions import log_a_run
 from tests.support.trackers import Jsonl
 
 pytestmark = pytest.mark.own_supervisor
@@ -28,15 +22,6 @@ pytestmark = pytest.mark.own_supervisor
 def ours():
     before = set(supervisors(os.getpid()))
     return lambda: [each for each in supervisors(os.getpid()) if each not in before]
-
-
-def log_a_run(session, directory):
-    key = uuid.uuid4().hex
-    info = RunInfo(key=key, id=key[:8], name=directory.name, started=time.time())
-    recorder = Recorder(Journal.of(directory, "tracker"), info, session)
-    recorder.open()
-    recorder.result(Flat({"loss": 1}, {}), 0)
-    recorder.end("finished")
 
 
 def test_one_that_hangs_holds_up_no_other_and_is_stopped_alone(tmp_path, ours):
@@ -120,27 +105,12 @@ def test_a_locked_store_holds_up_no_other_tracker(tmp_path, own_store):
     locked.stop(), well.stop()
 
 
-def test_the_rehearsal_leaves_no_trace_in_the_store_or_the_process(own_store):
-    import mlflow
-
-    uri, connection = own_store
-    before = list(connection.iterdump()), set(threading.enumerate()), dict(os.environ)
-    warm_up(uri)
-    assert list(connection.iterdump()) == before[0]
-    assert set(threading.enumerate()) <= before[1]
-    assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == before[2]["MLFLOW_DISABLE_TELEMETRY"]
-    mlflow.MlflowClient(uri).create_experiment("after")
-    assert ("after",) in connection.execute("SELECT name FROM experiments").fetchall()
-
-
-def test_the_fork_server_loads_what_logging_needs_and_the_rest_still_works(mlflow_store):
+def test_the_fork_server_loads_mlflow_without_the_heavy_libraries(mlflow_store):
     script = f"""
-        import sys
+        import sys, threading
         from ray_trackers.sinks.mlflow.preload import warm_up
 
         warm_up({mlflow_store!r})
-        print(*(name for name in ("fastapi", "pygments", "tqdm") if name in sys.modules))
-        import mlflow.gateway.constants
-        assert mlflow.gateway.constants and callable(mlflow.gateway.get_gateway_uri)
+        print(threading.active_count(), *({{"numpy", "pandas", "pyarrow"}} & sys.modules.keys()))
     """
-    assert run_python(script).stdout.split() == []
+    assert run_python(script).stdout.split() == ["1"]

@@ -1,14 +1,11 @@
 """Where MLflow has changed under a feature of ours, that alone is off, with one warning."""
 
-import sys
-
 import mlflow
 from requests.adapters import HTTPAdapter
 
-from ray_trackers.sinks.mlflow import own_store, preload, replies, store
+from ray_trackers.sinks.mlflow import own_store, replies, store
 from ray_trackers.sinks.mlflow.notebook import notebook_login
 from tests.support.delivering import Bench
-from tests.support.processes import run_python
 
 SENTENCE = f"is off: mlflow {mlflow.__version__} "
 
@@ -25,12 +22,6 @@ def warnings_of_a_run(directory, tracker):
 def test_the_installed_mlflow_has_all_that_is_reached_for(tmp_path, mlflow_sqlite, mlflow_http):
     assert warnings_of_a_run(tmp_path / "a", mlflow_sqlite) == []
     assert warnings_of_a_run(tmp_path / "b", mlflow_http) == []
-    script = f"""
-        from ray_trackers.sinks.mlflow import preload
-        preload.warm_up({mlflow_sqlite.uri!r})
-        print(preload.features_off)
-    """
-    assert run_python(script).stdout == "set()\n"
 
 
 def test_requests_that_pass_the_wrapper_by(tmp_path, mlflow_http, monkeypatch):
@@ -41,15 +32,6 @@ def test_requests_that_pass_the_wrapper_by(tmp_path, mlflow_http, monkeypatch):
 def test_a_store_that_takes_no_artifact_root(tmp_path, mlflow_sqlite, monkeypatch):
     monkeypatch.setattr(store, "_get_store", None)
     assert ["mlruns" in text for text in warnings_of_a_run(tmp_path, mlflow_sqlite)] == [True]
-
-
-def test_a_sql_store_that_cannot_be_preloaded(tmp_path, mlflow_sqlite, monkeypatch):
-    monkeypatch.setattr(preload, "features_off", off := set())
-    monkeypatch.setattr("ray_trackers.sinks.mlflow.writer.features_off", off)
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "mlflow.store.tracking.sqlalchemy_store", None)
-        preload.warm_up(mlflow_sqlite.uri)
-    assert ["Preloading" in text for text in warnings_of_a_run(tmp_path, mlflow_sqlite)] == [True]
 
 
 def test_a_run_is_kept_rather_than_sent_to_the_wrong_workspace(tmp_path, mlflow_http, monkeypatch):

@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import multiprocessing.forkserver
 import os
+import tempfile
 from typing import Any
 
 from ray_trackers.pipeline.entry import PRELOAD
@@ -23,7 +24,7 @@ class ForkServer:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
         self._to_preload = open(writing, "w", buffering=1)  # noqa: SIM115
-        self._tell(directory)
+        self._tell([directory, tempfile.gettempdir()])
 
     def warm_up(self, kind: str, options: dict[str, Any]) -> None:
         self._tell([kind, options])

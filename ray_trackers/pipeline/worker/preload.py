@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 
 from ray_trackers.sinks.registry import sink_class
 
@@ -29,7 +30,9 @@ sys.path[:] = filter(None, sys.path)
 for _name in _NEEDED_LATE:
     importlib.import_module(_name)
 with contextlib.suppress(OSError, ValueError):
-    os.chdir(json.loads(sys.stdin.readline()))
+    # What an SDK makes on import goes where the supervisor clears up, as no exit hook will run.
+    _directory, tempfile.tempdir = json.loads(sys.stdin.readline())
+    os.chdir(_directory)
 
 # The supervisor sends each sink's kind at once, and its options when it learns them.
 for _line in sys.stdin:
@@ -37,5 +40,6 @@ for _line in sys.stdin:
     # Only speed is at stake: the same error comes up, and is reported, when a run opens.
     with contextlib.suppress(Exception):
         sink_class(_kind).from_options(_options).warm_up()
+tempfile.tempdir = None
 gc.freeze()  # The collector would otherwise write to, and so copy, every shared page.
 gc.enable()

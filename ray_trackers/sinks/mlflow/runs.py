@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import tempfile
+from dataclasses import dataclass
 from typing import Any
 
 from filelock import FileLock
@@ -26,26 +27,59 @@ _ORIGIN_TAGS = {
     "commit": "mlflow.source.git.commit",
 }
 _MAX_EXPERIMENT_NAME, _MAX_RUN_NAME = 500, 250
+_NO_SUCH_EXPERIMENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 _ALL_RUNS = 3  # ViewType.ALL: a deleted run must be noticed, not made again.
+
+
+@dataclass(frozen=True)
+class _Place:
+    experiment: str
+    parent: str | None
+
+
+#: Where this process has put the runs of a sweep. Looking it up is a quarter of their requests.
+_places: dict[tuple[object, ...], _Place] = {}
 
 
 def find_or_create_run(client: MlflowClient, sink: MLflowSinkFields, tags: dict[str, str]) -> Any:
     run, info = sink.run, sink.run.info
     if "run_id" in run.state:
         return client.get_run(run.state["run_id"])
-    experiment = _experiment_id(client, sink)
     if info.kind == "sweep":
-        return _sweep_run(client, sink, experiment, info.key, tags)
-    if run.resumed and (found := _find(client, experiment, info.key)):
+        return _sweep_run(client, sink, _experiment_id(client, sink), info.key, tags)
+    key = sink.describe(), sink.workspace, sink.parent_run, info.sweep
+    if known := _places.get(key):
+        try:
+            return _run_in(known, client, sink, tags)
+        except MlflowException as error:
+            if error.error_code not in _NO_SUCH_EXPERIMENT:
+                raise
+    place = _find_place(client, sink, tags)
+    if info.sweep:
+        _places[key] = place
+    return _run_in(place, client, sink, tags)
+
+
+def _run_in(
+    place: _Place, client: MlflowClient, sink: MLflowSinkFields, tags: dict[str, str]
+) -> Any:
+    info = sink.run.info
+    if sink.run.resumed and (found := _find(client, place.experiment, info.key)):
         return found
-    if isinstance(sink.parent_run, str):
-        tags = tags | {"mlflow.parentRunId": sink.parent_run}
-    elif sink.parent_run and info.sweep:
-        parent = _sweep_run(client, sink, experiment, info.sweep, tags)
-        tags = tags | {"mlflow.parentRunId": parent.info.run_id}
+    if place.parent:
+        tags = tags | {"mlflow.parentRunId": place.parent}
     if info.kind == "trial":
         tags = tags | {"trial_name": info.name}
-    return _create(client, sink, experiment, info.key, info.name, tags)
+    return _create(client, sink, place.experiment, info.key, info.name, tags)
+
+
+def _find_place(client: MlflowClient, sink: MLflowSinkFields, tags: dict[str, str]) -> _Place:
+    experiment, sweep = _experiment_id(client, sink), sink.run.info.sweep
+    if isinstance(sink.parent_run, str):
+        return _Place(experiment, sink.parent_run)
+    if sink.parent_run and sweep:
+        return _Place(experiment, _sweep_run(client, sink, experiment, sweep, tags).info.run_id)
+    return _Place(experiment, None)
 
 
 def _experiment_id(client: MlflowClient, sink: MLflowSinkFields) -> str:
@@ -54,7 +88,7 @@ def _experiment_id(client: MlflowClient, sink: MLflowSinkFields) -> str:
         try:
             experiment = client.get_experiment(sink.experiment_id)
         except MlflowException as error:
-            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            if error.error_code not in _NO_SUCH_EXPERIMENT:
                 raise
             if not sink.experiment_name:
                 raise FatalError(f"no experiment has the id {sink.experiment_id!r}") from error

@@ -66,10 +66,10 @@ class Core:
         """After `finish`: return once the run's file is whole, and keep the core if it can be."""
         with contextlib.suppress(psutil.Error, ValueError):  # Old SDKs end the core themselves.
             [core] = self._cores
-            if self._closes_file(core) and core.memory_info().rss < _LARGEST_BYTES:
-                if _is_alive(core):  # One that died has closed its files too.
-                    _kept[:] = [core]
-                    return
+            is_fit = self._closes_file(core) and core.memory_info().rss < _LARGEST_BYTES
+            if is_fit and _is_alive(core):  # One that died has closed its files too.
+                _kept[:] = [core]
+                return
         try:
             wandb.teardown()
         except SystemExit as error:
