@@ -129,9 +129,11 @@ def in_scratch_directory(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def process_left_as_it_was():
-    """Callbacks and sinks that run in this process set a tracking URI, and remember secrets."""
+    """Callbacks and sinks that run in this process set a tracking URI, and keep secrets and a core."""
     yield
     secrets._known.clear()
+    if (core := sys.modules.get("ray_trackers.sinks.wandb.core")) and core._kept:
+        core.kill_core()
     if (mlflow := sys.modules.get("mlflow")) and mlflow.is_tracking_uri_set():
         mlflow.set_tracking_uri(None)
     os.environ.pop("MLFLOW_TRACKING_URI", None)

@@ -1,11 +1,13 @@
 """A logging process takes one run after another, and nothing of one reaches the next."""
 
 import contextlib
+import glob
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
@@ -126,7 +128,8 @@ def test_the_runs_of_one_process_keep_apart(name, request, one_by_one, warnings_
         deliver(name, values={name: 1}, status=status, config={name: 2}, **trial)
         for name, status in statuses.items()
     ]
-    assert len({each["pid"] for each in seen}) == 1
+    [pid] = {each["pid"] for each in seen}
+    assert not glob.glob(f"{tempfile.gettempdir()}/wandb-{pid}-*")
     assert sorted(run.name for run in tracker.runs()) == [*statuses]
     for run in tracker.runs():
         assert run.status == statuses[run.name]

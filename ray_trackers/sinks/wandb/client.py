@@ -16,7 +16,7 @@ from ray_trackers.sinks.api import BadValueError, Renamer, TransientError, expla
 from ray_trackers.sinks.shared.contract import OUTPUT_FILE
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.charts import Charts
-from ray_trackers.sinks.wandb.core import Core, forget_dead_core
+from ray_trackers.sinks.wandb.core import Core
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.opening import open_run
 
@@ -40,7 +40,6 @@ class Client:
         room = max(20, 128 - len(f"run-{sink.init.get('id', sink.run.info.id)}-_table"))
         self._table_name = Renamer("W&B", _repair_media_key, room, sink.run.warn, _MEDIA_BYTES)
         self.artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
-        forget_dead_core()
         self.wandb_run = open_run(sink, resume, settings)
         folder = Path(self.wandb_run.dir).parent
         self.core = Core(folder, None if sink.mode == "disabled" else sink.run.warn)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
+import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -19,8 +22,11 @@ _NAME = "wandb"
 #: A core is kept for the next run if it lets go of the last this soon, and is no larger than this.
 _RELEASE_SECONDS, _LARGEST_BYTES = 1.0, 150 << 20
 
-#: The core that the last run left. Looking for one reads the whole table of processes.
-_kept: list[psutil.Process] = []
+#: The SDK names its core's socket there, in a directory that only a clean exit removes.
+_SERVICE_VARIABLE, _SOCKET = "WANDB_SERVICE", re.compile(r"-unix-(/.*/wandb-[^/]+)/[^/]+$")
+
+#: The core that the last run left, and the variables that the SDK read when it started that.
+_kept: dict[psutil.Process, dict[str, str]] = {}
 
 
 class Core:
@@ -28,7 +34,7 @@ class Core:
 
     def __init__(self, folder: Path, warn: Callable[[str], None] | None) -> None:
         """Call it after `wandb.init`. `warn` is None where the SDK need not have started one."""
-        self._folder = folder.resolve()
+        self._folder, self._variables = folder.resolve(), _variables()
         self._cores = [*_kept] or _cores()
         _kept.clear()
         if warn and not self._cores:
@@ -68,7 +74,9 @@ class Core:
             [core] = self._cores
             is_fit = self._closes_file(core) and core.memory_info().rss < _LARGEST_BYTES
             if is_fit and _is_alive(core):  # One that died has closed its files too.
-                _kept[:] = [core]
+                _kept[core] = self._variables
+                if socket := _SOCKET.search(os.environ.pop(_SERVICE_VARIABLE, "")):
+                    shutil.rmtree(socket[1], ignore_errors=True)  # The connection stays open.
                 return
         try:
             wandb.teardown()
@@ -86,9 +94,9 @@ class Core:
         return False
 
 
-def forget_dead_core() -> None:
-    """Before `wandb.init`, which would wait for a kept core that has died since."""
-    if not all(map(_is_alive, _kept)):
+def drop_unfit_core() -> None:
+    """Call it before `wandb.init`, which would wait for a dead core, and read no variable again."""
+    if not all(_is_alive(core) and then == _variables() for core, then in _kept.items()):
         kill_core()
 
 
@@ -101,6 +109,11 @@ def kill_core() -> None:
     with contextlib.suppress(Exception, SystemExit):
         wandb.teardown()
     wandb.run = None  # Older SDKs would hand the dead run back.
+
+
+def _variables() -> dict[str, str]:
+    names = (name for name in os.environ if name.startswith("WANDB_") and name != _SERVICE_VARIABLE)
+    return {name: os.environ[name] for name in names}
 
 
 def _is_alive(core: psutil.Process) -> bool:

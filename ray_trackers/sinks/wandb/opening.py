@@ -13,6 +13,7 @@ from ray_trackers.common import limits
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.sinks.api import FatalError, TransientError
 from ray_trackers.sinks.wandb import login
+from ray_trackers.sinks.wandb.core import drop_unfit_core
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
 from ray_trackers.sinks.wandb.labels import repair_labels
 from ray_trackers.sinks.wandb.sdk_config import LAUNCHERS_VARIABLE, refusal
@@ -77,6 +78,7 @@ def open_run(sink: WandbSinkFields, resume: object, defaults: Mapping[str, Any])
     if isinstance(extra_config, dict | None):
         arguments["config"] = {**(extra_config or {}), **info.config}
     os.makedirs(arguments["dir"], exist_ok=True)
+    drop_unfit_core()
     try:
         run = wandb.init(**arguments, settings=wandb.Settings(**settings))
     except (ValueError, TypeError, wandb.errors.UsageError) as error:
