@@ -129,7 +129,7 @@ def in_scratch_directory(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def process_left_as_it_was():
-    """Callbacks and sinks that run in this process set a tracking URI, and keep secrets and a core."""
+    """Callbacks and sinks in this process set a tracking URI, and keep secrets and a core."""
     yield
     secrets._known.clear()
     if (core := sys.modules.get("ray_trackers.sinks.wandb.core")) and core._kept:
