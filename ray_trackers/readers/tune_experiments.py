@@ -12,13 +12,13 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ray_trackers.readers.errors import ReadError, Warn, read_lines
-from ray_trackers.readers.json_files import read_json_object
 from ray_trackers.readers.reruns import Roster
 from ray_trackers.readers.runs import Direction, as_number
 
 _DIRECTIONS: dict[object, Direction] = {"min": "min", "max": "max"}
 #: These stop a trial while it is paused or at work, so its last result does not say `done`.
 _PAUSING_SCHEDULERS = {"HyperBandScheduler", "HyperBandForBOHB"}
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _SWEEP_STOPPERS = ("TimeoutStopper", "ExperimentPlateauStopper")
 
 
@@ -72,7 +72,7 @@ def read_experiment(directory: Path, warn: Warn) -> Experiment:
     # Each restore starts a new file, whose name holds its date.
     if path := max(directory.glob("experiment_state*.json"), default=None):
         try:
-            state = read_json_object(path)
+            state = _read_state(path)
             experiment.trials = list(_trials(state))
             experiment.started = as_number(state["runner_data"].get("_start_time")) or 0.0
             experiment.metric = state["runner_data"].get("_metric")
@@ -81,7 +81,7 @@ def read_experiment(directory: Path, warn: Warn) -> Experiment:
                 name.encode().hex() in stopper for name in _SWEEP_STOPPERS
             )
             experiment.saved = path.stat().st_mtime
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except _UNREADABLE:
             warn(f"{path}: cannot be read as Tune's state, so statuses come from the trials' files")
     tune_config = _tune_config_strings(directory / "tuner.pkl")
     experiment.stops_between_results |= not _PAUSING_SCHEDULERS.isdisjoint(tune_config)
@@ -94,8 +94,13 @@ def read_experiment(directory: Path, warn: Warn) -> Experiment:
 def earlier_rosters(directory: Path) -> Iterator[Roster]:
     """Yield the trials of each state file but the newest: of earlier sweeps, or of this one."""
     for path in sorted(directory.glob("experiment_state*.json"))[:-1]:
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            yield Roster(-1, frozenset(trial.id for trial in _trials(read_json_object(path))))
+        with contextlib.suppress(*_UNREADABLE):
+            yield Roster(-1, frozenset(trial.id for trial in _trials(_read_state(path))))
+
+
+def _read_state(path: Path) -> Any:
+    """It is one line of many megabytes, which nobody edits."""
+    return json.loads(path.read_bytes())
 
 
 def _trials(experiment: dict[str, Any]) -> Iterator[TrialState]:

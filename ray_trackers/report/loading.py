@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 
 from ray_trackers.compare.spellings import adopt_spelling, plain_spelling
 from ray_trackers.pages.extra import is_installed
@@ -17,6 +18,7 @@ from ray_trackers.readers.tune_files import read_trial_config
 from ray_trackers.report.importance import importance_of
 from ray_trackers.report.model import Importance, Parameter, Trial
 from ray_trackers.report.parallel_map import parallel_map
+from ray_trackers.report.statuses import last_written_done
 
 #: A run, or why it cannot be read; and the notes on it.
 Reading = tuple[LoggedRun | ReadError, list[str]]
@@ -40,6 +42,9 @@ class Loader(Finder):
 
         # That import takes as long as reading some hundreds of trials.
         return parallel_map(attempt, len(entries), lambda: is_installed("optuna.importance"))
+
+    def last_done(self, directory: Path) -> bool | None:
+        return last_written_done(directory)
 
     def importance(self, trials: list[Trial], parameters: list[Parameter]) -> Importance:
         return importance_of(trials, parameters)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 from collections.abc import Callable
@@ -16,7 +15,6 @@ from ray_trackers.report.model import Status, Trial
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at ([\d_-]+)\)\n", re.MULTILINE)
 _DONE = re.compile(r'"done": ?(true|false)')
 _TAIL_BYTES = 256 << 10
-_MOST_REMEMBERED = 20_000
 
 
 def status_of(entry: Entry, run: LoggedRun, is_live: Callable[[], bool]) -> Status:
@@ -53,7 +51,13 @@ def last_traceback(entry: Entry, run: LoggedRun) -> str:
     return _FAILURE.split(text)[-1].strip("\n")
 
 
-def was_stopped_early(entry: Entry, run: LoggedRun, trial: Trial, longest: Trial) -> bool:
+def was_stopped_early(
+    entry: Entry,
+    run: LoggedRun,
+    trial: Trial,
+    longest: Trial,
+    last_done: Callable[[Path], bool | None],
+) -> bool:
     """For a trial with no tag. Tune keeps no record of it, so this rules out the other causes."""
     if trial.status != "finished" or not trial.iterations or trial.iterations == longest.iterations:
         return False
@@ -65,27 +69,16 @@ def was_stopped_early(entry: Entry, run: LoggedRun, trial: Trial, longest: Trial
         reached, wanted = as_number(latest.get(key)), as_number(limit)
         if reached is not None and wanted is not None and reached >= wanted:
             return False
-    if _last_done(entry, run) is not False:
+    done = latest.get("done")
+    if (done if isinstance(done, bool) else last_done(entry.directory)) is not False:
         return True
     # Tune marks the result at which it stops a trial as `done`. A function that returns does not.
     return entry.sweep.tune.stops_between_results and not (state and state.done)
 
 
-def _last_done(entry: Entry, run: LoggedRun) -> bool | None:
+def last_written_done(directory: Path) -> bool | None:
     """Return the `done` of the last result. Journals leave it out, but Tune's own file has it."""
-    if isinstance(done := run.metadata.latest.get("done"), bool):
-        return done
-    try:
-        stat = (path := entry.directory / "result.json").stat()
-    except OSError:
-        return None
-    return _written_done(path, stat.st_size, stat.st_mtime_ns)
-
-
-@functools.lru_cache(_MOST_REMEMBERED)
-def _written_done(path: Path, *version: int) -> bool | None:
-    """`watch` asks at each refresh, and the file is read again only for a new `version`."""
-    written = _DONE.findall(_tail(path))
+    written = _DONE.findall(_tail(directory / "result.json"))
     return written[-1] == "true" if written else None
 
 

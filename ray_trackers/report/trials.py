@@ -65,7 +65,7 @@ def read_trials(
     for siblings in by_sweep.values():
         longest = max((trial for _, _, trial in siblings), key=lambda t: t.iterations or 0)
         for entry, run, trial in siblings:
-            if was_stopped_early(entry, run, trial, longest):
+            if was_stopped_early(entry, run, trial, longest, loader.last_done):
                 trial.status = "stopped early"
     _tell_apart(trials, place.root)
     _note_other_names([trial for _, trial in trials], objective.metric, warn)

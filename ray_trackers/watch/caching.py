@@ -22,7 +22,13 @@ from ray_trackers.readers.tune_files import result_file
 from ray_trackers.report.loading import Loader, Reading, focus_on, read_entry, reading_of
 from ray_trackers.report.model import Importance, Parameter, Trial
 from ray_trackers.watch.followers import Backlog, JournalFollower, ResultsFollower
-from ray_trackers.watch.stamps import Stamp, stamp_of_files, stamp_of_journals, stamp_of_tree
+from ray_trackers.watch.stamps import (
+    Stamp,
+    size_of,
+    stamp_of_files,
+    stamp_of_journals,
+    stamp_of_tree,
+)
 
 _TUNES_SWEEP_FILES = ("experiment_state", "tuner.pkl", "pbt_global.txt")
 
@@ -43,6 +49,8 @@ class _Folder:
     #: Each with the stamp of the files that it was read from.
     readings: dict[Found, tuple[Stamp, Reading]] = field(default_factory=dict)
     experiment: tuple[Stamp, Experiment, list[str]] | None = None
+    #: With the size of the `result.json` that said so.
+    done: tuple[int, bool | None] = (0, None)
 
 
 class CachingLoader(Loader):
@@ -110,6 +118,12 @@ class CachingLoader(Loader):
         self.entries = entries
         return list(map(self._reading, entries))
 
+    def last_done(self, directory: Path) -> bool | None:
+        folder, size = self._folder(directory), size_of(f"{directory}/result.json")
+        if folder.done[0] != size:
+            folder.done = size, super().last_done(directory)
+        return folder.done[1]
+
     def importance(self, trials: list[Trial], parameters: list[Parameter]) -> Importance:
         return self._importance(trials, parameters)
 
@@ -146,6 +160,8 @@ class CachingLoader(Loader):
             stamp = folder.stamp
         elif entry.found.kind == "tune":
             stamp = stamp_of_files(entry.directory)
+            if entry.state:  # Tune keeps copying all of them to storage, so only sizes tell.
+                stamp = {path: (size, 0, 0) for path, (size, _, _) in stamp.items()}
         else:
             stamp = stamp_of_tree(entry.found.path)
         kept = folder.readings.get(entry.found)

@@ -37,6 +37,12 @@ def stamp_of_tree(path: Path) -> Stamp:
     return stamp
 
 
+def size_of(path: str) -> int:
+    with contextlib.suppress(OSError):
+        return os.path.getsize(path)
+    return 0
+
+
 def _add_files(directory: str | Path, stamp: Stamp) -> list[str]:
     """Return its sub-folders."""
     folders = []

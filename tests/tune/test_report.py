@@ -7,7 +7,10 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
 from ray_trackers import TrackerCallback
+from ray_trackers.journal.remote.checkout import Checkout
+from ray_trackers.report.model import Importance
 from ray_trackers.sinks import JsonlSink, TensorBoardSink
+from ray_trackers.watch.watcher import SweepWatcher
 from tests.support.reports import as_json, column
 
 
@@ -20,10 +23,12 @@ def climb(config):
 
 
 def test_a_sweep_reads_the_same_from_journals_and_from_tunes_files(sweep, tmp_path):
-    seen = []
+    seen, followed = [], []
+    watcher = SweepWatcher(lambda: Checkout(tmp_path), None, None, lambda *_: Importance({}))
 
     class Watcher(tune.Callback):
         def on_trial_result(self, *_, **__):
+            followed.append(watcher.refresh())
             if not seen and any((tmp_path / "sweep").glob("*/.ray_trackers")):
                 seen.extend(
                     column(
@@ -47,6 +52,16 @@ def test_a_sweep_reads_the_same_from_journals_and_from_tunes_files(sweep, tmp_pa
     )
     assert "running" in seen
     ours = as_json(tmp_path / "sweep")
+    assert column(ours, "stopped_by") == [None, None, "scheduler", None]
+    assert [(each.state, each.problem) for each in followed] == [("running", None)] * len(followed)
+    last = watcher.refresh()
+    assert [trial.name for trial in last.report.trials] == column(ours, "name")
+    assert [trial.status for trial in last.report.trials] == column(ours, "status")
+    assert (last.state, [alert.kind for alert in last.alerts]) == ("finished", ["failure"])
+    assert {(each.destination, each.is_pending) for each in last.backlogs} == {
+        ("jsonl", False),
+        ("tensorboard", False),
+    }
     for home in list(tmp_path.rglob(".ray_trackers")):
         shutil.rmtree(home)
     for found in (ours, as_json(tmp_path / "sweep", "--mode", "max")):
