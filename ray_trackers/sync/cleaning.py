@@ -26,10 +26,9 @@ from ray_trackers.journal.remote import layout
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.journal.status import DeliveryStatus, RunStatus, survey
 from ray_trackers.runs.storage import spool_of
+from ray_trackers.sinks.destinations import sink_for
 from ray_trackers.sync.attached_files import LocalFiles, StoredFiles
 
-#: Another sink may pass over a file without a word.
-_KEEP_FILES = ("jsonl", "mlflow", "tensorboard", "wandb")
 #: A journal may be anyone's, and could name any path.
 _ATTACHMENT = re.compile(rf"{attachments.MEDIA}/\w[\w.-]*|{attachments.SNAPSHOTS}/\w+")
 
@@ -186,9 +185,9 @@ def _live_among(runs: list[RunStatus]) -> set[Path]:
 
 
 def _keeps_files(delivery: DeliveryStatus) -> bool:
-    destination = delivery.destination
-    is_on = delivery.until is None and destination.options.get("mode") != "disabled"
-    return is_on and destination.kind in _KEEP_FILES
+    with contextlib.suppress(Exception):  # Its class may not be installed here.
+        return delivery.until is None and sink_for(delivery.destination).keeps_files()
+    return False
 
 
 def _needless(journal: Journal) -> set[str]:

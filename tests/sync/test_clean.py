@@ -17,7 +17,7 @@ from ray_trackers.journal.remote.leases import Lease
 from ray_trackers.journal.remote.stored_run import StoredRun
 from ray_trackers.journal.remote.stored_snapshots import StoredSnapshots
 from ray_trackers.runs.storage import spool_of
-from ray_trackers.sinks import JsonlSink, WandbSink
+from ray_trackers.sinks import JsonlSink, Sink, TrackioSink, WandbSink, registry
 from ray_trackers.sinks.destinations import destination_of
 from tests.support.remote_runs import add_artifact, add_result, new_journal
 from tests.support.trackers import Jsonl, files_in
@@ -25,6 +25,11 @@ from tests.sync.test_remote import command
 
 PIXELS = numpy.zeros((8, 8, 3), "uint8")
 SINK = JsonlSink()
+
+
+class Archive(Sink):
+    def write(self, records):
+        pass
 
 
 def contents(directory):
@@ -132,6 +137,10 @@ def sent_nowhere(directory):
     deliver(run_with_files(directory, sink), sink)
 
 
+def sent_to_an_unknown_sink(directory):
+    deliver(run_with_files(directory, Archive()), Archive())
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
@@ -141,6 +150,7 @@ def sent_nowhere(directory):
         (in_an_outbox, "pending"),
         (refused, "dropped some"),
         (sent_nowhere, "no destination is known to keep"),
+        (sent_to_an_unknown_sink, "no destination is known to keep"),
     ],
 )
 def test_a_run_that_a_destination_lacks_stays_whole(tmp_path, make, reason):
@@ -150,6 +160,15 @@ def test_a_run_that_a_destination_lacks_stays_whole(tmp_path, make, reason):
     assert reason in shown.splitlines()[0]
     assert ("ray-trackers sync" in shown) == (reason == "pending")
     assert contents(tmp_path) == before
+
+
+def test_a_sink_says_whether_it_keeps_files(tmp_path, monkeypatch):
+    monkeypatch.setitem(registry._BUILT_IN, Archive.kind, Archive)
+    for sink in (Archive(), TrackioSink("project", directory=tmp_path / "store")):
+        deliver(run_with_files(tmp_path / sink.kind, sink), sink)
+    assert "no destination is known to keep" in command("clean", tmp_path / "Archive").stdout
+    monkeypatch.setattr(Archive, "keeps_files", lambda self: True)
+    assert command("clean", tmp_path).stdout.count("1 media file") == 2
 
 
 def test_an_ended_trial_stays_while_its_sweep_runs_or_is_synced(tmp_path):

@@ -195,6 +195,9 @@ class MLflowSink(MLflowSinkFields):
         # MLflow takes a token from the environment alone.
         return self.token.value is not None or str(self.address).startswith("arn:")
 
+    def keeps_files(self) -> bool:
+        return True
+
     def warm_up(self) -> None:
         warm_up(self.address.public if self.address else None)
 

@@ -158,6 +158,13 @@ class Sink(Stored, ABC):
         """Tell whether it keeps process-wide state that a second sink of its kind would upset."""
         return False
 
+    def keeps_files(self) -> bool:
+        """Tell whether it stores the file of each media value, or else counts it as dropped.
+
+        Only then may `ray-trackers clean` delete the journal's copy.
+        """
+        return False
+
     def warm_up(self) -> None:
         """Import what `open` needs, in the process that logging processes fork from.
 

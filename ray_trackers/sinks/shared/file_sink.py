@@ -34,6 +34,9 @@ class FileSink(Sink):
         elif location:
             self.directory = os.path.abspath(os.path.expanduser(location))
 
+    def keeps_files(self) -> bool:
+        return True
+
     def options(self) -> dict[str, Any]:
         return {"directory": self.directory}
 

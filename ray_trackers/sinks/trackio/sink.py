@@ -114,6 +114,9 @@ class TrackioSink(Sink):
                 "write_token=..., or set TRACKIO_WRITE_TOKEN"
             )
 
+    def keeps_files(self) -> bool:
+        return True
+
     def warm_up(self) -> None:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         # With these, the SDK would mirror its store from or to the Hugging Face Hub.

@@ -190,6 +190,9 @@ class WandbSink(WandbSinkFields):
     def is_exclusive(self) -> bool:
         return True
 
+    def keeps_files(self) -> bool:
+        return self.mode != "disabled"
+
     def warm_up(self) -> None:
         warm_up(self.mode)
 
