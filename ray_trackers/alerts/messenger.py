@@ -44,11 +44,13 @@ class Messenger:
     def send(self, alert: Alert) -> None:
         self._recorder.write(alert)
 
-    def close(self) -> None:
+    def close(self, *, is_hurried: bool) -> None:
         """Return at once. Only the exit of the process waits, briefly, for the last messages."""
         self._recorder.end("finished")
         self._lock.release()
-        if threading.main_thread().is_alive():
+        if is_hurried:
+            self._session.detach()
+        elif threading.main_thread().is_alive():
             threading.Thread(target=self._see_off, name="ray_trackers", daemon=False).start()
         else:  # Python is exiting already.
             self._see_off()

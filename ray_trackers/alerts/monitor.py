@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import shlex
@@ -14,18 +15,20 @@ from ray_trackers.alerts.folding import Folding
 from ray_trackers.alerts.messenger import Messenger
 from ray_trackers.alerts.outages import OutageCheck
 from ray_trackers.alerts.urls import restored
-from ray_trackers.common import limits, tracebacks
+from ray_trackers.common import tracebacks
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import say
 from ray_trackers.common.secrets import Secret, redact
 from ray_trackers.events.records import Alert, AlertKind, AlertLevel, Status
+from ray_trackers.events.scrubbing import scrub
 from ray_trackers.journal.alerts import SAME_SECONDS, read_alerts
-from ray_trackers.journal.lines import Journal
+from ray_trackers.journal.lines import Journal, JournalError
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.recording.recorder import Recorder
 
 _TICK_SECONDS = 1.0
 _OUTAGE_CHECK_SECONDS = 10.0
+_LINE_CHARACTERS = 1_000
 _LEVELS: dict[Status, AlertLevel] = {
     "finished": "info",
     "interrupted": "warning",
@@ -35,6 +38,7 @@ _ENDINGS = {"finished": "finished", "interrupted": "was interrupted", "failed": 
 
 #: Until when the console is spared a line, by its run and topic. Callbacks share it.
 _said: dict[tuple[str, str, str], float] = {}
+_saying = threading.RLock()
 
 
 @dataclass
@@ -96,7 +100,9 @@ class RunMonitor:
         """Look after a run that has just been opened, until it pauses or ends."""
         if self._is_running and (info := recorder.history.info).kind != "sweep":
             recorder.health.goals = [*dict.fromkeys([*info.goals, *self._subject.goals])]
-            recorder.health.was_nan_before = info.id in self._old_nans
+            if info.id in self._old_nans:
+                # A restored trial is the same experiment. A person may have mended any other run.
+                recorder.health.note_earlier_nan(may_recur=info.kind != "trial")
             self._watched[recorder], self._newest = None, recorder.journal
 
     def failure(self, recorder: Recorder, traceback: str) -> None:
@@ -105,7 +111,7 @@ class RunMonitor:
         error = tracebacks.error_in(redact(traceback))
         attempt = recorder.history.attempt
         title = f"{self._name(recorder)} failed" + (f" in attempt {attempt}" if attempt > 1 else "")
-        topic = re.sub(r"\d+", "#", tracebacks.pattern_of(error))
+        topic = _topic_of(error)
         with self._lock:
             alert = _about(recorder, "failure", title, error, "error")
             if topic not in self._failures:  # Each run has its own `failure` record anyway.
@@ -116,6 +122,7 @@ class RunMonitor:
     def from_user(self, recorder: Recorder, alert: Alert) -> None:
         info = recorder.history.info
         alert.run_id, alert.run_name = info.id, info.name
+        scrub(alert, recorder.scrubber)  # Now: a count may be sent long after the run is gone.
         if alert.kind == "wandb" and info.kind == "trial":  # W&B has no run for the sweep.
             recorder.write(replace(alert))
         self._raise(alert, alert.title, f"{self._name(recorder)}: ")
@@ -142,15 +149,14 @@ class RunMonitor:
             if found := health.take_non_finite():
                 key, value, step = found
                 state = "NaN" if math.isnan(value) else "infinite"
-                self._raise(
-                    _about(recorder, "nan", f"{name}: {key} is {state} at step {step}"), key
-                )
+                title = f"{name}: {key} is {state} at step {step}"
+                self._raise(_about(recorder, "nan", title), key)
             self._usual_for_others = max(self._usual_for_others, health.usual_silence or 0.0)
             if silence := health.take_stall(self._usual_for_others):
                 text = f"It has been silent for {silence:,.0f} s, far longer than is usual."
                 self._raise(_about(recorder, "stall", f"{name} seems to have stalled", text))
 
-    def close(self, pending: Iterable[str] = ()) -> None:
+    def close(self, pending: Iterable[str] = (), *, is_hurried: bool = False) -> None:
         """Send the last counts and the ending. `pending` has lines on what is not delivered."""
         with self._lock:
             if not self._is_running:
@@ -164,7 +170,7 @@ class RunMonitor:
             self._is_running, self._folding = False, None
         if self._messenger:
             with guarded("the last alerts may be missing", self._session.warn):
-                self._messenger.close()
+                self._messenger.close(is_hurried=is_hurried)
 
     def _keep_looking(self) -> None:
         while not self._closed.wait(_TICK_SECONDS):
@@ -178,27 +184,22 @@ class RunMonitor:
         if self._newest and time.monotonic() >= self._next_outage_check:
             self._next_outage_check = time.monotonic() + _OUTAGE_CHECK_SECONDS
             for check in self._outages:
-                if error := check.new_outage(self._newest):
-                    causes.append(f"{check.destination.description} keeps failing: {error}")
+                # The recorder says so, if a journal could not be written.
+                with contextlib.suppress(OSError, JournalError):
+                    if error := check.new_outage(self._newest):
+                        causes.append(f"{check.destination.description} keeps failing: {error}")
         for cause in causes:  # The console has had its warning.
             title = f"{self._subject}: delivery has stopped"
             alert = _about(self._subject.recorder, "delivery", title, cause, "error")
             self._journal(alert)
-            self._fold(alert, re.sub(r"\d+", "#", tracebacks.pattern_of(cause)))
+            self._fold(alert, _topic_of(cause))
 
     def _raise(self, alert: Alert, topic: str = "", prefix: str = "") -> None:
         with self._lock:
             if not self._is_running:
                 return
             self._journal(alert)
-            now, key = time.monotonic(), (alert.run_id, alert.kind, topic)
-            if now >= _said.get(key, 0.0):
-                if len(_said) > limits.MAX_PROCESSES:
-                    for old in [each for each, until in list(_said.items()) if until <= now]:
-                        _said.pop(old, None)
-                _said[key] = now + (alert.wait_seconds if alert.is_users else SAME_SECONDS)
-                line = ". ".join(filter(None, [prefix + alert.title, alert.text]))
-                say(" ".join(redact(line).split())[: limits.MAX_KEY_CHARACTERS])
+            _say_once(alert, topic, prefix)
             self._fold(alert, topic)
 
     def _journal(self, alert: Alert) -> None:
@@ -233,6 +234,23 @@ class RunMonitor:
     def _name(self, recorder: Recorder) -> str:
         is_subject = recorder is self._subject.recorder
         return str(self._subject) if is_subject else f"Trial {recorder.history.info.name}"
+
+
+def _say_once(alert: Alert, topic: str, prefix: str) -> None:
+    now, key = time.monotonic(), (alert.run_id, alert.kind, topic)
+    with _saying:
+        while _said and next(iter(_said.values())) <= now:
+            del _said[next(iter(_said))]
+        if _said.get(key, now) > now:
+            return
+        _said[key] = now + (alert.wait_seconds if alert.is_users else SAME_SECONDS)
+    line = ". ".join(filter(None, [prefix + alert.title, alert.text]))
+    say(" ".join(redact(line).split())[:_LINE_CHARACTERS])
+
+
+def _topic_of(error: str) -> str:
+    """Errors that differ in small numbers are alike too, so that fewer messages come."""
+    return re.sub(r"\d+", "#", tracebacks.pattern_of(error))
 
 
 def _about(

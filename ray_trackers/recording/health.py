@@ -19,15 +19,13 @@ _LOSS = re.compile(r"(?!config/|.*best)(.*[/_. -])?loss(/.*)?", re.IGNORECASE)
 class Health:
     #: The keys that must not turn NaN. With none, those that are named as losses.
     goals: Sequence[str] = ()
-    #: An earlier host has told of a NaN. Another is news only after a number.
-    was_nan_before = False
     is_live = False
     #: The first goal that was NaN.
     nan_key: str | None = None
 
     def __init__(self) -> None:
         self._non_finite: tuple[str, float, float] | None = None
-        self._is_nan_told = self._is_stall_told = False
+        self._was_nan_before = self._is_nan_told = self._is_stall_told = False
         self._had_numbers: set[str] = set()
         self._results, self._last_at, self._is_starting = 0, 0.0, True
         #: The longest waits for a result: after a start, and after another result.
@@ -51,6 +49,11 @@ class Health:
                 self._note_non_finite(key, value, step)
             elif value is not None:
                 self._had_numbers.add(key)
+
+    def note_earlier_nan(self, *, may_recur: bool) -> None:
+        """An earlier host has told of a NaN. If it `may_recur`, one after a number is news."""
+        self._was_nan_before = True
+        self._is_nan_told |= not may_recur
 
     @property
     def usual_silence(self) -> float | None:
@@ -86,7 +89,7 @@ class Health:
             return
         if math.isnan(value):
             self.nan_key = self.nan_key or key
-        if self._non_finite is None and (had_number or not self.was_nan_before):
+        if self._non_finite is None and (had_number or not self._was_nan_before):
             self._non_finite = key, value, step
 
 

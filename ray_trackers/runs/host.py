@@ -176,7 +176,8 @@ class RunHost:
             self._let_go()
             totals = report(self.session, [*self.journals.values()], self.storage.root, outcome)
             shares = list(zip(self.session.destinations, totals, strict=True))
-            self.monitor.close(f"{d.description}: {t}" for d, t in shares if t.pending_runs)
+            pending = (f"{d.description}: {t}" for d, t in shares if t.pending_runs)
+            self.monitor.close(pending, is_hurried=is_interrupted())
         with guarded("the closing lines are cut short", self.warn):
             closing_lines()
         for destination, total in shares:

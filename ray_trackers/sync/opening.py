@@ -26,12 +26,13 @@ class LocationError(ValueError):
 
 
 @contextlib.contextmanager
-def opened_for_status(location: str | os.PathLike[str]) -> Iterator[Checkout]:
+def opened_for_status(location: str | os.PathLike[str], part: str = "") -> Iterator[Checkout]:
+    """Of remote runs, only those are downloaded whose directories' names have `part`."""
     with _explained(location := normalized(location)):
         if not is_uri(location):
             yield _local(location)
             return
-        with checkout.for_reading(location) as copy:
+        with checkout.for_reading(location, part) as copy:
             yield copy
 
 

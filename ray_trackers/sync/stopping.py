@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import getpass
 import os
 
 from ray_trackers.common.remote import RemoteFolder
@@ -12,7 +14,6 @@ from ray_trackers.journal.lines import Journal, find_journals
 from ray_trackers.journal.ownership import has_writer
 from ray_trackers.journal.remote.checkout import Checkout
 from ray_trackers.journal.stops import request_stop
-from ray_trackers.recording.origin import find_origin
 from ray_trackers.sync.opening import opened_for_status
 
 _Runs = list[tuple[Journal, RunInfo]]
@@ -20,30 +21,48 @@ _Runs = list[tuple[Journal, RunInfo]]
 
 def stop_trial(location: str, trial: str) -> str:
     """Return the trial's name. Raise `ValueError` if it cannot be stopped."""
-    user = find_origin().get("user")
-    reason = "ray-trackers stop" + (f", run by {user}" if user else "")
+    trial = trial.strip()
+    # By default both a trial's name and its directory's have its id, so one download is enough.
+    with opened_for_status(location, part=trial) as checkout:
+        runs = _runs_in(checkout)
+        if not checkout.uri or any(_is_called(trial, i) and i.id in trial for _, i in runs):
+            return _request(_named(trial, runs, checkout), checkout)
     with opened_for_status(location) as checkout:
-        runs = _running(_named(trial.strip(), checkout), checkout)
-        for journal, info in runs:  # One for each callback.
-            sweep = journal.run_directory.parent
-            if checkout.uri:
-                folder = RemoteFolder.from_uri(checkout.uri)
-                request_stop(folder.at(os.path.relpath(sweep, checkout.root)), info.key, reason)
-            else:
-                request_stop(sweep, info.key, reason)
+        return _request(_named(trial, _runs_in(checkout), checkout), checkout)
+
+
+def _request(named: _Runs, checkout: Checkout) -> str:
+    reason = "ray-trackers stop"
+    with contextlib.suppress(OSError, KeyError):
+        reason += f", run by {getpass.getuser()}"
+    runs = _running(named, checkout)
+    for journal, info in runs:  # One for each callback.
+        sweep = journal.run_directory.parent
+        if checkout.uri:
+            folder = RemoteFolder.from_uri(checkout.uri)
+            request_stop(folder.at(os.path.relpath(sweep, checkout.root)), info.key, reason)
+        else:
+            request_stop(sweep, info.key, reason)
     return runs[0][1].name
 
 
-def _named(trial: str, checkout: Checkout) -> _Runs:
-    runs = [(each, info) for each in find_journals(checkout.root) if (info := each.info())]
+def _runs_in(checkout: Checkout) -> _Runs:
+    return [(each, info) for each in find_journals(checkout.root) if (info := each.info())]
+
+
+def _is_called(trial: str, info: RunInfo) -> bool:
+    return info.kind == "trial" and trial in (info.id, info.name)
+
+
+def _named(trial: str, runs: _Runs, checkout: Checkout) -> _Runs:
     if not runs:
         raise ValueError(f"{checkout.name}: there is no journal in it")
     if all(info.kind == "run" for _, info in runs):
         raise ValueError(f"{checkout.name} holds no sweep, and only Tune's trials can be stopped")
-    trials = [(journal, info) for journal, info in runs if info.kind == "trial"]
-    if named := [(journal, info) for journal, info in trials if trial in (info.id, info.name)]:
+    if named := [(journal, info) for journal, info in runs if _is_called(trial, info)]:
         return named
-    meant = nearest(trial, {name for _, info in trials for name in (info.id, info.name)})
+    trials = [info for _, info in runs if info.kind == "trial"]
+    meant = nearest(trial, {name for info in trials for name in (info.id, info.name)})
     hint = f"Did you mean {meant!r}?" if meant else "`ray-trackers status` lists those that have."
     raise ValueError(f"no trial with the id or name {trial!r} has started. {hint}")
 

@@ -20,6 +20,7 @@ from ray_trackers.channel.protocol import Ack
 from ray_trackers.cluster.endpoints import Endpoint
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
+from ray_trackers.common.notices import counted
 from ray_trackers.events.records import Status
 from ray_trackers.ranking.rule import Objective
 from ray_trackers.runs.host import RunHost
@@ -264,15 +265,12 @@ class Sweep:
     def _ending(self) -> tuple[Status, list[str]] | None:
         if not self._has_run_trials:  # A restore has found nothing left to do.
             return None
-        words = {"TERMINATED": "finished", "ERROR": "failed"}
-        counts = Counter(words.get(trial.status, "unfinished") for trial in self._tunes_trials)
-        lines = ["Trials: " + ", ".join(f"{count:,} {word}" for word, count in counts.items())]
+        counts, total = Counter(each.status for each in self._tunes_trials), len(self._tunes_trials)
+        lines = [f"{counted(total, 'trial')}, of which {counts['ERROR']:,} failed"]
         lines += self._best.summing_up(self._host.links) if self._best else []
-        status: Status = "finished"
-        if self._is_interrupted() or counts["unfinished"]:
+        status: Status = "failed" if counts["ERROR"] == total else "finished"
+        if self._is_interrupted() or counts["ERROR"] + counts["TERMINATED"] < total:
             status = "interrupted"
-        elif counts["failed"] and not counts["finished"]:
-            status = "failed"
         return status, [*lines, *self._host.links.of_sweep()]
 
     def _open(self, trial: Any) -> TrialRun:

@@ -70,7 +70,7 @@ def test_a_copy_of_a_tracker_with_no_goals_is_watched_by_its_losses(tmp_path, co
     assert sorted(alerts_in(tmp_path)) == [("nan", "run"), ("user", "run")]
 
 
-def test_a_continued_run_tells_of_a_nan_again_only_after_a_number(tmp_path, console):
+def test_a_continued_run_tells_of_a_nan_again_only_after_a_number(tmp_path):
     for losses, lines in [([1.0, math.nan], 1), ([math.nan], 1), ([1.0, math.nan], 2)]:
         with Tracker(tmp_path, [JsonlSink()]) as run:
             for loss in losses:

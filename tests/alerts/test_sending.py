@@ -55,7 +55,7 @@ def test_a_sweep_tells_of_its_failures_its_nan_and_its_winner(tmp_path, receiver
         "Sweep sweep finished",
     ]
     assert receiver.messages[0]["message"].startswith("MemoryError: batch 0 needs 1.0 GiB\n")
-    assert ending.startswith("Trials: 21 failed, 2 finished\nbest trial: good, loss = 0.25\n")
+    assert ending.startswith("23 trials, of which 21 failed\nbest trial: good, loss = 0.25\n")
     assert TOKEN not in str(receiver.messages)
     assert TOKEN.encode() not in b"".join(files_in(tmp_path / "sweep").values())
 
@@ -75,10 +75,12 @@ def test_a_restore_and_a_sync_announce_no_old_news(tmp_path, receiver, monkeypat
     assert TOKEN.encode() not in stored
     sweep.callback = pickle.loads(stored)
     sweep.restore()
-    assert "Put them into RAY_TRACKERS_ALERTS" in warnings_shown()[-1]
+    assert any("Put them into RAY_TRACKERS_ALERTS" in text for text in warnings_shown())
     monkeypatch.setenv("RAY_TRACKERS_ALERTS", receiver.url)
     sweep.restore()
-    sweep.report(sweep.start(diverged), {"loss": math.nan})
+    sweep.start(diverged)
+    for loss in (1.0, math.nan):
+        sweep.report(diverged, {"loss": loss})
     sweep.end(diverged)
     sweep.finish()
     receiver.wait_for("finished")
@@ -108,7 +110,7 @@ def test_a_hanging_or_failing_receiver_holds_up_nothing(tmp_path, receiver):
     with Receiver() as hanging, Receiver() as failing:
         hanging.is_answering.clear()
         failing.status = 503
-        urls = [hanging.url, failing.url, receiver.url]
+        urls = [f"{hanging.url}?rto=120", failing.url, receiver.url]
         with Tracker(tmp_path / "run", [JsonlSink()], alerts=urls, goals={"loss": "min"}) as run:
             run.alert("First")
             wait_until(lambda: hanging.requests and failing.requests and receiver.messages)

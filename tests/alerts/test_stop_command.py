@@ -65,9 +65,14 @@ def test_a_sweep_in_remote_storage_is_reached(tmp_path, s3, monkeypatch):
     monkeypatch.setattr(limits, "REMOTE_STOP_POLL_SECONDS", 0.2)
     filesystem, path = fs.FileSystem.from_uri(uri := f"s3://{s3.new_bucket()}/sweep")
     sweep = PlainSweep(path, JsonlLoggerCallback(), filesystem=filesystem)
-    first, second = (sweep.start(sweep.add(name)) for name in ("first", "second"))
+    trials = [sweep.add(name) for name in ("first", "second", "train_5cd6b_00002")]
+    first, second, usual = trials
+    usual.trial_id = "5cd6b_00002"
+    for trial in trials:
+        sweep.start(trial)
     wait_until(lambda: stop(uri, "first")[0] == 0, interval=0.5)
-    wait_until(lambda: is_stopping(sweep, first))
+    wait_until(lambda: stop(uri, "5cd6b_00002")[0] == 0, interval=0.5)
+    wait_until(lambda: is_stopping(sweep, first) and is_stopping(sweep, usual))
     assert not is_stopping(sweep, second)
     sweep.finish()
     code, text = stop(uri, "second")

@@ -102,7 +102,7 @@ def test_each_stopped_trial_says_who_stopped_it(
     titles = ["Trial nan: loss is NaN at step 1", "About to fail", "Trial broken failed"]
     assert receiver.titles[:-1] == titles
     assert "ValueError: no such column" in receiver.messages[2]["message"]
-    assert "6 finished, 1 failed\nbest trial: by-stopper, loss = 2" in ending
+    assert "7 trials, of which 1 failed\nbest trial: by-stopper, loss = 2" in ending
     assert TOKEN.encode() not in b"".join(files_in(tmp_path / "sweep").values())
 
 

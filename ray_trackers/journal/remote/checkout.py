@@ -44,13 +44,13 @@ class Checkout:
 
 
 @contextlib.contextmanager
-def for_reading(uri: str) -> Iterator[Checkout]:
-    """Download the journals and their cursors."""
+def for_reading(uri: str, part: str = "") -> Iterator[Checkout]:
+    """Download the journals and their cursors, of the runs whose directories' names have `part`."""
     folder = RemoteFolder.from_uri(uri)
     with tempfile.TemporaryDirectory(prefix="ray_trackers-") as scratch:
         root, listing = _root_in(Path(scratch), folder), _list(folder)
         held = [lease.directory for lease in _leases(folder, listing) if lease.renewed()]
-        runs = _by_run(listing)
+        runs = {run: files for run, files in _by_run(listing).items() if part in run}
         mirror = Mirror(folder, root, "status", Warnings())
         for journal in _register_runs(mirror, root, runs):
             mirror.download_records(journal)
