@@ -5,7 +5,8 @@ import json
 import pytest
 
 from ray_trackers.compare import compare
-from tests.support.browser import chromium_browser, drawn, scrolled_to, shown
+from tests.support.browser import chromium_browser, drag, drawn, scrolled_to, shown
+from tests.support.processes import wait_until
 from tests.support.reports import as_json, column, run
 from tests.support.run_files import write
 from tests.support.sweep_files import AWKWARD, SweepFiles, awkward_sweep, random_sweep, rough_sweep
@@ -119,6 +120,27 @@ def test_hovering_names_a_trial_and_a_click_chooses_it(visit, search):
     assert page.text_content("#trial strong") == names[31]
     page.click("#log")
     assert scrolled_to(page, "curves").evaluate("chart => chart.layout.yaxis.type") == "log"
+
+
+def test_a_zoom_outlasts_a_click_but_not_a_double_click_or_a_filter(visit, sweep):
+    for lr in (1, 2, 3):
+        sweep.add({"lr": lr}, [lr])
+    page = visit(sweep.save())
+
+    def span():
+        return scrolled_to(page, "against-0").evaluate("({layout}) => layout.xaxis.range")
+
+    whole, area = span(), page.locator("#against-0 .nsewdrag")
+    for undo in (lambda: area.dblclick(force=True, delay=30), lambda: page.fill("#filter", "lr<3")):
+        drag(page, area.bounding_box(), (0.2, 0.2), (0.7, 0.7))
+        wait_until(lambda: span() != whole)
+        zoomed = span()
+        page.locator("#board tbody tr").nth(1).click()
+        assert span() == zoomed
+        undo()
+        wait_until(lambda zoomed=zoomed: span() != zoomed)
+        page.locator("#board tbody tr").nth(0).click()
+        assert span() == whole
 
 
 def test_a_box_on_the_parallel_coordinates_filters(visit, search):

@@ -40,3 +40,10 @@ def scrolled_to(page, chart):
         chart,
     )
     return drawn(page).locator(f"#{chart}")
+
+
+def drag(page, box, start, end):
+    """`start` and `end` are shares of the box's width and height."""
+    for (x, y), press in [(start, page.mouse.down), (end, page.mouse.up)]:
+        page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"], steps=4)
+        press()

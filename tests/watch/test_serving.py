@@ -12,7 +12,7 @@ import pytest
 
 from ray_trackers.events import records
 from ray_trackers.watch.server import PageServer
-from tests.support.browser import chromium_browser, drawn, scrolled_to, shown
+from tests.support.browser import chromium_browser, drag, drawn, scrolled_to, shown
 from tests.support.pages import Page
 from tests.support.processes import environment, wait_until
 from tests.support.sweep_files import AWKWARD
@@ -71,13 +71,6 @@ def served(sweep):
     ] == []
 
 
-def drag(page, box, start, end):
-    """`start` and `end` are shares of the box's width and height."""
-    for (x, y), press in [(start, page.mouse.down), (end, page.mouse.up)]:
-        page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"], steps=4)
-        press()
-
-
 def ranges(page, chart):
     return scrolled_to(page, chart).evaluate(
         "({layout}) => [layout.xaxis.range, layout.yaxis.range]"
@@ -94,7 +87,7 @@ def test_the_page_follows_the_sweep_and_keeps_what_the_reader_set(sweep, served)
         trial.report(*(lr + 1 / step for step in range(1, 6)))
     page.wait_for_selector("#importances .point")
 
-    axis = ticks_of_parallel(page).index("lr")
+    axis = scrolled_to(page, "parallel").evaluate("({layout}) => layout.xaxis.ticktext").index("lr")
     line = scrolled_to(page, "parallel").locator(".shapelayer path").nth(axis).bounding_box()
     drag(page, line | {"x": line["x"] - 20, "width": 40}, (0, -0.02), (1, 0.8))
     page.click("#controls [data-status=running]")
@@ -136,10 +129,6 @@ def test_the_page_follows_the_sweep_and_keeps_what_the_reader_set(sweep, served)
     process.terminate()
     page.wait_for_selector("#connection:has-text('Not up to date')")
     assert process.wait(60) == 0
-
-
-def ticks_of_parallel(page):
-    return scrolled_to(page, "parallel").evaluate("chart => chart.layout.xaxis.ticktext")
 
 
 @pytest.mark.slow
