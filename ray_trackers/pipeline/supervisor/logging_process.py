@@ -13,7 +13,7 @@ import psutil
 from ray_trackers.common.shortages import check_spare
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.entry import run_logging_process
-from ray_trackers.pipeline.supervisor.priority import StarvationWatch, wants_cpu
+from ray_trackers.pipeline.supervisor.priority import wants_cpu
 
 #: To start one takes 12 descriptors for a moment, and the supervisor needs a few for itself.
 _SPARE_DESCRIPTORS = 20
@@ -45,9 +45,7 @@ class LoggingProcess:
                 self._process.start()
             on_error.pop_all()
         assert self._process.pid is not None
-        self._pid = self._process.pid
-        self.niceness = setup.niceness
-        self.starvation = StarvationWatch(self._pid)
+        self.pid, self.niceness = self._process.pid, setup.niceness
 
     def begin(self, message: messages.Begin) -> None:
         #: Of the run that it serves, or served last.
@@ -59,16 +57,16 @@ class LoggingProcess:
         self._inbox.put(message)
 
     def wants_cpu(self) -> bool:
-        return wants_cpu(self._pid)
+        return wants_cpu(self.pid)
 
     def kill(self) -> None:
         with contextlib.suppress(psutil.Error, ProcessLookupError):
             try:
-                process = psutil.Process(self._pid)
+                process = psutil.Process(self.pid)
                 for each in [*process.children(recursive=True), process]:
                     each.kill()
             except OSError:  # There is no descriptor left to look for its children with.
-                os.kill(self._pid, signal.SIGKILL)
+                os.kill(self.pid, signal.SIGKILL)
         self.close()
 
     def close(self) -> None:

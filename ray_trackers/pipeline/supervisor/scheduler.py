@@ -22,6 +22,8 @@ _NEW_RUN_SECONDS = 1.0
 _QUICK_SECONDS = 0.25
 #: and is waiting for its destination. Past their turn, this many may be computing instead.
 _COMPUTING_AT_ONCE = max(2, (os.cpu_count() or 2) // 2)
+#: A batch that takes longer than this would soon keep results from view.
+_BEHIND_SECONDS = 1.0
 #: The most processes for runs that have ended or paused. A tracker that is down makes many such.
 _BACKLOG_PROCESSES = 16
 #: After a shortage, the number of processes is held down for this long. Then more are tried.
@@ -56,6 +58,8 @@ class _ScheduledRun:
     #: When it came into its state, or while it makes way, when it last made progress.
     since: float = 0.0
     not_before: float = 0.0
+    #: Since when its process has had something to write.
+    asked_at: float = math.inf
     stopped: set[str] = field(default_factory=set)
     crashes: Crashes = field(default_factory=Crashes)
 
@@ -136,6 +140,13 @@ class Scheduler:
     def working(self) -> list[_ScheduledRun]:
         return list(self._in[_RunState.WORKING].values())
 
+    @property
+    def is_behind(self) -> bool:
+        """Tell whether a process has long had something to write."""
+        runs = [*self._in[_RunState.WORKING].values(), *self._in[_RunState.MAKING_WAY].values()]
+        oldest = min((run.asked_at for run in runs), default=math.inf)
+        return self._clock() > oldest + _BEHIND_SECONDS
+
     def count(self, *states: _RunState) -> int:
         return sum(len(self._in[state]) for state in states)
 
@@ -156,6 +167,7 @@ class Scheduler:
         run.ready = replace(message, fresh=run.ready.fresh)
         if run.process:
             run.process.send(run.ready)
+            run.asked_at = min(run.asked_at, self._clock())
         elif run.state is not _queue_for(run):
             self._move(run, _queue_for(run))
 
@@ -184,6 +196,8 @@ class Scheduler:
                     run.since = self.progress_at
                 self._send(report)
             case messages.Written():
+                is_all = report.ticket >= run.ready.ticket and run.ready.live
+                run.asked_at = math.inf if is_all else run.asked_at
                 self._send(replace(report, whole=report.whole and not run.stopped))
             case messages.Done():
                 self._send(report)
@@ -255,6 +269,7 @@ class Scheduler:
         try:
             process = self._start_process(messages.Begin(ready, wanted))
             self._move(run, _RunState.WORKING, process)
+            run.asked_at = run.since
         except (OSError, EOFError, RuntimeError) as error:
             # A fork server that cannot fork dies, and all that shows of it is a closed pipe.
             is_lost = isinstance(error, EOFError | ConnectionError) and self._pool.processes > 0

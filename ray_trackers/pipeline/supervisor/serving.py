@@ -15,7 +15,7 @@ from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.message_socket import MessageSocket
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
 from ray_trackers.pipeline.supervisor.logging_process import LoggingProcess
-from ray_trackers.pipeline.supervisor.priority import lower_group_priority
+from ray_trackers.pipeline.supervisor.priority import GroupPriority
 from ray_trackers.pipeline.supervisor.scheduler import Pool, Scheduler
 from ray_trackers.pipeline.supervisor.session_processes import SessionProcesses
 
@@ -54,7 +54,8 @@ class Supervisor:
         self._channel, self._fork_server, self._parent_pid = channel, fork_server, parent_pid
         self._sessions: dict[int, _ServedSession] = {}
         self._pool = Pool()
-        self._flush_requested = self._gives_way = False
+        self._priority = GroupPriority()
+        self._flush_requested = False
 
     @property
     def progress_at(self) -> float:
@@ -85,9 +86,8 @@ class Supervisor:
             else:
                 session.processes.tend(session.scheduler)
         self._pool.tick()
-        if self._pool.processes and not self._gives_way:  # No sooner, as all waits for the SDKs.
-            self._gives_way = True
-            lower_group_priority()
+        if self._pool.processes:  # No sooner, as the first waits for the SDKs to load.
+            self._priority.adjust(is_behind=any(each.is_behind for each in self._pool.schedulers))
         pipes: dict[Any, tuple[_ServedSession, LoggingProcess]] = {
             c.reports: (s, c) for s in self._sessions.values() for c in s.processes.all
         }

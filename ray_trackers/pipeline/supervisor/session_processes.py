@@ -8,12 +8,14 @@ from dataclasses import replace
 from ray_trackers.common import limits
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.supervisor.logging_process import LoggingProcess, check_room
+from ray_trackers.pipeline.supervisor.priority import StarvationWatch
 from ray_trackers.pipeline.supervisor.scheduler import Pool, Scheduler
 
 
 class SessionProcesses:
     def __init__(self, setup: messages.Configure, pool: Pool) -> None:
         self._setup, self._pool = setup, pool
+        self._starvation = StarvationWatch()
         self._all: list[LoggingProcess] = []
         #: Since when each has had no run. The last is taken first, so that a surplus runs out.
         self._idle: dict[LoggingProcess, float] = {}
@@ -57,10 +59,12 @@ class SessionProcesses:
             if time.monotonic() >= since + patience or process.niceness > self._setup.niceness:
                 del self._idle[process]
                 process.kill()
-        for process in self.all:
-            if process.niceness and process not in self._idle and process.starvation.is_starving():
-                # Only root may raise a priority again. The run goes on from its cursors.
-                self._setup = replace(self._setup, niceness=0)
+        is_suspect = self._setup.niceness and scheduler.is_behind
+        working = [each for each in self.all if each not in self._idle] if is_suspect else []
+        if self._starvation.are_starving([process.pid for process in working]):
+            # Only root may raise a process's priority again. The runs go on from their cursors.
+            self._setup = replace(self._setup, niceness=0)
+            for process in working:
                 process.kill()
                 scheduler.on_report(process.directory, messages.Yielded(failing=False))
 
