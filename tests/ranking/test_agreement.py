@@ -70,7 +70,8 @@ def best_of(results, mode):
 @example([("report", "a", 1.0, False), ("retry", "a"), ("report", "a", 2.0, False)], "min", True)
 def test_all_five_agree_with_a_plain_calculation(events, mode, is_goal):
     with (
-        tempfile.TemporaryDirectory() as scratch,
+        # After a restore, the earlier callback may still be delivering in the background.
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         contextlib.redirect_stderr(io.StringIO()) as said,
     ):
         directory = Path(scratch, "sweep")
