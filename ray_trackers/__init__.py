@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ray_trackers.tracker import Tracker
     from ray_trackers.tune.callback import TrackerCallback
     from ray_trackers.tune.named import (
+        CometLoggerCallback,
         JsonlLoggerCallback,
         MLflowLoggerCallback,
         TensorBoardLoggerCallback,
@@ -29,6 +30,7 @@ __version__ = VERSION
 
 __all__ = [
     "Audio",
+    "CometLoggerCallback",
     "Histogram",
     "Image",
     "JsonlLoggerCallback",

@@ -13,7 +13,7 @@ from tests.support.processes import ROOT, run_python
 ORDER = """
     common  ranking  events.media events  event_files  journal journal.remote
     sinks.shared sinks.api sinks.encoding
-    sinks.mlflow sinks.tensorboard sinks.trackio sinks.wandb sinks sinks.testing
+    sinks.comet sinks.mlflow sinks.tensorboard sinks.trackio sinks.wandb sinks sinks.testing
     recording  pipeline pipeline.client pipeline.supervisor pipeline.worker
     alerts  channel  runs  tracker  cluster cluster.watching  tune  ray_train  own_calls  training
     readers  pages  compare.model compare.render compare  report  watch
@@ -92,7 +92,7 @@ def test_no_files_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()  # Its error lists the files of a circle.
 
 
-@pytest.mark.parametrize("sink", ["trackio"])
+@pytest.mark.parametrize("sink", ["comet", "trackio"])
 def test_a_sink_with_an_extra_is_written_with_public_names_alone(sink):
     from ray_trackers.sinks import api, encoding
 
@@ -155,7 +155,11 @@ def test_pytest_is_needed_by_the_sink_contract_alone():
         ("from ray_trackers import Tracker", ["ray", "mlflow", "wandb", "numpy"]),
         (
             "import ray_trackers as t; t.WandbLoggerCallback('p'); t.MLflowLoggerCallback()",
-            ["mlflow", "wandb", "trackio", "comet_ml"],
+            ["mlflow", "wandb"],
+        ),
+        (
+            "from ray_trackers.sinks import *; CometSink(); TrackioSink()",
+            ["comet_ml", "trackio", "numpy"],
         ),
     ],
 )

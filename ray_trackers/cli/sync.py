@@ -18,7 +18,8 @@ from ray_trackers.common.notices import printable
     metavar="KIND:TARGET",
     multiple=True,
     help="mlflow:URI, wandb:[ENTITY/]PROJECT, trackio:[DIR/]PROJECT, trackio:URL, "
-    "tensorboard:DIR or jsonl:DIR. The last two also take a URI. Can be repeated.",
+    "comet:[WORKSPACE/]PROJECT[:DIR], tensorboard:DIR or jsonl:DIR. The last two also take a URI. "
+    "Can be repeated.",
 )
 def sync(path: str, targets: tuple[str, ...]) -> None:
     """Deliver what is pending under PATH, an experiment, trial or Tracker directory, or its URI.

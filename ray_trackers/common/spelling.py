@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -17,3 +17,10 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     meant = nearest(str(name).lower(), choices)
     hint = f"Did you mean {meant!r}?" if meant else f"Choose from: {', '.join(choices)}."
     return f"unknown {what} {name!r}. {hint}"
+
+
+def check_names(names: Iterable[str], known: Collection[str]) -> None:
+    """Raise `TypeError` for an option that is not known."""
+    for name in names:
+        if name not in known:
+            raise TypeError(unknown("option", name, known))

@@ -14,7 +14,7 @@ from ray_trackers.alerts.urls import check_urls
 from ray_trackers.common import limits
 from ray_trackers.common.pickling import Stored
 from ray_trackers.common.secrets import Secret
-from ray_trackers.common.spelling import unknown
+from ray_trackers.common.spelling import check_names, unknown
 from ray_trackers.events.selection import Selection, as_patterns
 
 UploadPolicy = bool | Literal["all", "last", "best", "reference"]
@@ -158,12 +158,6 @@ class Settings(Stored):
 
 OPTIONS = {each.name: each for each in fields(Settings)}
 TRACKER_OPTIONS = [name for name, each in OPTIONS.items() if each.metadata["for_tracker"]]
-
-
-def check_names(names: Iterable[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise TypeError(unknown("option", name, known))
 
 
 def takes_options(names: Iterable[str] = OPTIONS) -> Callable[[_Function], _Function]:

@@ -29,6 +29,7 @@ from ray_trackers.sinks.api import (
     TransientError,
     Upload,
     check_directory,
+    check_names,
     explain,
     flatten_config,
     import_lean,
@@ -37,6 +38,7 @@ from ray_trackers.sinks.api import (
     seconds_to_wait,
     url_part,
 )
+from ray_trackers.sinks.comet.sink import CometSink
 from ray_trackers.sinks.jsonl import JsonlSink
 from ray_trackers.sinks.mlflow.sink import MLflowSink
 from ray_trackers.sinks.tensorboard.sink import TensorBoardSink
@@ -48,6 +50,7 @@ __all__ = [
     "Artifact",
     "BadValueError",
     "ChartRule",
+    "CometSink",
     "Config",
     "End",
     "Failure",
@@ -77,6 +80,7 @@ __all__ = [
     "Upload",
     "WandbSink",
     "check_directory",
+    "check_names",
     "explain",
     "flatten_config",
     "import_lean",

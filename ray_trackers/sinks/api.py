@@ -6,6 +6,7 @@ Ours import it from here, as that package imports them.
 from ray_trackers.common.files import check_directory
 from ray_trackers.common.imports import import_lean
 from ray_trackers.common.secrets import Secret, explain
+from ray_trackers.common.spelling import check_names
 from ray_trackers.events.flattening import flatten_config
 from ray_trackers.events.records import (
     Alert,
@@ -68,6 +69,7 @@ __all__ = [
     "TransientError",
     "Upload",
     "check_directory",
+    "check_names",
     "explain",
     "flatten_config",
     "import_lean",

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from ray_trackers.common.spelling import unknown
-from ray_trackers.sinks import JsonlSink, MLflowSink, Sink, TensorBoardSink, TrackioSink, WandbSink
+from ray_trackers.sinks import (
+    CometSink,
+    JsonlSink,
+    MLflowSink,
+    Sink,
+    TensorBoardSink,
+    TrackioSink,
+    WandbSink,
+)
 
 ENTRY_POINT_GROUP = "ray_trackers.sinks"
 
 _BUILT_IN: dict[str, type[Sink]] = {
-    cls.kind: cls for cls in (JsonlSink, MLflowSink, TensorBoardSink, TrackioSink, WandbSink)
+    cls.kind: cls
+    for cls in (CometSink, JsonlSink, MLflowSink, TensorBoardSink, TrackioSink, WandbSink)
 }
 
 

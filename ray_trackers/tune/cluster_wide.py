@@ -11,7 +11,7 @@ import ray
 from ray_trackers.cluster.kv_store import KeyValueStore
 from ray_trackers.runs.cluster_config import Arguments
 from ray_trackers.runs.settings import Settings
-from ray_trackers.sinks import MLflowSink, WandbSink
+from ray_trackers.sinks import CometSink, MLflowSink, WandbSink
 
 _JOB = KeyValueStore("cluster_wide")
 
@@ -25,6 +25,10 @@ def arguments_of_rays(callbacks: Iterable[Any]) -> Iterator[Arguments]:
         elif _is_rays(each, "wandb", "WandbLoggerCallback"):
             place = {name: each.kwargs.get(name) for name in ("entity", "mode", "settings")}
             yield Arguments([WandbSink(each.project, **place)], Settings(excludes=each.excludes))
+        elif _is_rays(each, "comet", "CometLoggerCallback"):
+            names = ("project_name", "workspace", "offline_directory")
+            place = {name: each.experiment_kwargs.get(name) for name in names}
+            yield Arguments([CometSink(each.online, **place)], Settings())
 
 
 def note_that_sweeps_are_tracked() -> None:

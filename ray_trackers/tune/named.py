@@ -1,4 +1,4 @@
-"""One callback for each tracker. Those for W&B and MLflow take every argument of Ray's."""
+"""One callback for each tracker. Those for W&B, MLflow and Comet take every argument of Ray's."""
 
 from __future__ import annotations
 
@@ -9,8 +9,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ray_trackers.common import limits
-from ray_trackers.runs.settings import OPTIONS, UploadPolicy, check_names
-from ray_trackers.sinks import JsonlSink, MLflowSink, TensorBoardSink, TrackioSink, WandbSink
+from ray_trackers.common.spelling import check_names
+from ray_trackers.events.routing import ITERATION
+from ray_trackers.runs.settings import OPTIONS, UploadPolicy
+from ray_trackers.sinks import (
+    CometSink,
+    JsonlSink,
+    MLflowSink,
+    TensorBoardSink,
+    TrackioSink,
+    WandbSink,
+)
+from ray_trackers.sinks.comet.sink import ARGUMENTS
 from ray_trackers.sinks.mlflow.address import share_with_driver
 from ray_trackers.sinks.wandb.sink import check_init_arguments
 from ray_trackers.tune.callback import TrackerCallback
@@ -109,6 +119,35 @@ class MLflowLoggerCallback(TrackerCallback):
         super().setup(*args, **info)
         if address := getattr(self._sinks[0], "address", None):
             share_with_driver(address.restored("MLFLOW_TRACKING_URI"))
+
+
+class CometLoggerCallback(TrackerCallback):
+    """Logs each trial to Comet.
+
+    It takes the arguments of `CometSink` and the options of `TrackerCallback`. `save_checkpoints`
+    is Ray's name for `upload_checkpoints`.
+    """
+
+    online = _sink_option("online")
+    tags = _sink_option("tags")
+    experiment_kwargs = _sink_option("experiment_kwargs")
+
+    def __init__(
+        self,
+        online: bool = True,
+        tags: Iterable[str] | None = None,
+        save_checkpoints: bool = False,
+        **experiment_kwargs: Any,
+    ) -> None:
+        check_names(experiment_kwargs, [*ARGUMENTS, *OPTIONS, "save_checkpoints"])
+        options = {"step_key": ITERATION, "upload_checkpoints": save_checkpoints}
+        options |= {
+            name: experiment_kwargs.pop(name) for name in OPTIONS if name in experiment_kwargs
+        }
+        # As Ray's does. Tune's driver imports Comet through tensorboardX, and it would then
+        # make experiments of its own out of calls to MLflow and others.
+        os.environ.setdefault("COMET_DISABLE_AUTO_LOGGING", "1")
+        super().__init__([CometSink(online, tags, **experiment_kwargs)], **options)
 
 
 class TrackioLoggerCallback(TrackerCallback):

@@ -50,7 +50,8 @@ def new_tuner(filesystem):
 
 
 if __name__ == "__main__":
-    import_lean("tensorboardX", without=["torch"])  # Tune's own logger would load it for nothing.
+    # Tune's own logger would load these for nothing.
+    import_lean("tensorboardX", without=["torch", "comet_ml"])
     ray.init(PLAN["cluster"])
     filesystem = remote_filesystem(Path(PLAN["remote"])) if PLAN["remote"] else None
     if PLAN["restore"]:

@@ -1,6 +1,7 @@
 """Our callbacks in place of Ray's."""
 
 import inspect
+import json
 import os
 import sys
 import textwrap
@@ -10,19 +11,24 @@ import numpy as np
 import pytest
 from ray import tune
 from ray.air._internal import usage
+from ray.air.integrations import comet as ray_comet
 from ray.air.integrations import mlflow as ray_mlflow
 from ray.air.integrations import wandb as ray_wandb
 
 from ray_trackers import (
+    CometLoggerCallback,
     JsonlLoggerCallback,
     MLflowLoggerCallback,
     TensorBoardLoggerCallback,
+    TrackioLoggerCallback,
     WandbLoggerCallback,
 )
 from tests.support import trackers
-from tests.support.cluster import ON_ONE_ACTOR, report, trial_session
+from tests.support.cluster import ON_ONE_ACTOR, report, restored_step, trial_session
+from tests.support.comet_runs import CometOffline
 from tests.support.processes import run_file
 from tests.support.trackers import WANDB_KEY
+from tests.support.trackio_store import needs
 
 SPACE = {"lr": tune.grid_search([0.1, 0.2]), "net": {"layers": [8, 8], "name": "mlp"}}
 
@@ -37,6 +43,7 @@ def train(config):
     [
         (WandbLoggerCallback, ray_wandb.WandbLoggerCallback),
         (MLflowLoggerCallback, ray_mlflow.MLflowLoggerCallback),
+        (CometLoggerCallback, ray_comet.CometLoggerCallback),
     ],
 )
 def test_every_argument_keeps_its_name_place_and_default(ours, theirs):
@@ -92,6 +99,62 @@ def test_wandb_runs_match_those_of_rays_callback(sweep, wandb_offline, tmp_path)
         assert all(run.config[key] == expected.config[key] for key in ("lr", "net", "trial_id"))
         assert run.series.keys() - {"attempt"} == expected.series.keys() - {"checkpoint_dir_name"}
         assert all(run.series[k] == expected.series[k] for k in ("loss", "eval/score", "_step"))
+
+
+@pytest.mark.slow
+@pytest.mark.shares_cluster
+def test_comet_experiments_match_those_of_rays_callback(sweep, tmp_path, trackio_local):
+    def retried(config):
+        start = restored_step()
+        for step in range(start, 3):
+            episodes = {"hist_stats": {"episode_reward": [1, 2, step]}}
+            result = {
+                "loss": step,
+                "eval": {"score": 0.5},
+                "timesteps_total": 99 * step,
+                **episodes,
+            }
+            report(result, None if step else 1)
+            if (config["lr"], start, step) == (0.2, 0, 1):
+                raise ValueError("once")
+
+    needs("comet_ml")
+    ours, theirs = CometOffline(tmp_path / "ours"), CometOffline(tmp_path / "theirs")
+    options = {
+        "project_name": "p",
+        "log_code": False,
+        "log_env_details": False,
+        "parse_args": False,
+    }
+    callbacks = [
+        CometLoggerCallback(False, ["a"], True, offline_directory=ours.directory, **options),
+        ray_comet.CometLoggerCallback(
+            False, ["a"], offline_directory=str(theirs.directory), **options
+        ),
+        TrackioLoggerCallback(trackio_local.project, directory=trackio_local.directory),
+    ]
+    sweep(retried, *callbacks, config=SPACE, max_failures=1, **ON_ONE_ACTOR)
+
+    assert [len(run.series["loss"]) for run in theirs.runs()] == [3, 4]
+    for run, expected, in_trackio in zip(
+        ours.runs(), theirs.runs(), trackio_local.runs(), strict=True
+    ):
+        for fact in ("project_name", "tags"):
+            assert run.facts[fact] == expected.facts[fact]
+        assert (run.status, run.system.keys()) == ("finished", expected.system.keys())
+        assert run.others.items() >= expected.others.items()
+        assert run.params == {k: v for k, v in expected.params.items() if k != "curr_step"}
+        # The SDK adds "process duration" at the end, unless it runs under pytest.
+        assert run.series.keys() - {"attempt", "process duration"} == expected.series.keys()
+        assert all(run.series[key] == expected.series[key] for key in expected.series)
+        curves = [
+            [(name, step, json.loads(curve)) for name, step, curve in each.of_type("curve")]
+            for each in (run, expected)
+        ]
+        assert curves[0] == curves[1] != []
+        assert b"1" in ours.files(run).values()
+        assert (in_trackio.name, in_trackio.status) == (run.others["Name"], "finished")
+        assert in_trackio.values("loss") == [value for _, value in run.series["loss"]]
 
 
 def test_awkward_names_and_values_abort_nothing(sweep, mlflow_sqlite, warnings_shown):

@@ -153,6 +153,7 @@ class Delivery:
                 resumed=not self._fresh,
                 state=self._written.state,
                 save_state=self._save_state,
+                keep_drops=lambda: self._held.dropped.update(self._written.dropped),
                 drop=self._drop,
                 warn=self._reporter.warn,
                 progress=self._accepted,

@@ -81,16 +81,23 @@ class Run:
     output: Callable[[], str] = lambda: ""
     #: Returns all that `log_rows` has appended to a key so far, also what is not yet written.
     table_parts: Callable[[str], list[Media]] = lambda key: []
+    #: For `mark_sent`: keeps the count of what was dropped, which no replay will drop again.
+    keep_drops: Callable[[], None] = lambda: None
 
-    def unsent(self, records: Iterable[Record]) -> list[Record]:
+    def unsent(self, records: Iterable[Record], part: str = "") -> list[Record]:
         """Leave out what `mark_sent` has covered, for a destination that would keep a repeat."""
-        return [record for record in records if record.line > self.state.get(_SENT, 0)]
+        sent = self.state.get(_SENT, {}).get(part, 0)
+        return [record for record in records if record.line > sent]
 
-    def mark_sent(self, line: int) -> None:
-        """Note, at once and for good, that the destination holds all up to this `Record.line`."""
-        if line > self.state.get(_SENT, 0):
-            self.state[_SENT] = line
-            self.save_state()
+    def mark_sent(self, line: int, part: str = "") -> None:
+        """Note, at once and for good, that the destination holds all up to this `Record.line`.
+
+        Each `part` has a mark of its own, for a sink that goes over a batch more than once.
+        """
+        marks = self.state.setdefault(_SENT, {})
+        marks[part] = max(line, marks.get(part, 0))
+        self.keep_drops()
+        self.save_state()
 
 
 class Sink(Stored, ABC):

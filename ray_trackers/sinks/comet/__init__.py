@@ -1,0 +1,1 @@
+"""Comet, through the public names that any sink may use."""
