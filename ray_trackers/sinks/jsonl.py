@@ -33,7 +33,8 @@ class JsonlSink(FileSink):
     kind = "jsonl"
 
     def links(self, info: RunInfo, state: Mapping[str, Any], place: str) -> Links:
-        return Links(command=f"ray-trackers report {shlex.quote(place)}")
+        command = "report" if state else "watch"  # A run that has just begun has no state yet.
+        return Links(command=f"ray-trackers {command} {shlex.quote(place)}")
 
     def open(self) -> None:
         super().open()
