@@ -39,6 +39,8 @@ _ENDINGS = {"finished": "finished", "interrupted": "was interrupted", "failed": 
 #: Until when the console is spared a line, by its run and topic. Callbacks share it.
 _said: dict[tuple[str, str, str], float] = {}
 _saying = threading.RLock()
+#: Those that have started, and are not closed.
+_running: set[RunMonitor] = set()
 
 
 @dataclass
@@ -77,6 +79,8 @@ class RunMonitor:
         self._watched: dict[Recorder, None] = {}
         self._outages = [OutageCheck(destination) for destination in session.destinations]
         self._next_outage_check = 0.0
+        #: Why delivery has stopped, for this callback or for another of its subject's.
+        self._causes: list[str] = []
         #: The ids of the runs whose NaN an earlier host has told of; and the failures journalled.
         self._old_nans: set[str] = set()
         self._failures: set[str] = set()
@@ -85,6 +89,7 @@ class RunMonitor:
 
     def start(self, subject: Subject, urls: Sequence[Secret] | None) -> None:
         self._subject, self._is_running, warn = subject, True, self._session.warn
+        _running.add(self)
         with guarded("no alerts are sent", warn):
             if found := list(restored(urls or (), warn)):
                 writer = f"{subject}: its {subject.process}"
@@ -162,6 +167,7 @@ class RunMonitor:
             if not self._is_running:
                 return
             self._closed.set()
+            _running.discard(self)
             with guarded("the last alerts may be missing", self._session.warn):
                 self.look()
                 if self._folding:
@@ -188,7 +194,11 @@ class RunMonitor:
                 with contextlib.suppress(OSError, JournalError):
                     if error := check.new_outage(self._newest):
                         causes.append(f"{check.destination.description} keeps failing: {error}")
-        for cause in causes:  # The console has had its warning.
+        for monitor in {self} | _running:  # Another callback may have the receivers.
+            if monitor._subject.place == self._subject.place:
+                monitor._causes.extend(causes)
+        while self._causes:  # The console has had its warning.
+            cause = self._causes.pop(0)
             title = f"{self._subject}: delivery has stopped"
             alert = _about(self._subject.recorder, "delivery", title, cause, "error")
             self._journal(alert)
@@ -199,7 +209,9 @@ class RunMonitor:
             if not self._is_running:
                 return
             self._journal(alert)
-            _say_once(alert, topic, prefix)
+            # Each callback of a training run gives it an id of its own.
+            is_subject = alert.run_id == self._subject.recorder.history.info.id
+            _say_once(self._subject.place if is_subject else alert.run_id, alert, topic, prefix)
             self._fold(alert, topic)
 
     def _journal(self, alert: Alert) -> None:
@@ -236,8 +248,8 @@ class RunMonitor:
         return str(self._subject) if is_subject else f"Trial {recorder.history.info.name}"
 
 
-def _say_once(alert: Alert, topic: str, prefix: str) -> None:
-    now, key = time.monotonic(), (alert.run_id, alert.kind, topic)
+def _say_once(run: str, alert: Alert, topic: str, prefix: str) -> None:
+    now, key = time.monotonic(), (run, alert.kind, topic)
     with _saying:
         while _said and next(iter(_said.values())) <= now:
             del _said[next(iter(_said))]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ray
 
 from ray_trackers.channel.protocol import Target
 from ray_trackers.cluster.kv_store import KeyValueStore
+from ray_trackers.runs.cluster_config import Place
 
 _ENDPOINTS = KeyValueStore("endpoints")
 
@@ -23,6 +25,8 @@ class Endpoint:
     target: Target
     #: The kinds of its sinks.
     kinds: list[str]
+    #: Where a cluster-wide callback logs all that it is sent.
+    destinations: Sequence[Place] = ()
 
     def publish(self) -> None:
         _ENDPOINTS.put(self.target.address.inbox, pickle.dumps(self))

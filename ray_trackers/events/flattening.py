@@ -153,6 +153,8 @@ class _Walk:
         if value is not None and not isinstance(value, str):
             if (number := as_number(value)) is not None:
                 return number
+            if isinstance(value, Captured):  # Passed on from another run.
+                return value
             # Imported here, so that a run of scalars never loads numpy.
             from ray_trackers.events.media.recognition import capture
 

@@ -44,6 +44,8 @@ class RunInfo:
     origin: dict[str, str] = field(default_factory=dict)
     #: The `key` of the sweep that a trial belongs to.
     sweep: str | None = None
+    #: The cluster's callback made it, so the script may make a run of its own under this `id`.
+    cluster_wide: bool = False
 
 
 @dataclass(kw_only=True)

@@ -145,7 +145,10 @@ class Journal:
 
     def create(self, info: RunInfo) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
-        header = {"format": FORMAT, "version": VERSION, "run": info}
+        run = dict(vars(info))
+        if not info.cluster_wide:  # The format leaves it out then.
+            del run["cluster_wide"]
+        header = {"format": FORMAT, "version": VERSION, "run": run}
         self._is_current = True
         write_atomically(self.path, to_json(header).encode() + b"\n")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, SupportsIndex
 
 import ray.train
@@ -17,8 +18,14 @@ from ray_trackers.events.records import Status
 from ray_trackers.ray_train.handover import Handover, HandoverAddress, HandoverServer
 from ray_trackers.ray_train.hooks import Fit, Hooks, Training, check_ray, fit_that_is_starting, warn
 from ray_trackers.ray_train.run import TrainRun, end_all
-from ray_trackers.ray_train.trial_reports import pickled_stand_in
+from ray_trackers.ray_train.trial_reports import (
+    TrialShare,
+    beside_trials_run,
+    pickled_stand_in,
+    trial_lacks_reports,
+)
 from ray_trackers.runs.cluster_config import JOURNAL_NAME, NOT_TRACKED, ConfiguredCallback
+from ray_trackers.runs.host import name_after
 from ray_trackers.runs.settings import Settings, takes_options
 from ray_trackers.runs.yaml_config import read_arguments
 from ray_trackers.sinks.shared.contract import Sink
@@ -26,10 +33,19 @@ from ray_trackers.tune.cluster_wide import are_sweeps_tracked
 from ray_trackers.tune.context import worker_context
 from ray_trackers.tune.trial_tracker import attached_kinds
 
+
+@dataclass
+class _Plan:
+    """What a callback does in one `fit`."""
+
+    server: HandoverServer
+    journal_name: str
+    share: TrialShare | None
+
+
 #: For each `fit`, by the callback's id. Ray pickles a callback twice for one controller.
 #: A cluster-wide callback with nothing to log has None.
-_servers: weakref.WeakKeyDictionary[object, dict[int, HandoverServer | None]]
-_servers = weakref.WeakKeyDictionary()
+_plans: weakref.WeakKeyDictionary[object, dict[int, _Plan | None]] = weakref.WeakKeyDictionary()
 
 
 class TrainCallback(Stored, ConfiguredCallback, Hooks):
@@ -46,6 +62,8 @@ class TrainCallback(Stored, ConfiguredCallback, Hooks):
 
     #: Only a copy in a controller has these.
     _address: HandoverAddress | None = None
+    _journal_name: str | None = None
+    _share: TrialShare | None = None
     _run: TrainRun | None = None
     _is_in_controller = False
 
@@ -108,6 +126,8 @@ class TrainCallback(Stored, ConfiguredCallback, Hooks):
         end_all(status)
         if self._run:
             self._run.close()
+        if self._share:
+            self._share.flush()
 
     def setup(self, *args: Any, **info: Any) -> None:
         """Tune calls this first, and Train never does."""
@@ -120,35 +140,42 @@ class TrainCallback(Stored, ConfiguredCallback, Hooks):
         if self._address or self._is_in_controller:
             # Train sends its callbacks to every worker, where this package may not be installed.
             return ray.train.UserCallback, ()
-        if (fit := fit_that_is_starting()) and self._server_for(fit) is None:
-            own = fit.run_config.callbacks or ()
-            return pickled_stand_in(each for each in own if each is not self)
+        if (fit := fit_that_is_starting()) and self._plan_for(fit) is None:
+            return pickled_stand_in(_others(self, fit))
         return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
-        if (fit := fit_that_is_starting()) and (server := self._server_for(fit)):
+        if (fit := fit_that_is_starting()) and (plan := self._plan_for(fit)):
             settings = _with_score(self._settings, fit.run_config.checkpoint_config)
-            state |= {"_settings": settings, "_sinks": [], "_address": server.address}
+            state |= {"_settings": settings, "_sinks": [], "_address": plan.server.address}
+            state |= {"_journal_name": plan.journal_name, "_share": plan.share}
         return state
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._sinks!r})"
 
-    def _server_for(self, fit: Fit) -> HandoverServer | None:
-        servers = _servers.setdefault(fit.token, {})
-        if id(self) not in servers:
-            is_own = not self._is_cluster_wide
-            server = self._new_server() if is_own else self._cluster_wide_server(fit)
-            servers[id(self)] = server
-            if server:
-                weakref.finalize(fit.token, server.withdraw)
-        return servers[id(self)]
+    def _plan_for(self, fit: Fit) -> _Plan | None:
+        plans = _plans.setdefault(fit.token, {})
+        if id(self) not in plans:
+            plan = self._cluster_wide_plan(fit) if self._is_cluster_wide else self._own_plan(fit)
+            if plan:
+                weakref.finalize(fit.token, plan.server.withdraw)
+                if any(each and each.share for each in plans.values()):  # The trial gets it once.
+                    plan.share = None
+            plans[id(self)] = plan
+        return plans[id(self)]
 
-    def _new_server(self) -> HandoverServer:
-        return HandoverServer(self._sinks, self._settings.alerts)
+    def _own_plan(self, fit: Fit) -> _Plan:
+        sinks, share = self._sinks, None
+        with guarded("a trial may get a second run in the cluster's trackers", warn):
+            if len(left := beside_trials_run(sinks, self._settings)) < len(sinks):
+                sinks, share = left, TrialShare(_others(self, fit))
+        # The journal keeps its name, so that a resumed training finds its other runs.
+        name = name_after(sink.kind for sink in self._sinks)
+        return _Plan(HandoverServer(sinks, self._settings.alerts), name, share)
 
-    def _cluster_wide_server(self, fit: Fit) -> HandoverServer | None:
+    def _cluster_wide_plan(self, fit: Fit) -> _Plan | None:
         with guarded(NOT_TRACKED, Warnings()):
             check_ray()
             if worker_context() and are_sweeps_tracked():
@@ -159,15 +186,29 @@ class TrainCallback(Stored, ConfiguredCallback, Hooks):
                 has_metric=score is not None,
                 covered_kinds=attached_kinds(),
             )
-            return self._new_server() if self._sinks else None
+            self._settings = replace(self._settings, stop_on_nan=False)  # That is for sweeps.
+            if self._sinks or self._settings.alerts:
+                is_shared = not self._sinks and trial_lacks_reports(_others(self, fit))
+                server = HandoverServer(self._sinks, self._settings.alerts)
+                return _Plan(server, JOURNAL_NAME, TrialShare(()) if is_shared else None)
         return None
 
     def _open(self, *, new_attempt: bool) -> None:
         name = self._run.journal_name if self._run else None
-        name = JOURNAL_NAME if self._is_cluster_wide else name
         with self._handover.variables_set():
-            self._run = TrainRun(self._training, self._handover, name, self._settings)
+            self._run = TrainRun(
+                self._training,
+                self._handover,
+                name,
+                self._settings,
+                wanted_name=self._journal_name,
+                share=self._share,
+            )
         self._run.open(new_attempt=new_attempt)
+
+
+def _others(callback: TrainCallback, fit: Fit) -> list[object]:
+    return [each for each in fit.run_config.callbacks or () if each is not callback]
 
 
 def _with_score(settings: Settings, checkpoint_config: Any) -> Settings:

@@ -19,6 +19,7 @@ from ray_trackers.events.routing import Router
 from ray_trackers.journal.lines import Journal
 from ray_trackers.ray_train.handover import Handover
 from ray_trackers.ray_train.hooks import Training, warn
+from ray_trackers.ray_train.trial_reports import TrialShare
 from ray_trackers.ray_train.validations import Validations
 from ray_trackers.runs.copied_runs import start_anew_if_copied
 from ray_trackers.runs.file_copying import Source
@@ -65,10 +66,17 @@ class TrainRun:
     _ended_at = 0.0
 
     def __init__(
-        self, training: Training, handover: Handover, name: str | None, settings: Settings
+        self,
+        training: Training,
+        handover: Handover,
+        name: str | None,
+        settings: Settings,
+        *,
+        wanted_name: str | None = None,
+        share: TrialShare | None = None,
     ) -> None:
         """`name` is the journal's, if this callback has had one before."""
-        self._training, self._settings = training, settings
+        self._training, self._settings, self._share = training, settings, share
         #: Ctrl-C ends the run from another thread than the one that may be closing it.
         self._ending = threading.Lock()
         # Train adds nothing to a report, so none of its keys is Ray's own.
@@ -76,6 +84,7 @@ class TrainRun:
             settings.selection, settings.step_key, to_config=(), dropped=(), reserved=()
         )
         self._host = host = RunHost(handover.sinks, settings, router)
+        host.journal_name = wanted_name
         self.journal_name = name or host.claim_name(_journal_names)
         home = Source(training.filesystem, training.path)
         host.storage = storage_for(*home, self.journal_name, warn)
@@ -93,7 +102,7 @@ class TrainRun:
         self._recorder = host.recorder(journal, info, settings.goals)
         self._run = HostedRun(host, self._recorder, home)
         self._run.rank_logged_models(settings.objective)
-        self.validations = Validations(self._run, training.prunes)
+        self.validations = Validations(self._run, training.prunes, share)
         self._inbox = host.listen(lambda run: self._run.messages)
         score = getattr(training.checkpoint_config, "checkpoint_score_attribute", None)
         goals = [score] if score else []
@@ -116,7 +125,9 @@ class TrainRun:
             host.links.learn_from(recorder.journal)
         if not new_attempt:
             return
-        recorder.config(host.router.config(config, recorder.drop))
+        recorder.config(cleaned := host.router.config(config, recorder.drop))
+        if self._share:
+            self._share.configured(cleaned)
         with guarded("a checkpoint that waits for upload may change", warn):
             self._run.checkpoints.before_restart()
         with guarded("trial_tracker() will log nothing", warn):
@@ -146,6 +157,8 @@ class TrainRun:
     def report(self, metrics: Mapping[str, Any], checkpoint: Any, *, validated: bool) -> None:
         routed, step = self._run.route(metrics)
         self._run.record(routed, step)
+        if self._share:
+            self._share.reported(routed.flat, step, self._recorder.scrubber)
         if checkpoint is not None and validated:
             self.validations.expect(checkpoint, metrics, routed.axis, step)
         elif checkpoint is not None:
@@ -187,6 +200,8 @@ class TrainRun:
                 self._host.finish(lambda: self.is_interrupted, self._ended_at, self._sum_up)
 
     def _sum_up(self) -> None:
+        if not self._host.kinds:  # Another callback has its sinks, and says so.
+            return
         say(f"training run {self._recorder.history.info.name!r}: {self.status}")
         self._host.links.to_run(self._recorder.journal)
         if self._settings.register_model:

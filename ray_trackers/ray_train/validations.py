@@ -14,6 +14,7 @@ from ray_trackers.events.cleaning import as_number
 from ray_trackers.events.steps import last_step
 from ray_trackers.journal import attachments
 from ray_trackers.ranking.rule import BEST, is_better
+from ray_trackers.ray_train.trial_reports import TrialShare
 from ray_trackers.runs.file_copying import Source, hard_link, source_of
 from ray_trackers.runs.hosted_run import HostedRun
 
@@ -38,8 +39,8 @@ class _Pending:
 class Validations:
     """With `prunes`, Train may delete a checkpoint as soon as it is validated."""
 
-    def __init__(self, run: HostedRun, prunes: bool) -> None:
-        self._run, self._settings = run, run.host.settings
+    def __init__(self, run: HostedRun, prunes: bool, share: TrialShare | None = None) -> None:
+        self._run, self._settings, self._share = run, run.host.settings, share
         self._needs_links = prunes and bool(
             self._settings.register_model or self._settings.upload_checkpoints == "best"
         )
@@ -112,6 +113,8 @@ class Validations:
         flat.values = {f"{k}/validated" if k in known else k: v for k, v in validated.items()}
         defer = host.background.submit
         logged = recorder.result(flat, pending.step, AXIS + pending.axis, defer=defer)
+        if self._share:
+            self._share.validated(flat, pending.step, recorder.scrubber)
         reported = pending.result or logged
         pending.result = replace(reported, values={**known, **validated})
 

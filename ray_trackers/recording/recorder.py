@@ -38,6 +38,9 @@ class Recorder:
     `fresh=False` says that destinations may know the run even if the journal is new.
     """
 
+    #: Without sinks, nobody would ever take media and artifacts off the disk.
+    takes_files = True
+
     def __init__(
         self, journal: Journal, info: RunInfo, subscriber: Subscriber, *, fresh: bool = True
     ) -> None:
@@ -83,7 +86,7 @@ class Recorder:
                 time=now, number=history.results, step=step, axis=axis, scope=scope
             )
             result.values, result.event_offsets = flat.values, event_offsets or {}
-            for index, (key, captured) in enumerate(flat.media.items()):
+            for index, (key, captured) in enumerate(flat.media.items() if self.takes_files else ()):
                 self._attach(result, key, captured, f"{result.number}-{index}", defer)
             if not result.is_system:
                 self.health.note(result.values, result.as_reported()[1])
@@ -221,7 +224,7 @@ class Recorder:
                 with contextlib.suppress(OSError):
                     number = None if is_candidate else artifact.number
                     expect_delivery(snapshot, number, None if keep else owed)
-            is_written = self.write(artifact)
+            is_written = self.takes_files and self.write(artifact)
         needless = replaced if is_written else artifact
         if needless and needless.path:
             with contextlib.suppress(attachments.AttachmentError):

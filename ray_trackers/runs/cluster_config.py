@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ray_trackers.alerts.urls import restored
 from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import Warnings, say
 from ray_trackers.runs.settings import Settings, takes_options
 from ray_trackers.runs.yaml_config import read_arguments
-from ray_trackers.sinks import MLflowSink, Sink, WandbSink
+from ray_trackers.sinks import CometSink, MLflowSink, Sink, WandbSink
 from ray_trackers.sinks.destinations import check_sinks, destination_of, prepare_sinks
 from ray_trackers.sinks.wandb.sdk_config import HOSTED_URL
 
@@ -23,6 +24,11 @@ VARIABLE = "RAY_TRACKERS_CONFIG"
 #: Not named after the sinks, as others are: a restore must find it after the file has changed.
 JOURNAL_NAME = "cluster"
 NOT_TRACKED = f"the job goes on without the tracking of {VARIABLE}"
+#: The options that send more than results, and do nothing without a sink.
+FOR_SINKS = ("upload_checkpoints", "register_model", "capture_output", "system_metrics")
+
+#: Where a sink's runs go. None is a part that the sink leaves unnamed.
+Place = tuple[str | None, ...]
 
 
 class Arguments(NamedTuple):
@@ -48,11 +54,11 @@ class ConfiguredCallback:
         others: Iterable[Arguments] = (),
         covered_kinds: Collection[str] = (),
     ) -> None:
-        """Read the file, and take the sinks that the script's `callbacks` leave to it.
+        """Read the file, and take the sinks and alerts that the script's `callbacks` leave to it.
 
         `others` stand for callbacks that are not ours. No sink may be left.
         """
-        self._sinks, warn = [], Warnings()
+        self._sinks, self._settings, warn = [], Settings(), Warnings()
         ours = [each for each in callbacks if isinstance(each, ConfiguredCallback)]
         if next((each for each in ours if each._is_cluster_wide), self) is not self:
             return
@@ -64,8 +70,16 @@ class ConfiguredCallback:
                 if sink.kind not in covered_kinds and not _is_covered(sink, own):
                     self._sinks.append(sink)
         hidden = [pattern for each in own for pattern in each.settings.excludes]
-        settings = replace(settings, excludes=[*dict.fromkeys(settings.excludes + hidden)])
-        if self._sinks and not (has_metric or settings.goals):
+        urls = [url for each in own for url in restored(each.settings.alerts or (), lambda _: None)]
+        settings = replace(
+            settings,
+            excludes=[*dict.fromkeys(settings.excludes + hidden)],
+            alerts=[a for a in settings.alerts or () if all(a.value != b.value for b in urls)],
+        )
+        if not self._sinks:
+            off: dict[str, Any] = dict.fromkeys(FOR_SINKS)
+            settings = replace(settings, **off)
+        elif not (has_metric or settings.goals):
             settings = _without_best(settings, warn)
         self._settings = settings
 
@@ -102,15 +116,23 @@ def _is_covered(sink: Sink, own: list[Arguments]) -> bool:
     return False
 
 
-def _place_of(sink: Sink) -> tuple[str | None, ...]:
-    """Say where a prepared sink's runs go. None is a part that only the server knows."""
+def _place_of(sink: Sink) -> Place:
+    """Say where a prepared sink's runs go."""
     if isinstance(sink, MLflowSink):
         experiment = None if sink.experiment_id else sink.experiment_name
         return str(sink.address).rstrip("/"), sink.workspace or "", experiment
     if isinstance(sink, WandbSink):  # Whatever the mode: offline runs are synced there later.
         server = HOSTED_URL if sink.is_default_server else sink.base_url
         return server, sink.init.get("entity"), sink.project
+    if isinstance(sink, CometSink):
+        return sink.workspace, sink.project_name or ""
     return (destination_of(sink).description,)
+
+
+def live_place_of(sink: Sink) -> Place:
+    """Like `_place_of`, but an offline or disabled sink is no stand-in for an online one."""
+    mode = [sink.options().get(name) for name in ("mode", "online", "disabled")]
+    return sink.kind, str(mode), *_place_of(sink)
 
 
 def _without_best(settings: Settings, warn: Warnings) -> Settings:

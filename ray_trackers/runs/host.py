@@ -37,6 +37,7 @@ from ray_trackers.recording.recorder import Recorder
 from ray_trackers.recording.series_names import SeriesNames
 from ray_trackers.runs import copied_runs
 from ray_trackers.runs.checkpoints import Lead
+from ray_trackers.runs.cluster_config import JOURNAL_NAME
 from ray_trackers.runs.link_printer import LinkPrinter
 from ray_trackers.runs.settings import Settings
 from ray_trackers.runs.storage import Storage
@@ -52,6 +53,11 @@ def new_info(name: str, **fields: Any) -> RunInfo:
     """Describe a run that starts now, under a random key."""
     key = uuid.uuid4().hex
     return RunInfo(key=key, id=key[:8], name=name, started=time.time(), **fields)
+
+
+def name_after(kinds: Iterable[str]) -> str:
+    """Name a journal after the kinds of its sinks."""
+    return safe_file_name("-".join(dict.fromkeys(kinds)))
 
 
 class RunHost:
@@ -90,7 +96,7 @@ class RunHost:
 
     def claim_name(self, taken: set[str]) -> str:
         """Name this host's journals after its sinks. `taken` is shared by a run's callbacks."""
-        wanted = self.journal_name or safe_file_name("-".join(self.kinds))
+        wanted = self.journal_name or name_after(self.kinds)
         names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
         taken.add(name := next(each for each in names if each not in taken))
         return name
@@ -121,11 +127,12 @@ class RunHost:
         self, journal: Journal, info: RunInfo, goals: dict[str, str], *, fresh: bool = True
     ) -> Recorder:
         """Start the run `info`, or take up the one in the journal, whose goals are the default."""
-        info.goals = goals
+        info.goals, info.cluster_wide = goals, self.journal_name == JOURNAL_NAME
         if self._job_tags is None:
             is_hidden = self.settings.selection.excluded
             self._job_tags = {k: v for k, v in job_in(info.origin).items() if not is_hidden(k)}
         recorder = Recorder(journal, info, self.session, fresh=fresh)
+        recorder.takes_files = bool(self.kinds)
         history = recorder.history
         history.info.goals = goals or history.info.goals
         if info.kind == "run":

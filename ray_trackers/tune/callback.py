@@ -13,7 +13,12 @@ from ray_trackers.common.notices import Warnings
 from ray_trackers.common.pickling import Stored
 from ray_trackers.events.routing import DROPPED, TO_CONFIG, Router
 from ray_trackers.pipeline.client.connection import SupervisorConnection
-from ray_trackers.runs.cluster_config import JOURNAL_NAME, NOT_TRACKED, ConfiguredCallback
+from ray_trackers.runs.cluster_config import (
+    JOURNAL_NAME,
+    NOT_TRACKED,
+    ConfiguredCallback,
+    live_place_of,
+)
 from ray_trackers.runs.host import RunHost
 from ray_trackers.runs.settings import takes_options
 from ray_trackers.runs.yaml_config import read_arguments
@@ -68,7 +73,7 @@ class TrackerCallback(Stored, ConfiguredCallback, LoggerCallback):  # type: igno
             note_that_sweeps_are_tracked()
             rays, has_metric = arguments_of_rays(frame.callbacks), frame.objective is not None
             self._configure_for_job(frame.callbacks, has_metric=has_metric, others=rays)
-            if self._sinks:
+            if self._sinks or self._settings.alerts or self._settings.stop_on_nan:
                 self._start(frame)
 
     def _start(self, frame: RunFrame) -> None:
@@ -80,9 +85,10 @@ class TrackerCallback(Stored, ConfiguredCallback, LoggerCallback):  # type: igno
         router = Router(
             settings.selection, settings.step_key, self.AUTO_CONFIG_KEYS, self._exclude_results
         )
-        host = RunHost(prepare_sinks(self._sinks), settings, router)
+        host = RunHost(sinks := prepare_sinks(self._sinks), settings, router)
         host.journal_name = JOURNAL_NAME if self._is_cluster_wide else None
-        self._sweep = Sweep(host, frame)
+        takes_all = self._is_cluster_wide and not settings.includes
+        self._sweep = Sweep(host, frame, [*map(live_place_of, sinks)] if takes_all else ())
 
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
         self._safely(lambda sweep: sweep.begin(trials))

@@ -26,7 +26,7 @@ def arguments_of_rays(callbacks: Iterable[Any]) -> Iterator[Arguments]:
             place = {name: each.kwargs.get(name) for name in ("entity", "mode", "settings")}
             yield Arguments([WandbSink(each.project, **place)], Settings(excludes=each.excludes))
         elif _is_rays(each, "comet", "CometLoggerCallback"):
-            names = ("project_name", "workspace", "offline_directory")
+            names = ("project_name", "workspace", "offline_directory", "api_key")
             place = {name: each.experiment_kwargs.get(name) for name in names}
             yield Arguments([CometSink(each.online, **place)], Settings())
 

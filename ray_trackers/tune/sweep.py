@@ -23,6 +23,7 @@ from ray_trackers.common.errors import guarded
 from ray_trackers.common.notices import counted
 from ray_trackers.events.records import Status
 from ray_trackers.ranking.rule import Objective
+from ray_trackers.runs.cluster_config import Place
 from ray_trackers.runs.host import RunHost
 from ray_trackers.tune.best_model import BestModel
 from ray_trackers.tune.best_trial import BestTrial
@@ -77,7 +78,9 @@ class Sweep:
     _requests: StopRequests | None = None
     _has_run_trials = False
 
-    def __init__(self, host: RunHost, frame: RunFrame) -> None:
+    def __init__(self, host: RunHost, frame: RunFrame, places: Sequence[Place] = ()) -> None:
+        """A `TrainCallback` in a trial leaves `places` to the trial's run."""
+        self._places = places
         self._host, self._settings, self.warn = host, host.settings, host.warn
         self._is_interrupted = frame.interrupted.is_set
         self._may_be_restored = frame.may_be_restored
@@ -132,7 +135,8 @@ class Sweep:
         with guarded("no link to the sweep is shown", self.warn):
             host.links.at_start(journals.recorder.history.info, host.storage.place)
         with guarded("trial_tracker() will log nothing", self.warn):
-            self._endpoint = Endpoint(journals.name, host.target(settings.goals), host.kinds)
+            target = host.target(settings.goals)
+            self._endpoint = Endpoint(journals.name, target, host.kinds, self._places)
             self._endpoint.publish()
         if settings.capture_output or settings.system_metrics:
             with guarded("output and system metrics are not logged", self.warn):

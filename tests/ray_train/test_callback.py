@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import ray.train
@@ -12,9 +13,12 @@ from ray import cloudpickle
 
 import ray_trackers
 from ray_trackers import TrackerCallback, TrainCallback
-from ray_trackers.ray_train import hooks
+from ray_trackers.ray_train import hooks, trial_reports
 from ray_trackers.ray_train.handover import HandoverServer
+from ray_trackers.runs.cluster_config import live_place_of
+from ray_trackers.runs.settings import Settings
 from ray_trackers.sinks import JsonlSink, MLflowSink, WandbSink
+from ray_trackers.sinks.destinations import prepare_sinks
 from tests.ray_train.training import HAS_TRAIN_V2
 from tests.support.processes import wait_until
 from tests.support.trackers import WANDB_KEY
@@ -78,6 +82,25 @@ def test_no_pickle_holds_a_secret_and_a_copy_is_still_a_callback():
     data = cloudpickle.dumps(ray.train.RunConfig(callbacks=[TrainCallback(sinks)]))
     assert (WANDB_KEY.encode() in data, b"hunter22" in data) == (False, False)
     assert [type(each) for each in pickle.loads(data).callbacks] == [TrainCallback]
+
+
+def test_a_sink_is_left_to_the_trials_run_only_where_nothing_is_lost(monkeypatch):
+    def stays(clusters, sink, **options):
+        endpoint = SimpleNamespace(destinations=[live_place_of(*prepare_sinks([clusters]))])
+        monkeypatch.setattr(trial_reports, "_endpoints", lambda: [endpoint])
+        return trial_reports.beside_trials_run([sink], Settings(**options)) == [sink]
+
+    def mlflow(experiment=None, **options):
+        return MLflowSink("http://127.0.0.1:9", experiment_name=experiment, **options)
+
+    assert not stays(mlflow("all"), mlflow("all"), excludes=["password"], goals={"loss": "min"})
+    assert not stays(mlflow("all"), mlflow())
+    assert stays(mlflow(), mlflow("mine"))
+    assert stays(mlflow("all"), mlflow("mine"))
+    assert stays(mlflow(), JsonlSink())
+    assert stays(mlflow(), mlflow(), upload_checkpoints="last")
+    assert stays(mlflow(), mlflow(save_artifact=True))
+    assert stays(WandbSink("all", mode="disabled"), WandbSink("all", mode="offline"))
 
 
 @needs_v2

@@ -1,14 +1,18 @@
+import os
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 import ray
 from ray import cloudpickle, tune
 from ray.experimental import internal_kv
 
-from ray_trackers import TrackerCallback, TrainCallback, trial_tracker
+from ray_trackers import Image, TrackerCallback, TrainCallback, trial_tracker
 from tests.ray_train.training import HAS_TRAIN_V2, rank, report, trainer_for
 from tests.support.processes import wait_until
 from tests.support.remote import remote_filesystem
+from tests.support.trackers import WANDB_KEY, files_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_TRAIN_V2, reason="needs Train v2")]
 
@@ -93,3 +97,65 @@ def test_a_trial_that_tune_stops_keeps_every_point_in_both_runs(
     wait_until(lambda: [run.status for run in jsonl.runs()] == ["interrupted"])
     for run in (jsonl.only_run(), tensorboard.only_run()):
         assert run.values("batch/n") == list(range(250))
+
+
+@pytest.mark.skipif(not hasattr(ray.train, "ValidationConfig"), reason="needs validation")
+def test_what_a_trial_logs_itself_neither_doubles_nor_overwrites_the_clusters_run(
+    cluster, request, jsonl, tensorboard, wandb_online, tmp_path, monkeypatch
+):
+    cloudpickle.register_pickle_by_value(request.module)
+    url = wandb_online.server.url
+    (file := tmp_path / "trackers.yaml").write_text(f"""
+sinks:
+  jsonl: {{directory: '{jsonl.directory}'}}
+  wandb: {wandb_online.options | {"project": "tests", "api_key": WANDB_KEY}}
+""")
+    monkeypatch.setenv("RAY_TRACKERS_CONFIG", str(file))
+    monkeypatch.setenv("RAY_TUNE_CALLBACKS", "ray_trackers.TrackerCallback")
+    own_sinks = [jsonl.sink(), tensorboard.sink()]
+
+    def loop(config):
+        import numpy
+
+        sample, db = Image(numpy.zeros((8, 8, 3), "uint8")), f"db://{config['private']}"
+        ray.train.report({"loss": 0, "private": 1, "db": db, "sample": sample})
+        with tempfile.TemporaryDirectory() as directory:
+            Path(directory, "state.txt").write_text("1")
+            checkpoint = ray.train.Checkpoint.from_directory(directory)
+            ray.train.report({"loss": 1}, checkpoint, validation=True)
+
+    def train(config):
+        from ray.air.integrations.wandb import setup_wandb
+
+        trainer_for(
+            loop,
+            TrainCallback(own_sinks, excludes=["private"]),
+            config={"lr": 0.1, "private": "hunter2hunter2"},
+            validation=ray.train.ValidationConfig(
+                fn=lambda checkpoint: {"score": 7},
+                ray_remote_kwargs={"num_cpus": 0},  # It runs in the trial's placement group.
+            ),
+            workers=1,
+            name="inner",
+            storage_path=str(tmp_path / "train"),
+        ).fit()
+        os.environ.update(WANDB_BASE_URL=url, WANDB_MODE="online")
+        with setup_wandb(project="tests", api_key=WANDB_KEY, name="rays") as run:
+            for step in range(3):
+                run.log({"own": step, "step": step})
+        return {"done": True}
+
+    [trial] = tune.run(
+        train, storage_path=str(tmp_path / "tune"), verbose=0, time_budget_s=180
+    ).trials
+
+    run = jsonl.only_run()
+    assert (run.name, run.series["train/loss"]) == (str(trial), [(1, 0), (2, 1)])
+    assert len([name for name in jsonl.files(run) if "sample" in name]) == 1
+    written = b"".join(files_in(jsonl.directory).values())
+    assert (b"hunter2" in written, b"private" in written) == (False, False)
+    assert tensorboard.only_run().values("loss") == [0, 1]
+    rays, ours = wandb_online.runs()
+    assert (rays.raw.id, rays.values("own")) == (trial.trial_id, [0, 1, 2])
+    assert (ours.raw.id, ours.values("train/loss")) == (f"{trial.trial_id}-cluster", [0, 1])
+    assert (ours.values("train/validation/score"), ours.config["train/lr"]) == ([7], 0.1)

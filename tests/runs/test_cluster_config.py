@@ -1,19 +1,25 @@
 """Which sinks and options a cluster-wide callback takes from its file, beside a script's own."""
 
 import json
+import math
 import pickle
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy
 import pytest
 
-from ray_trackers import MLflowLoggerCallback, Tracker, TrackerCallback, WandbLoggerCallback
+from ray_trackers import Image, MLflowLoggerCallback, Tracker, TrackerCallback, WandbLoggerCallback
+from ray_trackers.journal.lines import Journal
 from ray_trackers.pipeline.client.connection import SupervisorConnection
 from ray_trackers.recording.origin import find_origin
-from ray_trackers.sinks import JsonlSink
+from ray_trackers.sinks import FatalError, JsonlSink, RunInfo, Sink, WandbSink
 from ray_trackers.sinks.destinations import prepare_sinks
 from ray_trackers.tune import callback as module
 from ray_trackers.tune.run_frame import RunFrame
+from tests.support.plain_sweeps import PlainSweep, Together
+from tests.support.trackio_store import needs
 
 SERVER = "http://127.0.0.1:9"
 MLFLOW = f"sinks: {{mlflow: {{tracking_uri: '{SERVER}', experiment_name: all}}}}"
@@ -67,6 +73,15 @@ def test_a_destination_of_the_scripts_own_is_left_to_it(set_up, whose):
     assert set_up(WANDB, whose("wandb", "mine"))
 
 
+def test_a_comet_project_of_rays_callback_is_left_to_it(set_up):
+    needs("comet_ml")
+    from ray.air.integrations.comet import CometLoggerCallback
+
+    text = "sinks: {comet: {project_name: all, workspace: team, api_key: the-clusters-key}}"
+    assert not set_up(text, CometLoggerCallback(project_name="all", api_key="the-scripts-key"))
+    assert set_up(text, CometLoggerCallback(project_name="mine", api_key="the-scripts-key"))
+
+
 @pytest.mark.parametrize("whose", [ours, rays])
 def test_what_a_script_hides_stays_hidden(set_up, whose):
     found = set_up("sinks: [jsonl]\nexcludes: [a]", whose("wandb", "p", excludes=["password"]))
@@ -79,6 +94,49 @@ def test_the_other_sinks_go_on(set_up, warnings_shown):
     assert sink.kind == "tensorboard"
     [warning] = warnings_shown()
     assert "without the wandb sink of RAY_TRACKERS_CONFIG" in warning
+
+
+class Revoked(Sink):
+    def write(self, records):
+        raise FatalError("the key was revoked")
+
+
+@pytest.mark.parametrize("script_has_the_url", [False, True])
+def test_alerts_and_stop_on_nan_work_once_with_no_sink_left(
+    tmp_path, monkeypatch, jsonl, receiver, script_has_the_url
+):
+    (file := tmp_path / "trackers.yaml").write_text(f"""
+sinks: {{jsonl: {{directory: '{jsonl.directory}'}}}}
+alerts: ['{receiver.url}']
+stop_on_nan: true
+upload_checkpoints: true
+""")
+    monkeypatch.setenv("RAY_TRACKERS_CONFIG", str(file))
+    own = TrackerCallback([jsonl.sink(), Revoked()], alerts=[receiver.url] * script_has_the_url)
+    sweep = PlainSweep(tmp_path / "sweep", Together(own, TrackerCallback()), ("loss", "min"))
+    trial = sweep.start(sweep.add("diverged"))
+    sweep.report(trial, {"loss": math.nan, "sample": Image(numpy.zeros((8, 8, 3)))}, "weights")
+    assert trial.stopping_criterion == {"training_iteration": 0}
+    receiver.wait_for("delivery has stopped")
+    sweep.end(trial)
+    sweep.finish()
+
+    receiver.wait_for("finished")
+    assert sorted(title for title in receiver.titles if "more like this" not in title) == [
+        "Sweep sweep finished",
+        "Sweep sweep: delivery has stopped",
+        "Trial diverged: loss is NaN at step 1",
+    ]
+    assert len(jsonl.only_run().values("sample")) == 1
+    cluster = Journal.of(Path(trial.path), "cluster").directory
+    assert not [*cluster.glob("media/*"), *cluster.glob("snapshots/*")]
+
+
+def test_w_and_bs_link_names_the_id_of_a_cluster_wide_run():
+    sink = WandbSink("all", entity="team")
+    sink.app_url = "http://127.0.0.1:9"
+    info = RunInfo(key="k", id="5cd6b_00000", name="trial", started=0, cluster_wide=True)
+    assert sink.links(info, {}, "").run_url.endswith("/team/all/runs/5cd6b_00000-cluster")
 
 
 def test_of_two_cluster_wide_callbacks_the_first_logs(set_up):

@@ -29,6 +29,16 @@ class PlainTrial:
         return self.name
 
 
+class Together:
+    """Several callbacks of one sweep, which Tune calls in turn."""
+
+    def __init__(self, *callbacks):
+        self.callbacks = list(callbacks)
+
+    def __getattr__(self, hook):
+        return lambda *args, **kw: [getattr(each, hook)(*args, **kw) for each in self.callbacks]
+
+
 class PlainSweep:
     """`objective` is Tune's own metric and mode."""
 
@@ -108,5 +118,6 @@ class PlainSweep:
 
     def _set_up(self, is_restored):
         frame = RunFrame(self.objective, may_be_restored=is_restored)
+        frame.callbacks = vars(self.callback).get("callbacks", [])
         with mock.patch.object(callback_module, "read_run_frame", return_value=frame):
             self.callback.setup()

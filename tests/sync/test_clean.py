@@ -17,7 +17,7 @@ from ray_trackers.journal.remote.leases import Lease
 from ray_trackers.journal.remote.stored_run import StoredRun
 from ray_trackers.journal.remote.stored_snapshots import StoredSnapshots
 from ray_trackers.runs.storage import spool_of
-from ray_trackers.sinks import JsonlSink, Sink, TrackioSink, WandbSink, registry
+from ray_trackers.sinks import CometSink, JsonlSink, Sink, TrackioSink, WandbSink, registry
 from ray_trackers.sinks.destinations import destination_of
 from tests.support.remote_runs import add_artifact, add_result, new_journal
 from tests.support.trackers import Jsonl, files_in
@@ -164,11 +164,11 @@ def test_a_run_that_a_destination_lacks_stays_whole(tmp_path, make, reason):
 
 def test_a_sink_says_whether_it_keeps_files(tmp_path, monkeypatch):
     monkeypatch.setitem(registry._BUILT_IN, Archive.kind, Archive)
-    for sink in (Archive(), TrackioSink("project", directory=tmp_path / "store")):
+    for sink in (Archive(), CometSink(), TrackioSink("project", directory=tmp_path / "store")):
         deliver(run_with_files(tmp_path / sink.kind, sink), sink)
     assert "no destination is known to keep" in command("clean", tmp_path / "Archive").stdout
     monkeypatch.setattr(Archive, "keeps_files", lambda self: True)
-    assert command("clean", tmp_path).stdout.count("1 media file") == 2
+    assert command("clean", tmp_path).stdout.count("1 media file") == 3
 
 
 def test_an_ended_trial_stays_while_its_sweep_runs_or_is_synced(tmp_path):

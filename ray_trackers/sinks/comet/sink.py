@@ -166,6 +166,9 @@ class CometSink(Sink):
     def is_exclusive(self) -> bool:
         return True  # A key names its server for the whole process.
 
+    def keeps_files(self) -> bool:
+        return not self.experiment_kwargs.get("disabled")
+
     def warm_up(self) -> None:
         os.environ.update(_VARIABLES)
         importlib.import_module("ray_trackers.sinks.comet.writer")

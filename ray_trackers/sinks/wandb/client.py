@@ -18,6 +18,7 @@ from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.charts import Charts
 from ray_trackers.sinks.wandb.core import Core
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
+from ray_trackers.sinks.wandb.labels import run_id_of
 from ray_trackers.sinks.wandb.opening import open_run
 
 _RESERVED = ("_step", "_timestamp", "_runtime", "_wandb")
@@ -37,7 +38,7 @@ class Client:
         self._name = Renamer("W&B", _repair_key, 1000, sink.run.warn)
         self._media_name = Renamer("W&B", _repair_media_key, 200, sink.run.warn, _MEDIA_BYTES)
         # A table is also an artifact, whose name of 128 characters at most is made of its key.
-        room = max(20, 128 - len(f"run-{sink.init.get('id', sink.run.info.id)}-_table"))
+        room = max(20, 128 - len(f"run-{run_id_of(sink.init, sink.run.info)}-_table"))
         self._table_name = Renamer("W&B", _repair_media_key, room, sink.run.warn, _MEDIA_BYTES)
         self.artifact_name = Renamer("W&B", _repair_artifact_name, 128, sink.run.warn)
         self.wandb_run = open_run(sink, resume, settings)

@@ -6,11 +6,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ray_trackers.events.printing import as_text
+from ray_trackers.sinks.api import RunInfo
 from ray_trackers.sinks.shared.names import within
 
 _MAX_LENGTHS = {"group": 128, "job_type": 64}
 _MAX_TAG = 64
 _NOT_IN_IDS = ":;,#?/'"
+
+
+def run_id_of(arguments: Mapping[str, Any], info: RunInfo) -> str:
+    """Ray's `setup_wandb` takes the trial's id, and two writers of one run lose rows."""
+    return str(arguments.get("id") or (f"{info.id}-cluster" if info.cluster_wide else info.id))
 
 
 def repair_labels(arguments: Mapping[str, Any], warn: Callable[[str], None]) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ray_trackers.sinks.api import Links, RunInfo, public_url, url_part
-from ray_trackers.sinks.wandb.labels import repair_labels
+from ray_trackers.sinks.wandb.labels import repair_labels, run_id_of
 
 
 def wandb_links(
     options: Mapping[str, Any], info: RunInfo, state: Mapping[str, Any], place: str
 ) -> Links:
-    run_id, mode = str(options.get("id") or info.id), options.get("mode", "online")
+    run_id, mode = run_id_of(options, info), options.get("mode", "online")
     if mode == "offline":
         root = shlex.quote(str(options.get("dir") or place))
         find = f"find {root} -type d -name 'offline-run-*'"

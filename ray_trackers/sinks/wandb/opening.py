@@ -15,7 +15,7 @@ from ray_trackers.sinks.api import FatalError, TransientError
 from ray_trackers.sinks.wandb import login
 from ray_trackers.sinks.wandb.core import drop_unfit_core
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
-from ray_trackers.sinks.wandb.labels import repair_labels
+from ray_trackers.sinks.wandb.labels import repair_labels, run_id_of
 from ray_trackers.sinks.wandb.sdk_config import LAUNCHERS_VARIABLE, refusal
 
 _SETTINGS = {
@@ -62,7 +62,7 @@ def open_run(sink: WandbSinkFields, resume: object, defaults: Mapping[str, Any])
         os.environ[login.KEY_VARIABLE] = sink.key.value  # Older SDKs save any other to .netrc.
     arguments = {
         **_UNSET,
-        "id": info.id,
+        "id": run_id_of(sink.init, info),
         "name": info.name,
         "group": sink.group or info.group or sink.default_group or "",
         "project": sink.project,

@@ -12,6 +12,7 @@ from ray_trackers.sinks.shared.growing_tables import due_tables
 from ray_trackers.sinks.wandb.client import Client
 from ray_trackers.sinks.wandb.core import kill_core
 from ray_trackers.sinks.wandb.fields import WandbSinkFields
+from ray_trackers.sinks.wandb.labels import run_id_of
 
 # W&B has no state for a run that goes on later. Resuming sets it running again.
 EXIT_CODES = {None: 0, "finished": 0, "failed": 1, "interrupted": 255}
@@ -25,7 +26,7 @@ class Writer(ABC):
 
     def __init__(self, sink: WandbSinkFields) -> None:
         self._sink, self._run, self._state = sink, sink.run, sink.run.state
-        self._run_id = str(sink.init.get("id", sink.run.info.id))
+        self._run_id = run_id_of(sink.init, sink.run.info)
 
     @abstractmethod
     def open(self) -> None: ...
