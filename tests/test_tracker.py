@@ -186,3 +186,10 @@ def test_a_second_process_is_refused(tmp_path):
 def test_mistakes_are_named(tmp_path, options, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         Tracker(**{"directory": tmp_path} | options)
+
+
+def test_an_error_is_logged_without_its_colours(tmp_path):
+    with pytest.raises(ValueError, match="train"), Tracker(tmp_path, [JsonlSink()]):
+        raise ValueError("\x1b[36mray::train()\x1b[39m")
+    assert "ValueError: ray::train()" in (tmp_path / "run.json").read_text()
+    assert Jsonl.read(tmp_path).status == "failed"

@@ -10,6 +10,8 @@ from typing import Any
 
 from ray_trackers.common.secrets import ALERTS_VARIABLE, Secret, always_hide
 
+_LIKE_A_TOKEN = re.compile(r"\d[A-Za-z]|[a-z][A-Z]|[A-Z]{2}\d|[^\W_]{16}")
+
 
 def check_urls(name: str, given: Any) -> list[Secret] | None:
     """Raise on a URL that Apprise cannot use. Nothing is sent."""
@@ -49,12 +51,21 @@ def scheme_of(url: str) -> str:
     return found[1] if (found := re.match(r"([a-z0-9]{1,20})://", url, re.IGNORECASE)) else ""
 
 
+def _tokens_in(url: str) -> list[str]:
+    """The user's own code may name the same hook in other ways, such as by `https://`."""
+    rest = re.sub(r"^(https?|jsons?|forms?|xmls?)://[^/?]*|^\w+://", "", url)
+    # A word of letters alone is more likely a channel's or a project's name.
+    return [word for word in re.findall(r"[\w-]{8,}", rest) if _LIKE_A_TOKEN.search(word)]
+
+
 def _checked(name: str, url: object) -> Secret:
     if isinstance(url, Secret):
         return url
     if not isinstance(url, str):
         raise TypeError(f"{name} must be a URL, not {type(url).__name__}")
-    always_hide(text := (secret := Secret(url)).value or "")
+    text = (secret := Secret(url)).value or ""
+    for part in (text, *_tokens_in(text)):
+        always_hide(part)
     if service_for(text) is not None:
         return secret
     scheme = scheme_of(text)

@@ -43,9 +43,13 @@ def error_in(traceback: str) -> str:
     return error if len(error) <= _LONGEST else f"{error[:half]}…{error[-half:]}"
 
 
+def without_colours(text: str) -> str:
+    return _COLOURS.sub("", text)
+
+
 def plain_lines(traceback: str) -> list[str]:
     """Return the lines without terminal colours."""
-    return _COLOURS.sub("", traceback).splitlines()
+    return without_colours(traceback).splitlines()
 
 
 def pattern_of(error: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ray_trackers.common.tracebacks import without_colours
+
 import contextlib
 import json
 import math
@@ -232,6 +234,7 @@ class Recorder:
         return is_written
 
     def failure(self, traceback: str) -> None:
+        traceback = without_colours(traceback)  # Ray colours the errors of its tasks.
         text = traceback[-limits.MAX_TEXT_CHARACTERS :].encode("utf-8", "backslashreplace").decode()
         self.write(records.Failure(time=time.time(), attempt=self.history.attempt, traceback=text))
 
@@ -271,8 +274,8 @@ class Recorder:
         if placed_on != axis:
             flat.values[placed_on] = step
             self._subscriber.warn(
-                f"{axis!r} has fractions. MLflow and TensorBoard take whole steps, so there it "
-                f"counts in millionths, and {placed_on!r} charts its true value"
+                f"{axis!r} has fractions. In a tracker that takes only whole steps, it counts in "
+                f"millionths, and {placed_on!r} charts its true value"
             )
         return whole, placed_on
 

@@ -111,7 +111,8 @@ def _is_covered(sink: Sink, own: list[Arguments]) -> bool:
         except ValueError:  # Ray's callbacks take places that we refuse, such as a temporary one.
             continue
         if all(None in (one, other) or one == other for one, other in parts):
-            say(f"{destination_of(ours).description} is left to the script's own callback")
+            place = destination_of(ours).description
+            say(f"{place} is left to the script's own callback, and to that one's options")
             return True
     return False
 

@@ -1,3 +1,5 @@
+import zipfile
+from tests.support.processes import run_command
 import inspect
 import json
 import os
@@ -232,3 +234,17 @@ def test_mistakes_are_named_before_a_run_starts(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "comet_ml", None)
     with pytest.raises(ValueError, match=r"ray_trackers\[comet\]"):
         Tracker(tmp_path, [CometSink(False)])
+
+
+def test_two_projects_keep_their_own_archives_and_a_status_of_the_users_stays(tmp_path, offline):
+    with Tracker(tmp_path / "run", [offline.sink()]) as run:
+        run.set_tags({"status": "baseline"})
+        run.log({"loss": 1})
+    others = offline.only_run().others
+    assert (others["status"], others["status--logged"]) == ("finished", "baseline")
+    run_command("sync", tmp_path / "run", "--to", f"comet:team/other:{offline.directory}")
+    projects = [
+        json.loads(zipfile.Path(file, "experiment.json").read_text())["project_name"]
+        for file in offline.directory.glob("*.zip")
+    ]
+    assert sorted(projects) == ["other", "tests"]

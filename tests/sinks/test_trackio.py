@@ -199,3 +199,12 @@ def test_mistakes_are_named_before_a_run_starts(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "trackio", None)
     with pytest.raises(ValueError, match=r"ray_trackers\[trackio\]"):
         Tracker(tmp_path, [TrackioSink()])
+
+
+def test_a_status_of_the_users_stays_beside_the_runs_own(tmp_path, trackio_local):
+    with Tracker(tmp_path, [trackio_local.sink()], config={"run": {"status": "mine"}}) as run:
+        run.set_tags({"status": "baseline"})
+        run.log({"loss": 1})
+    config = trackio_local.only_run().config
+    found = [config[f"run/status{suffix}"] for suffix in ("", "--logged", "--config")]
+    assert found == ["finished", "baseline", "mine"]

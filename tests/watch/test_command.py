@@ -50,7 +50,7 @@ def test_the_screen_has_statuses_silences_alerts_and_the_backlog(sweep, watch):
     assert not [line for line in lines if "sync" in line]
 
     sweep.die()
-    lines = lines_of(watcher.refresh())
+    lines = lines_of(watcher.refresh(), width=120 + len(str(sweep.directory)))
     assert lines[1].startswith("State died")
     assert f"To deliver what is pending: ray-trackers sync {sweep.directory}" in lines
 

@@ -62,7 +62,7 @@ class ExperimentCalls:
                     log = (
                         experiment.log_system_info if key in _SYSTEM_INFO else experiment.log_other
                     )
-                    log(key, value)
+                    log(self._beside_ours(key), value)
             case api.Open():
                 experiment.log_other("status", "running")
             case api.End():
@@ -79,6 +79,12 @@ class ExperimentCalls:
     def log_text_file(self, name: str, text: str) -> None:
         content = io.BytesIO(text.encode(errors="replace"))
         self._experiment.log_asset(content, file_name=name, overwrite=True)
+
+    def _beside_ours(self, key: str) -> str:
+        if key not in ("status", "error"):
+            return key
+        self._run.warn(f"in Comet, {key!r} is the run's own; yours is logged as '{key}--logged'")
+        return f"{key}--logged"
 
     def _fitted(self, values: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in values.items():

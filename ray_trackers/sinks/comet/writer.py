@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+
 import contextlib
 import itertools
 import logging
@@ -201,7 +204,10 @@ class OfflineCometWriter(CometWriter):
     def __init__(self, *arguments: Any, directory: str) -> None:
         super().__init__(*arguments)
         self._directory = Path(directory)
-        self._draft = self._directory / f".{self._run.info.key}.draft"
+        # One run may be sent to several projects, whose archives share a directory.
+        place = hashlib.sha256(json.dumps(self._arguments, sort_keys=True).encode()).hexdigest()
+        self._stem = f"{self._run.info.key}-{place[:8]}"
+        self._draft = self._directory / f".{self._stem}.draft"
         self._results = self._bytes = self._line = 0
 
     def write(self, records: Sequence[Record]) -> None:
@@ -241,7 +247,7 @@ class OfflineCometWriter(CometWriter):
                 raise TransientError(f"Comet could not write {archive}")
         # A replay after a crash just here takes the same number, and so replaces this one.
         number = self._run.state.get("archives", 0) + 1
-        os.replace(archive, self._directory / f"{self._run.info.key}-{number:05d}.zip")
+        os.replace(archive, self._directory / f"{self._stem}-{number:05d}.zip")
         self._run.state["archives"] = number
         self._run.mark_sent(self._line)
         self._experiment, self._results, self._bytes = None, 0, 0

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class TrackioWriter:
         self._name = Renamer("Trackio", in_folder, 200, warn, max_part_bytes=255)(info.name)
         self._label = Renamer("Trackio", _repair_label, 128, warn)
         self._first_config = {
-            **api.flatten_config(info.config),
+            **self._config(api.flatten_config(info.config)),
             "_Group": group or info.group,
             "_Username": info.origin.get("user"),
             "_Created": _iso(info.started),
@@ -59,7 +59,7 @@ class TrackioWriter:
                 case api.ChartRule():
                     self._run.drop("Trackio has no place for define_metric")
                 case _:
-                    facts |= _facts_in(record)
+                    facts |= self._facts_in(record)
         if facts:
             # A config comes with a row and replaces the last one. The row itself is kept once.
             facts = state["facts"] = state.get("facts", {}) | facts
@@ -70,6 +70,35 @@ class TrackioWriter:
             self._store.add(_storable(entries))
         if any(isinstance(record, api.Output) for record in records):
             self._send_output()
+
+    def _facts_in(self, record: Record) -> dict[str, Any]:
+        """Trackio has no status, tags or summary, but it filters and groups runs by config."""
+        match record:
+            case api.Open():
+                return {"run/status": "running"}
+            case api.End():
+                return {"run/status": record.status}
+            case api.Failure():
+                return {"run/error": record.traceback[-_ERROR_LENGTH:]}
+            case api.Config():
+                return self._config(record.added)
+            case api.Tags():
+                tags = {f"run/{key}": value for key, value in record.values.items()}
+                return self._apart(tags, lambda key: key in ("run/status", "run/error"), "logged")
+            case api.Summary():
+                return {f"summary/{key}": value for key, value in record.values.items()}
+        return {}
+
+    def _config(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return self._apart(values, lambda key: key.startswith(("run/", "summary/")), "config")
+
+    def _apart(
+        self, values: Mapping[str, Any], is_taken: Callable[[str], bool], suffix: str
+    ) -> dict[str, Any]:
+        names = {key: f"{key}--{suffix}" for key in values if is_taken(key)}
+        for key, name in names.items():
+            self._run.warn(f"in Trackio, {key!r} is the run's own; yours is logged as {name!r}")
+        return {names.get(key, key): value for key, value in values.items()}
 
     def _entry(self, kind: str, record: Record, **fields: Any) -> Entry:
         name = f"{self._run.info.key} {record.line} {record.time!r}"  # The same in a replay.
@@ -177,24 +206,6 @@ class TrackioWriter:
             "run_id": self._run.info.key,
         }
         yield "version", functools.partial(self._store.commit_artifact, _storable(fields))
-
-
-def _facts_in(record: Record) -> dict[str, Any]:
-    """Trackio has no status, tags or summary, but it filters and groups runs by their config."""
-    match record:
-        case api.Open():
-            return {"run/status": "running"}
-        case api.End():
-            return {"run/status": record.status}
-        case api.Failure():
-            return {"run/error": record.traceback[-_ERROR_LENGTH:]}
-        case api.Config():
-            return record.added
-        case api.Tags():
-            return {f"run/{key}": value for key, value in record.values.items()}
-        case api.Summary():
-            return {f"summary/{key}": value for key, value in record.values.items()}
-    return {}
 
 
 def _storable(value: Any) -> Any:
