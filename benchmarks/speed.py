@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.measuring import Bench
-from benchmarks.watchers import peak_memory
+from benchmarks.watchers import our_peak_memory
 from benchmarks.workload import Workload
 
 _SWEEP = "Trials x results x metrics"
-OVERHEAD_HEADER = (_SWEEP, "No tracker", "Ours", "Times untracked", "Our CPU time", "Added memory")
+OVERHEAD_HEADER = (
+    *(_SWEEP, "No tracker", "Ray's", "Ours", "Times untracked", "Our CPU time", "Our peak memory"),
+    *("Per result: Ray's", "Ours"),
+)
 RAYS_HEADER = (_SWEEP, "No tracker", "Ray's", "Ours", "Speed-up", "Per result: Ray's", "Ours")
 WATCHING_HEADER = ("Output and system metrics", "Time", "Our CPU time", "The driver's")
 
@@ -32,23 +35,25 @@ def overhead(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
         for _ in range(repeats):
             untracked.append(bench.measure("none", group[0]))
             for workload in group:
-                tracked[workload].append(bench.measure("ours", workload))
-        base = None if group[0].work_seconds else bench.measure("none", group[0], peak_memory)
+                tracked[workload].append(bench.measure("ours", workload, our_peak_memory))
         for workload, runs in tracked.items():
             ratios = [a["seconds"] / b["seconds"] for a, b in zip(runs, untracked, strict=True)]
-            memory = base and bench.measure("ours", workload, peak_memory)["pss_mb"]
+            ray = bench.measure("ray", workload)  # Once, as it takes minutes.
             yield (
                 str(workload),
                 f"{_median(untracked, 'seconds'):.1f} s",
+                _time_of_rays(ray),
                 f"{_median(runs, 'seconds'):.1f} s",
                 f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
                 f"{_median(runs, 'our_cpu_seconds'):.1f} s",
-                f"{memory - base['pss_mb']:.0f} MB" if base else "",
+                f"{max(run['our_pss_mb'] for run in runs):.0f} MB",
+                f"{ray['result_ms']:.0f} ms",
+                f"{_median(runs, 'result_ms'):.2f} ms",
             )
 
 
 def rays(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
-    """One run each, as Ray's callbacks take minutes."""
+    """Like `overhead`, from one run each."""
     for group in _groups(quick):
         none = bench.measure("none", group[0])
         for workload in group:
@@ -80,15 +85,19 @@ def _groups(quick: bool) -> Iterator[list[Workload]]:
 
 def _beside_rays(bench: Bench, workload: Workload, none: Figures) -> Row:
     ray, ours = bench.measure("ray", workload), bench.measure("ours", workload)
-    missing = f" ({ray['missing']:.0f} points missing)" if ray["missing"] else ""
     return (
         str(workload),
         f"{none['seconds']:.1f} s",
-        f"{ray['seconds']:.1f} s{missing}",
+        _time_of_rays(ray),
         f"{ours['seconds']:.1f} s",
         f"{ray['seconds'] / ours['seconds']:.1f}x",
         *(f"{each['result_ms']:.2f} ms" for each in (ray, ours)),
     )
+
+
+def _time_of_rays(ray: Figures) -> str:
+    missing = f" ({ray['missing']:.0f} points missing)" if ray["missing"] else ""
+    return f"{ray['seconds']:.1f} s{missing}"
 
 
 def _median(runs: list[Figures], key: str) -> float:

@@ -1,4 +1,4 @@
-"""What is measured from outside a sweep. Looking often takes time, so that gets runs of its own."""
+"""What is measured from outside a sweep."""
 
 from __future__ import annotations
 
@@ -24,14 +24,6 @@ def total_pss_mb(pid: int) -> float:
             with contextlib.suppress(psutil.Error):
                 total += process.memory_full_info().pss
     return total / 1e6
-
-
-def peak_memory(sweep: subprocess.Popen[bytes], directory: Path) -> dict[str, float]:
-    peak = 0.0
-    while sweep.poll() is None:
-        peak = max(peak, total_pss_mb(sweep.pid))
-        time.sleep(0.1)
-    return {"pss_mb": peak}
 
 
 def our_peak_memory(sweep: subprocess.Popen[bytes], directory: Path) -> dict[str, float]:

@@ -8,10 +8,10 @@ A segment that is written again is kept safe by a backup: see `backups.py`.
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -178,28 +178,31 @@ def _chain(size_at: Callable[[int], int]) -> Iterator[tuple[int, int]]:
 def _parts(path: Path) -> list[tuple[Path, int]]:
     """Return the local files that make up `path`, and where the content begins in each."""
     parts: dict[int, tuple[Path, int]] = {}
+    folder = os.path.dirname(path)
 
     def size_at(offset: int) -> int:
         name = segment_name(path.name, offset)
-        backup, segment = (path.parent / each for each in (backups.backup_name(name), name))
+        # As text, since this runs for each file that is read, and mostly finds none of them.
+        backup, segment = (os.path.join(folder, each) for each in (backups.backup_name(name), name))
         if size := _size(backup):
-            with backup.open("rb") as file:
+            with open(backup, "rb") as file:
                 if backups.is_whole(file.read(backups.HEADER_BYTES), size):
-                    parts[offset] = backup, backups.HEADER_BYTES
+                    parts[offset] = Path(backup), backups.HEADER_BYTES
                     return size - backups.HEADER_BYTES
         if size := _size(segment):
-            parts[offset] = segment, 0
+            parts[offset] = Path(segment) if offset else path, 0
         return size
 
     list(_chain(size_at))
     return list(parts.values())
 
 
-def _size(path: Path) -> int:
-    with contextlib.suppress(OSError):
-        if not path.is_symlink():  # It could lead to any file of this machine.
-            return path.stat().st_size
-    return 0
+def _size(path: str | Path) -> int:
+    try:
+        facts = os.lstat(path)
+    except OSError:
+        return 0
+    return 0 if stat.S_ISLNK(facts.st_mode) else facts.st_size  # A link could lead to any file.
 
 
 def _concatenate(parts: list[tuple[Path, int]], target: IO[bytes]) -> None:

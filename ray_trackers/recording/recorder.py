@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ray_trackers.common.tracebacks import without_colours
-
 import contextlib
 import json
 import math
@@ -18,6 +16,7 @@ from typing import Any
 from ray_trackers.common import limits
 from ray_trackers.common.errors import log_traceback
 from ray_trackers.common.secrets import Scrubber, explain
+from ray_trackers.common.tracebacks import without_colours
 from ray_trackers.events import records, steps
 from ray_trackers.events.flattening import Flat, flatten_config
 from ray_trackers.events.media.capture import Captured

@@ -1,10 +1,7 @@
 import pytest
 
-from ray_trackers import Tracker
 from ray_trackers.alerts.urls import check_urls
 from ray_trackers.common.secrets import redact
-from ray_trackers.sinks import JsonlSink
-from tests.support.trackers import Jsonl
 
 TOKEN = "q8Zr41xKpLm02vNb7TyWc3Ha"
 

@@ -1,10 +1,9 @@
-import zipfile
-from tests.support.processes import run_command
 import inspect
 import json
 import os
 import pickle
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -21,7 +20,7 @@ from tests.sinks import test_sink_contract as ours
 from tests.support.comet_runs import COMET_KEY, CometOffline, CometStandIn
 from tests.support.delivering import Bench
 from tests.support.media_samples import FRAMES, PCM, PIXELS, SIGNAL, frames_of, pixels_of, sound_of
-from tests.support.processes import logging_processes, supervisors, wait_until
+from tests.support.processes import logging_processes, run_command, supervisors, wait_until
 from tests.support.trackio_store import needs
 from tests.support.troubled_proxy import LOSE_REPLY
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-
 import contextlib
+import hashlib
 import itertools
+import json
 import logging
 import os
 import queue
