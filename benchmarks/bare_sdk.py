@@ -13,7 +13,7 @@ from benchmarks.workload import Workload
 
 HEADER = ("MLflow on SQLite", "CPU time, a run")
 #: What a trial of 5 results x 5 metrics sends, with the keys that Tune adds.
-_RESULTS, _KEYS, _TAGS = 5, 9, 10
+_RESULTS, _KEYS, _TAGS = 5, 12, 12
 
 
 def bare_sdk(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
