@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import threading
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ray_trackers.common.compatibility import unsupported
 
@@ -21,6 +23,8 @@ class RunFrame:
     #: All of the sweep's: the script's own, and after them those of `RAY_TUNE_CALLBACKS`.
     callbacks: list[object] = field(default_factory=list)
     scheduler: object = None
+    #: The first trial that fails ends the sweep.
+    fails_fast: bool = False
     #: Tune sets this when it stops for Ctrl-C.
     interrupted: threading.Event = field(default_factory=threading.Event)
 
@@ -43,6 +47,7 @@ def read_run_frame(warn: Callable[[str], None]) -> RunFrame:
     elif is_in_tune and not {"metric", "mode"} <= variables.keys():
         warn(unsupported("ray", "taking Tune's metric and mode for the goal"))
     found.scheduler = variables.get("scheduler")
+    found.fails_fast = bool(variables.get("fail_fast"))
     asked = [getattr(variables.get(name), "metric", None) for name in ("scheduler", "search_alg")]
     found.required = [each for each in (metric, *asked) if isinstance(each, str)]
     if isinstance(callbacks := variables.get("callbacks"), list):
@@ -58,3 +63,11 @@ def read_run_frame(warn: Callable[[str], None]) -> RunFrame:
     elif is_in_tune:
         warn(unsupported("ray", "telling a new sweep under an old name from a restore"))
     return found
+
+
+def trial_that_raised(error: BaseException) -> Any:
+    """With `fail_fast="raise"`, Tune raises a trial's error, and tells no callback of the trial."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "_trial_task_failure":
+            return frame.f_locals.get("trial")
+    return None

@@ -8,7 +8,6 @@ import functools
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,13 +19,13 @@ from ray_trackers.channel.protocol import Ack
 from ray_trackers.cluster.endpoints import Endpoint
 from ray_trackers.common import limits
 from ray_trackers.common.errors import guarded
-from ray_trackers.common.notices import counted
 from ray_trackers.events.records import Status
 from ray_trackers.ranking.rule import Objective
 from ray_trackers.runs.cluster_config import Place
 from ray_trackers.runs.host import RunHost
 from ray_trackers.tune.best_model import BestModel
 from ray_trackers.tune.best_trial import BestTrial
+from ray_trackers.tune.ending import SweepEnding
 from ray_trackers.tune.journals import SweepJournals
 from ray_trackers.tune.run_frame import RunFrame
 from ray_trackers.tune.stopping import StopRequests, TrialStop, stop_of, stop_soon, watch_scheduler
@@ -76,13 +75,14 @@ class Sweep:
     _watches: TrialWatches | None = None
     _model: BestModel | None = None
     _requests: StopRequests | None = None
+    _verdict: tuple[Status, list[str]] | None = None
     _has_run_trials = False
 
     def __init__(self, host: RunHost, frame: RunFrame, places: Sequence[Place] = ()) -> None:
         """A `TrainCallback` in a trial leaves `places` to the trial's run."""
         self._places = places
         self._host, self._settings, self.warn = host, host.settings, host.warn
-        self._is_interrupted = frame.interrupted.is_set
+        self._is_interrupted, self._ending = frame.interrupted.is_set, SweepEnding(frame)
         self._may_be_restored = frame.may_be_restored
         self._objective = host.settings.objective or frame.objective
         self._required, self._scheduler = frame.required, frame.scheduler
@@ -118,9 +118,12 @@ class Sweep:
         _unfinished[journals.place] = self
         journals.open(self._objective, may_be_restored=self._may_be_restored)
         self._journals, self._first_trial = journals, trials[0]
+        for trial in trials:
+            if trial.status == "TERMINATED":  # Before a restore.
+                self._ending.note_ended(trial)
         goals = [*(self._objective or ())[:1], *self._required]
         host.monitor.start(
-            Subject(journals.recorder, "Sweep", "driver", host.storage.place, goals, self._ending),
+            Subject(journals.recorder, "Sweep", "driver", host.storage.place, goals, self._sum_up),
             settings.alerts,
         )
         with guarded("no trial can be stopped from outside", self.warn):
@@ -162,13 +165,14 @@ class Sweep:
         entry = self._unclosed(trial)
         return entry.run if entry else self.start(trial)
 
-    def failure(self, trial: Any) -> None:
-        self.run_of(trial).failure()
+    def failure(self, trial: Any, traceback: str | None = None) -> None:
+        self.run_of(trial).failure(traceback)
         if self._watches:
             self._watches.failure(trial)
 
     def end_soon(self, trial: Any, status: Status) -> None:
         """End the run after this step, or after its last checkpoint if that is still to come."""
+        self._ending.note_ended(trial)
         run = self.run_of(trial)
         with guarded("a trial that was stopped is not tagged so", self.warn):
             if status == "finished" and (stop := stop_of(trial, self._scheduler)):
@@ -208,6 +212,7 @@ class Sweep:
             # Tune calls one callback after another. Started together, their waits do not add up.
             for sweep in [self, *_unfinished.values()]:
                 if sweep._first_trial is self._first_trial:
+                    sweep._note_experiment_end()
                     sweep._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
                     sweep._choose_winner()
             if self._journals is None:
@@ -226,6 +231,19 @@ class Sweep:
         self._host.close()
         if self._journals and _unfinished.get(self._journals.place) is self:
             del _unfinished[self._journals.place]
+
+    def _note_experiment_end(self) -> None:
+        if self._ended_at is not None:
+            return
+        with guarded("the error that ended the sweep may not be logged", self.warn):
+            self._ending.note_experiment_end()
+            culprit, traceback = self._ending.culprit, self._ending.traceback
+            if culprit is not None:
+                self.failure(culprit, traceback)
+                self.end_soon(culprit, "failed")
+            elif traceback and self._journals:
+                self._journals.recorder.failure(traceback)
+                self._host.monitor.failure(self._journals.recorder, traceback)
 
     def _catch_up(self, journals: SweepJournals, trials: Sequence[Any]) -> None:
         if self._best is None:
@@ -266,16 +284,12 @@ class Sweep:
         if self._model:
             self._model.announce()
 
-    def _ending(self) -> tuple[Status, list[str]] | None:
-        if not self._has_run_trials:  # A restore has found nothing left to do.
-            return None
-        counts, total = Counter(each.status for each in self._tunes_trials), len(self._tunes_trials)
-        lines = [f"{counted(total, 'trial')}, of which {counts['ERROR']:,} failed"]
-        lines += self._best.summing_up(self._host.links) if self._best else []
-        status: Status = "failed" if counts["ERROR"] == total else "finished"
-        if self._is_interrupted() or counts["ERROR"] + counts["TERMINATED"] < total:
-            status = "interrupted"
-        return status, [*lines, *self._host.links.of_sweep()]
+    def _sum_up(self) -> tuple[Status, list[str]] | None:
+        if self._verdict is None or not (self._has_run_trials or self._ending.traceback):
+            return None  # A restore has found nothing left to do.
+        status, lines = self._verdict
+        best = self._best.summing_up(self._host.links) if self._best else []
+        return status, [*lines, *best, *self._host.links.of_sweep()]
 
     def _open(self, trial: Any) -> TrialRun:
         self.begin([trial])
@@ -357,7 +371,6 @@ class Sweep:
             lambda: (not timeout or self._is_interrupted()) and time.monotonic() > deadline
         )
         entries = [e for e in list(self._trials.values()) if e.state is not _State.CLOSING]
-        cut_short = any(entry.state is not _State.ENDING for entry in entries)
         for entry in entries:
             self._end(entry)
         if self._watches:
@@ -365,7 +378,8 @@ class Sweep:
         self._publish_leader()
         self._host.expectations.finish()
         if self._journals is not None:
-            self._journals.recorder.end("interrupted" if cut_short else "finished")
+            self._verdict = self._ending.verdict(self._tunes_trials)
+            self._journals.recorder.end(self._verdict[0])
 
     def _recipient(self, trial_id: str) -> Recipient | Ack:
         """Return the open run for what a trial has logged itself. The channel's threads ask."""

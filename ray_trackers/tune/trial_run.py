@@ -93,7 +93,7 @@ class TrialRun(HostedRun):
     def saved(self, checkpoint: Any) -> None:
         self.checkpoint(checkpoint, self._objective)
 
-    def failure(self) -> None:
+    def failure(self, traceback: str | None = None) -> None:
         """Attach the newest error. Tune appends each to one file, before it tells callbacks."""
         try:
             errors = self._error_file().read_bytes()
@@ -101,7 +101,7 @@ class TrialRun(HostedRun):
             errors = b""
         newest = errors[self._error_bytes_read :] or errors
         self._error_bytes_read, self._failed, self.is_early = len(errors), True, False
-        self.fail(newest.decode(errors="replace") or "Tune recorded no traceback.")
+        self.fail(traceback or newest.decode(errors="replace") or "Tune recorded no traceback.")
 
     def tag_stop(self, stop: TrialStop) -> None:
         excluded = self.host.router.selection.excluded

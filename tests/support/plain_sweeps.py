@@ -42,10 +42,10 @@ class Together:
 class PlainSweep:
     """`objective` is Tune's own metric and mode."""
 
-    def __init__(self, directory, callback, objective=None, filesystem=None):
+    def __init__(self, directory, callback, objective=None, filesystem=None, **of_frame):
         self.directory, self.callback, self.objective = Path(directory), callback, objective
         self.filesystem = filesystem or fs.LocalFileSystem()
-        self.trials = []
+        self.trials, self._of_frame = [], of_frame
         self._set_up(is_restored=False)
 
     def add(self, name, **config):
@@ -117,7 +117,7 @@ class PlainSweep:
         self.callback.on_experiment_end(self.trials)
 
     def _set_up(self, is_restored):
-        frame = RunFrame(self.objective, may_be_restored=is_restored)
+        frame = RunFrame(self.objective, may_be_restored=is_restored, **self._of_frame)
         frame.callbacks = vars(self.callback).get("callbacks", [])
         with mock.patch.object(callback_module, "read_run_frame", return_value=frame):
             self.callback.setup()

@@ -113,3 +113,13 @@ def test_a_trial_that_hyperband_stops_while_it_is_paused_is_tagged(sweep, jsonl)
     found = endings(jsonl).values()
     assert {stopped_by for _, stopped_by in found} == {"scheduler", None}
     assert all((results < 3) == (stopped_by == "scheduler") for results, stopped_by in found)
+
+
+def test_an_error_that_tune_raises_fails_its_trial_and_the_sweep(sweep, jsonl, receiver):
+    callback = TrackerCallback([jsonl.sink()], alerts=[receiver.url])
+    with pytest.raises(ValueError, match="no such column"):
+        sweep(Scripted, callback, fail_fast="raise", **named_by_config({"broken": 0}))
+    ending = receiver.wait_for("Sweep sweep failed")["message"]
+    assert "1 trial, of which 1 failed\nTune raised ValueError: no such column" in ending
+    assert "Trial broken failed" in receiver.titles
+    assert jsonl.only_run().status == "failed"
