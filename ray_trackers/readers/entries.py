@@ -164,9 +164,30 @@ def _entries(
         entries += [Entry(sweep, sweep.directory / name, None, {}, unmet[name]) for name in unmet]
     entries = [entry for entry in entries if entry.directory.name not in repeats]
     # One trial's directory may be asked for, whichever sweep it is of.
-    return (
-        _of_latest_sweep(sweep, entries, warn) if sweep.directory.is_relative_to(root) else entries
-    )
+    if not sweep.directory.is_relative_to(root):
+        return entries
+    return _without_replaced(sweep, _of_latest_sweep(sweep, entries, warn), warn)
+
+
+def _without_replaced(sweep: StoredSweep, entries: list[Entry], warn: Warn) -> list[Entry]:
+    """`restart_errored` drops trials that Tune had saved. One that it never saved still counts."""
+    if not sweep.tune.trials or all(entry.state for entry in entries):
+        return entries
+    replaced = {id_ for roster in earlier_rosters(sweep.directory) for id_ in roster.trial_ids}
+    replaced -= {state.id for state in sweep.tune.trials}
+    kept = [entry for entry in entries if not _is_among(entry, replaced)]
+    if count := len(entries) - len(kept):
+        trials = counted(count, "trial")
+        warn(f"{sweep.directory}: passed over {trials} that a restore has replaced by new ones")
+    return kept
+
+
+def _is_among(entry: Entry, ids: set[str]) -> bool:
+    if entry.journals:
+        return all(info.id in ids for info in entry.journals.values())
+    if entry.state:
+        return entry.state.id in ids
+    return any(f"_{each}_" in entry.directory.name for each in ids)
 
 
 def _of_latest_sweep(sweep: StoredSweep, entries: list[Entry], warn: Warn) -> list[Entry]:
@@ -180,15 +201,7 @@ def _of_latest_sweep(sweep: StoredSweep, entries: list[Entry], warn: Warn) -> li
         rosters += earlier_rosters(sweep.directory)
     if not (earlier := ids_of_earlier_sweeps(rosters)):
         return entries
-
-    def is_earlier(entry: Entry) -> bool:
-        if entry.journals:
-            return all(info.id in earlier for info in entry.journals.values())
-        if entry.state:
-            return entry.state.id in earlier
-        return any(f"_{each}_" in entry.directory.name for each in earlier)
-
-    latest = [entry for entry in entries if not is_earlier(entry)]
+    latest = [entry for entry in entries if not _is_among(entry, earlier)]
     sweep.journals = {n: i for n, i in sweep.journals.items() if not by_key[i.key] & earlier}
     if count := len(entries) - len(latest):
         trials = counted(count, "trial")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import pickletools
 from collections.abc import Iterator
@@ -58,7 +59,7 @@ class Experiment:
     trials: list[TrialState] = field(default_factory=list)
     #: When Tune last saved its state, which it does every few seconds or minutes.
     saved: float | None = None
-    #: When the sweep began. A restore keeps it.
+    #: When the sweep began, or was last restored.
     started: float = 0.0
     metric: str | None = None
     mode: Direction | None = None
@@ -95,7 +96,13 @@ def earlier_rosters(directory: Path) -> Iterator[Roster]:
     """Yield the trials of each state file but the newest: of earlier sweeps, or of this one."""
     for path in sorted(directory.glob("experiment_state*.json"))[:-1]:
         with contextlib.suppress(*_UNREADABLE):
-            yield Roster(-1, frozenset(trial.id for trial in _trials(_read_state(path))))
+            yield Roster(-1, _ids_in(path, path.stat().st_mtime_ns))
+
+
+@functools.lru_cache(maxsize=64)
+def _ids_in(path: Path, modified: int) -> frozenset[str]:
+    """`watch` asks again at each refresh."""
+    return frozenset(trial.id for trial in _trials(_read_state(path)))
 
 
 def _read_state(path: Path) -> Any:

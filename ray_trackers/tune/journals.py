@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import hashlib
 import itertools
+import json
 import posixpath
 import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from pyarrow import fs
 
 from ray_trackers.common.errors import guarded
 from ray_trackers.events.cleaning import as_text
@@ -101,11 +105,16 @@ class SweepJournals:
         directories = [posixpath.basename(trial.path) for trial in trials]
         # Tune forgets the trials that began after it last saved its state. Their results count.
         found = root.glob(f"*/{HOME}/{glob.escape(self._journal_name)}")
-        directories += sorted({each.parents[1].name for each in found} - {*directories})
-        for directory in directories:
+        unlisted = sorted({each.parents[1].name for each in found} - {*directories})
+        # One that it had saved, and lists no more, has been replaced by `restart_errored`.
+        replaced: set[str] = set()
+        with guarded("a trial that was restarted may still be ranked", self._host.warn):
+            if unlisted:
+                replaced = self._saved_ids() - {trial.trial_id for trial in trials}
+        for directory in directories + unlisted:
             with self._fetching, guarded("an earlier trial is not ranked", self._host.warn):
                 history = self._earlier_history(directory, ended)
-                if history and history.info.sweep == key:
+                if history and history.info.sweep == key and history.info.id not in replaced:
                     self._directories.setdefault(history.info.id, directory)
                     read(history)
 
@@ -121,6 +130,17 @@ class SweepJournals:
 
     def home_of(self, trial_id: str) -> Source:
         return self._home._replace(path=f"{self._home.path}/{self._directories[trial_id]}")
+
+    def _saved_ids(self) -> set[str]:
+        """Return the trials in Tune's state files. Each restore starts a new one."""
+        (filesystem, path), ids = self._home, set[str]()
+        for file in filesystem.get_file_info(fs.FileSelector(path)):
+            if file.base_name.startswith("experiment_state") and file.extension == "json":
+                # Tune may be writing the newest.
+                with contextlib.suppress(ValueError), filesystem.open_input_stream(file.path) as f:
+                    saved = json.loads(f.readall())["trial_data"]
+                    ids.update(json.loads(trial)["trial_id"] for trial, _ in saved)
+        return ids
 
     def _choose_name(self, *, may_be_restored: bool) -> str:
         """A rerun's journals get a name of their own, so the earlier ones stay for `sync`."""

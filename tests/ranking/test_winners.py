@@ -74,12 +74,40 @@ def test_a_restore_knows_the_trials_that_had_ended(new_sweep, remote, capsys):
 def test_a_trial_that_tune_forgot_in_a_kill_still_counts(new_sweep, capsys):
     sweep = new_sweep()
     sweep.run("a", (0.5, "known"))
+    sweep.save_state()
     sweep.report(sweep.start(sweep.add("b")), {"loss": 0.1}, "forgotten")
     sweep.trials.pop()
     sweep.restore()
+    sweep.save_state()
     sweep.finish()
     assert "best trial: b, loss = 0.1\n" in capsys.readouterr().err
     assert (weights_in(sweep), load(sweep.directory).best.name) == (["forgotten"], "b")
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_trial_that_was_restarted_gives_way_to_its_replacement(new_sweep, remote, capsys):
+    sweep = new_sweep(remote=remote)
+    sweep.run("a", (5, "known"))
+    sweep.report(broken := sweep.start(sweep.add("broken")), {"loss": 0}, "of a bug")
+    sweep.end(broken, failed=True)
+    sweep.finish()
+    sweep.save_state()
+    sweep.trials.remove(broken)
+    sweep.restore()
+    sweep.run("mended", (1, "sound"))
+    sweep.save_state()
+    capsys.readouterr()
+    sweep.finish()
+
+    assert "best trial: mended, loss = 1\n" in capsys.readouterr().err
+    [parent] = sweep_runs(sweep.directory)
+    assert (parent.tags["best_trial"], parent.summary["best/loss"]) == ("mended", 1)
+    assert "sound" in weights_in(sweep)
+    found = as_json(sweep.directory)
+    assert column(found, "name") == ["mended", "a"]
+    assert any("1 trial that a restore has replaced" in note for note in found["notes"])
+    assert load(sweep.directory).best.name == "mended"
+    assert compare(sweep.directory, sweep.directory / "a").base.path.name == "mended"
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -129,13 +157,7 @@ def test_pbt_config_and_ancestry_are_those_of_the_best_result(new_sweep):
     sweep.finish()
     exploits = [["a", "b", 1, 1, {}, {"lr": 0.012}], ["a", "b", 2, 1, {}, {"lr": 0.072}]]
     (sweep.directory / "pbt_global.txt").write_text("\n".join(map(json.dumps, exploits)))
-    states = [
-        {"trial_id": t.trial_id, "custom_trial_name": t.name, "relative_logdir": t.name}
-        | {"experiment_tag": t.name, "status": "TERMINATED"}
-        for t in (a, b)
-    ]
-    state = {"trial_data": [[json.dumps(each), "{}"] for each in states], "runner_data": {}}
-    (sweep.directory / "experiment_state-1.json").write_text(json.dumps(state))
+    sweep.save_state()
 
     lines = table_lines(sweep.directory)
     assert [line for line in lines if line.startswith("1 b a")] == ["1 b a 0.012"]

@@ -1,5 +1,6 @@
 """Drives a callback's real hooks as Tune does, with plain objects for trials and no cluster."""
 
+import json
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -103,6 +104,17 @@ class PlainSweep:
 
     def wait(self):
         assert self.callback._sweep._host.background.wait(30)
+
+    def save_state(self):
+        """Write a new state file, as Tune does in each sweep and each restore."""
+        states = [
+            {"trial_id": t.trial_id, "custom_trial_name": t.name, "relative_logdir": t.name}
+            | {"experiment_tag": t.name, "status": t.status}
+            for t in self.trials
+        ]
+        state = {"trial_data": [[json.dumps(each), "{}"] for each in states], "runner_data": {}}
+        number = len([*self.directory.glob("experiment_state*")])
+        (self.directory / f"experiment_state-{number}.json").write_text(json.dumps(state))
 
     def restore(self):
         """The driver is cut short, and a new one takes up the same trials."""
