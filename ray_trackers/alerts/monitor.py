@@ -58,6 +58,7 @@ class Subject:
     goals: Sequence[str] = ()
     #: Returns how it ended, with the lines that sum it up; or None if that is no news.
     ending: Callable[[], tuple[Status, list[str]] | None] = lambda: None
+    stops_on_nan: bool = False
 
     def __str__(self) -> str:
         return f"{self.noun} {self.recorder.history.info.name}"
@@ -155,7 +156,9 @@ class RunMonitor:
                 key, value, step = found
                 state = "NaN" if math.isnan(value) else "infinite"
                 title = f"{name}: {key} is {state} at step {step}"
-                self._raise(_about(recorder, "nan", title), key)
+                stops = self._subject.stops_on_nan and math.isnan(value)
+                text = "It is stopped at its next result, if it has one." if stops else ""
+                self._raise(_about(recorder, "nan", title, text), key)
             self._usual_for_others = max(self._usual_for_others, health.usual_silence or 0.0)
             if silence := health.take_stall(self._usual_for_others):
                 text = f"It has been silent for {silence:,.0f} s, far longer than is usual."

@@ -60,6 +60,11 @@ class Health:
         """The longest silence that is no stall, once the run has shown its pace."""
         return self._patience() if self._results >= _SETTLED_RESULTS else None
 
+    @property
+    def was_non_finite(self) -> bool:
+        """If so, a further NaN raises no alert."""
+        return self._is_nan_told or self._non_finite is not None
+
     def take_non_finite(self) -> tuple[str, float, float] | None:
         """Return, once, the key, value and step with which a goal turned NaN or infinite."""
         if self._is_nan_told or self._non_finite is None:

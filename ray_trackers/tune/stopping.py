@@ -18,6 +18,8 @@ from ray_trackers.common.remote import RemoteFolder
 from ray_trackers.events.routing import ITERATION
 from ray_trackers.journal.stops import new_requests
 
+ON_NAN = "stop_on_nan"
+
 
 class TrialStop(NamedTuple):
     """Its fields are the tags of a stopped trial's runs."""
@@ -28,15 +30,24 @@ class TrialStop(NamedTuple):
 
 # By Tune's trials, so that all of a sweep's callbacks know.
 _asked: weakref.WeakKeyDictionary[Any, TrialStop] = weakref.WeakKeyDictionary()
+_own_criteria: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
 _stopped: weakref.WeakKeyDictionary[Any, TrialStop] = weakref.WeakKeyDictionary()
 
 
-def stop_soon(trial: Any, stop: TrialStop) -> None:
+def stop_soon(trial: Any, stop: TrialStop, *, is_quiet: bool = False) -> None:
     """End a trial at its next result. Tune has decided on the last one before it tells us."""
     if trial not in _asked:
-        _asked[trial] = stop
+        _asked[trial], _own_criteria[trial] = stop, trial.stopping_criterion
         trial.stopping_criterion = {ITERATION: 0}  # A new dict: the trials share the old one.
-        say(f"Trial {trial} is stopped at its next result: {stop.stop_reason}")
+        if not is_quiet:
+            say(f"Trial {trial} is stopped at its next result: {stop.stop_reason}")
+
+
+def note_failure(trial: Any) -> None:
+    """A NaN is held against no retry, and no stop against the copy that `restart_errored` makes."""
+    if trial in _asked and (_asked[trial].stopped_by == ON_NAN or trial.status == "ERROR"):
+        del _asked[trial]
+        trial.stopping_criterion = _own_criteria.pop(trial)
 
 
 def note_last_result(trial: Any) -> None:

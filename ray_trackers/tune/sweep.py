@@ -122,10 +122,9 @@ class Sweep:
             if trial.status == "TERMINATED":  # Before a restore.
                 self._ending.note_ended(trial)
         goals = [*(self._objective or ())[:1], *self._required]
-        host.monitor.start(
-            Subject(journals.recorder, "Sweep", "driver", host.storage.place, goals, self._sum_up),
-            settings.alerts,
-        )
+        subject = Subject(journals.recorder, "Sweep", "driver", host.storage.place, goals)
+        subject.ending, subject.stops_on_nan = self._sum_up, settings.stop_on_nan
+        host.monitor.start(subject, settings.alerts)
         with guarded("no trial can be stopped from outside", self.warn):
             self._requests = StopRequests(host.storage.root, host.storage.remote)
         if self._objective:

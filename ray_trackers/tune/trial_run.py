@@ -18,7 +18,7 @@ from ray_trackers.runs.host import RunHost
 from ray_trackers.runs.hosted_run import HostedRun
 from ray_trackers.runs.storage import uri_of
 from ray_trackers.tune.inner_train import TrainCheckpoints
-from ray_trackers.tune.stopping import TrialStop, note_last_result, stop_soon
+from ray_trackers.tune.stopping import ON_NAN, TrialStop, note_failure, note_last_result, stop_soon
 
 
 class TrialRun(HostedRun):
@@ -78,11 +78,13 @@ class TrialRun(HostedRun):
             self._note_config(result.get("config", self.trial.config))
         if self.names_are_secret:
             routed.tags.pop("experiment_tag", None)
+        had_alert = self.recorder.health.was_non_finite
         self.record(routed, step)
         if result.get("done"):
             note_last_result(self.trial)
         elif self.host.settings.stop_on_nan and (key := self.recorder.health.nan_key):
-            stop_soon(self.trial, TrialStop("stop_on_nan", f"{key} is NaN"))
+            stop_soon(self.trial, TrialStop(ON_NAN, f"{key} is NaN"), is_quiet=not had_alert)
+            self.host.monitor.look_at(self.recorder)  # Before a callback that knows of no stop.
         wanted = bool(self.host.settings.upload_checkpoints or self.host.settings.register_model)
         if checkpoint := self._of_train.named_in(result, wanted=wanted):
             self.saved(checkpoint)
@@ -101,6 +103,8 @@ class TrialRun(HostedRun):
             errors = b""
         newest = errors[self._error_bytes_read :] or errors
         self._error_bytes_read, self._failed, self.is_early = len(errors), True, False
+        self.recorder.health.nan_key = None
+        note_failure(self.trial)
         self.fail(traceback or newest.decode(errors="replace") or "Tune recorded no traceback.")
 
     def tag_stop(self, stop: TrialStop) -> None:

@@ -59,6 +59,30 @@ def test_with_no_option_a_nan_and_a_stall_get_one_line_each(tmp_path, console, c
     assert alerts_in(tmp_path) == [("nan", "nan"), ("stall", "hung")]
 
 
+def test_a_stop_for_nan_shares_its_line_and_is_not_held_against_a_retry(tmp_path, console):
+    sweep = PlainSweep(tmp_path / "sweep", JsonlLoggerCallback(stop_on_nan=True))
+    trial = sweep.start(sweep.add("a"))
+    trial.stopping_criterion = own = {"training_iteration": 9}
+    sweep.report(trial, {"loss": math.nan})
+    assert trial.stopping_criterion == {"training_iteration": 0}
+    assert console("NaN") == [
+        "ray_trackers: Trial a: loss is NaN at step 1. "
+        "It is stopped at its next result, if it has one."
+    ]
+    sweep.retry(trial)
+    sweep.report(trial, {"loss": 1.0})
+    assert trial.stopping_criterion == own
+
+    sweep.report(trial, {"loss": math.nan})
+    assert trial.stopping_criterion == {"training_iteration": 0}
+    assert console("NaN")[1:] == [
+        "ray_trackers: Trial a is stopped at its next result: loss is NaN"
+    ]
+    sweep.end(trial, failed=True)
+    assert trial.stopping_criterion == own  # `restart_errored` copies it.
+    sweep.finish()
+
+
 def test_a_copy_of_a_tracker_with_no_goals_is_watched_by_its_losses(tmp_path, console):
     with Tracker(tmp_path / "run", [JsonlSink()]) as run:
         copy = pickle.loads(pickle.dumps(run)).scope("train")

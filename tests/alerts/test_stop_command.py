@@ -19,7 +19,7 @@ def stop(path, trial):
 
 def is_stopping(sweep, trial):
     sweep.step()
-    return hasattr(trial, "stopping_criterion")
+    return bool(trial.stopping_criterion)
 
 
 def test_only_a_running_trial_of_a_running_sweep_is_stopped(tmp_path):

@@ -19,6 +19,7 @@ class PlainTrial:
 
     def __init__(self, sweep, name, config):
         self.name, self.trial_id = name, f"id-{name}"
+        self.stopping_criterion = {}
         self.config = self.evaluated_params = config
         self.experiment_dir_name = sweep.directory.name
         self.path = str(sweep.directory / name)
