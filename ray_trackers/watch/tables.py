@@ -64,9 +64,18 @@ def alerts_table(snapshot: Snapshot, most: int) -> TextTable:
         ]
         for alert in snapshot.alerts[: -most - 1 : -1]
     ]
-    hidden = len(snapshot.alerts) - len(rows)
-    remark = f"Not shown: {counted(hidden, 'earlier alert')}." if hidden else ""
+    counts = {"earlier alert": len(snapshot.alerts) - len(rows)}
+    counts["more alike failure"] = _folded_failures(snapshot)
+    hidden = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    remark = f"Not shown: {hidden}." if hidden else ""
     return TextTable([Cell("Alerts")], [Cell("At"), Cell("Level"), Cell("Alert")], rows, remark)
+
+
+def _folded_failures(snapshot: Snapshot) -> int:
+    """Of trials that fail alike, only the first has an alert in the sweep's journal."""
+    told = {alert.run_id for alert in snapshot.alerts if alert.kind == "failure"}
+    trials = snapshot.report.trials if snapshot.report and told else []
+    return sum(trial.status == "failed" and trial.id not in told for trial in trials)
 
 
 def _lag(backlogs: list[Backlog], now: float) -> list[Cell]:

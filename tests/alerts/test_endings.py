@@ -3,6 +3,7 @@
 import pytest
 
 from ray_trackers import JsonlLoggerCallback
+from ray_trackers.watch.tables import alerts_table
 from ray_trackers.watch.watcher import watching
 from tests.support.plain_sweeps import PlainSweep
 from tests.support.processes import wait_until
@@ -60,6 +61,16 @@ def test_the_alert_and_watch_agree(tmp_path, receiver, end, good, fails_fast, st
     with watching(str(sweep.directory)) as watcher:
         wait_until(lambda: watcher.refresh().state != "delivering")
         assert watcher.snapshot.state == state
+
+
+def test_watch_counts_the_failures_that_were_folded(tmp_path):
+    sweep = PlainSweep(tmp_path / "sweep", JsonlLoggerCallback(), ("loss", "min"))
+    for name in "abc":
+        sweep.end(sweep.start(sweep.add(name)), failed=True)
+    sweep.finish()
+    with watching(str(sweep.directory)) as watcher:
+        table = alerts_table(watcher.snapshot, 5)
+    assert (len(table.rows), table.remark) == (1, "Not shown: 2 more alike failures.")
 
 
 def test_a_sweep_in_an_except_block_is_not_blamed_for_that_error(tmp_path):
