@@ -211,7 +211,7 @@ class Sweep:
             # Tune calls one callback after another. Started together, their waits do not add up.
             for sweep in [self, *_unfinished.values()]:
                 if sweep._first_trial is self._first_trial:
-                    sweep._note_experiment_end()
+                    sweep._note_experiment_end(trials)
                     sweep._end_runs(1.0 if self._is_interrupted() else limits.STALL_SECONDS)
                     sweep._choose_winner()
             if self._journals is None:
@@ -231,9 +231,10 @@ class Sweep:
         if self._journals and _unfinished.get(self._journals.place) is self:
             del _unfinished[self._journals.place]
 
-    def _note_experiment_end(self) -> None:
+    def _note_experiment_end(self, trials: Sequence[Any]) -> None:
         if self._ended_at is not None:
             return
+        self._tunes_trials = trials or self._tunes_trials
         with guarded("the error that ended the sweep may not be logged", self.warn):
             self._ending.note_experiment_end()
             culprit, traceback = self._ending.culprit, self._ending.traceback
