@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import hashlib
 import itertools
@@ -105,16 +106,16 @@ class SweepJournals:
         directories = [posixpath.basename(trial.path) for trial in trials]
         # Tune forgets the trials that began after it last saved its state. Their results count.
         found = root.glob(f"*/{HOME}/{glob.escape(self._journal_name)}")
-        unlisted = sorted({each.parents[1].name for each in found} - {*directories})
+        directories += sorted({each.parents[1].name for each in found} - {*directories})
         # One that it had saved, and lists no more, has been replaced by `restart_errored`.
-        replaced: set[str] = set()
-        with guarded("a trial that was restarted may still be ranked", self._host.warn):
-            if unlisted:
-                replaced = self._saved_ids() - {trial.trial_id for trial in trials}
-        for directory in directories + unlisted:
-            with self._fetching, guarded("an earlier trial is not ranked", self._host.warn):
-                history = self._earlier_history(directory, ended)
-                if history and history.info.sweep == key and history.info.id not in replaced:
+        listed, saved = {trial.trial_id for trial in trials}, functools.cache(self._saved_ids)
+        for directory in directories:
+            with guarded("an earlier trial is not ranked", self._host.warn):
+                with self._fetching:
+                    history = self._earlier_history(directory, ended)
+                if history is None or history.info.sweep != key:
+                    continue
+                if history.info.id in listed or history.info.id not in saved():
                     self._directories.setdefault(history.info.id, directory)
                     read(history)
 
@@ -136,10 +137,13 @@ class SweepJournals:
         (filesystem, path), ids = self._home, set[str]()
         for file in filesystem.get_file_info(fs.FileSelector(path)):
             if file.base_name.startswith("experiment_state") and file.extension == "json":
-                # Tune may be writing the newest.
-                with contextlib.suppress(ValueError), filesystem.open_input_stream(file.path) as f:
-                    saved = json.loads(f.readall())["trial_data"]
-                    ids.update(json.loads(trial)["trial_id"] for trial, _ in saved)
+                for _ in range(5):  # Tune copies them over themselves as a restore begins.
+                    with contextlib.suppress(ValueError, FileNotFoundError):
+                        with filesystem.open_input_stream(file.path) as stream:
+                            saved = json.loads(stream.readall())["trial_data"]
+                        ids.update(json.loads(trial)["trial_id"] for trial, _ in saved)
+                        break
+                    time.sleep(0.2)
         return ids
 
     def _choose_name(self, *, may_be_restored: bool) -> str:

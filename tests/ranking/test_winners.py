@@ -93,8 +93,13 @@ def test_a_trial_that_was_restarted_gives_way_to_its_replacement(new_sweep, remo
     sweep.finish()
     sweep.save_state()
     sweep.trials.remove(broken)
+    mended = sweep.add("mended")
+    own_path, mended.path = mended.path, broken.path  # As in Tune, until it starts.
     sweep.restore()
-    sweep.run("mended", (1, "sound"))
+    sweep.wait()
+    mended.path = own_path
+    sweep.report(sweep.start(mended), {"loss": 1}, "sound")
+    sweep.end(mended)
     sweep.save_state()
     capsys.readouterr()
     sweep.finish()
