@@ -15,8 +15,9 @@ import psutil
 _GROUP_NICENESS = 7
 #: After delivery was behind, the group keeps its normal priority this long.
 _CATCHING_UP_SECONDS = 10.0
-#: Processes starve if, at so many looks in a row, they want the CPU and get less than this share.
-_LOOKS, _LOOK_SECONDS, _LEAST_SHARE = 4, 1.0, 0.05
+#: Processes starve if, over this time, a thread waits for a core for more than half of it, and
+#: all together get less than this share.
+_STARVING_SECONDS, _LEAST_SHARE = 3.0, 0.05
 
 
 class GroupPriority:
@@ -41,7 +42,7 @@ class GroupPriority:
 
 def wants_cpu(pid: int) -> bool:
     """Tell whether a thread of a process, or of its children, is running or waiting for a core."""
-    states = (stat.rpartition(") ")[2] for stat in _of_each_thread(pid, "stat"))
+    states = (stat.rpartition(") ")[2] for _, stat in _of_each_thread(pid, "stat"))
     return any(state.startswith("R") for state in states) or any(map(wants_cpu, _children(pid)))
 
 
@@ -49,37 +50,36 @@ class StarvationWatch:
     """Work of normal priority on every core leaves 1% of one to a process that is very nice."""
 
     def __init__(self) -> None:
-        self._looked_at = -math.inf
+        self._looked_at, self._used = -math.inf, 0.0
         self._pids: list[int] = []
-        #: The time, and the processes' CPU time, at each of the last looks.
-        self._looks: list[tuple[float, float]] = []
+        #: How long each thread had waited for a core, by its id.
+        self._waited: dict[str, float] = {}
 
     def are_starving(self, pids: list[int]) -> bool:
-        if (now := time.monotonic()) < self._looked_at + _LOOK_SECONDS:
+        now, is_same = time.monotonic(), pids == self._pids
+        if not pids or (seconds := now - self._looked_at) < _STARVING_SECONDS:
             return False
-        earlier = self._looks[1 - _LOOKS :] if pids == self._pids else []
-        self._looked_at, self._pids, self._looks = now, pids, []
-        with contextlib.suppress(psutil.Error, OSError):
-            if any(map(wants_cpu, pids)):
-                self._looks = [*earlier, (now, sum(map(_cpu_seconds, pids)))]
-        if len(self._looks) < _LOOKS:
+        family = [member for pid in pids for member in (pid, *_children(pid))]
+        try:
+            used = sum(sum(psutil.Process(pid).cpu_times()[:4]) for pid in family)
+        except (psutil.Error, OSError):  # One has just ended.
             return False
-        (first_at, first_used), (_, used) = self._looks[0], self._looks[-1]
-        return used - first_used < _LEAST_SHARE * (now - first_at)
-
-
-def _cpu_seconds(pid: int) -> float:
-    return float(sum(psutil.Process(pid).cpu_times()[:4]) + sum(map(_cpu_seconds, _children(pid))))
+        threads = (each for pid in family for each in _of_each_thread(pid, "schedstat"))
+        waited = {thread: int(text.split()[1]) / 1e9 for thread, text in threads}
+        longest = max((waited[t] - self._waited.get(t, 0.0) for t in waited), default=0.0)
+        is_starved = longest > seconds / 2 and used - self._used < _LEAST_SHARE * seconds
+        self._looked_at, self._used, self._pids, self._waited = now, used, pids, waited
+        return is_same and is_starved
 
 
 def _children(pid: int) -> list[int]:
     """psutil would read the whole table of processes for this."""
-    return [int(child) for text in _of_each_thread(pid, "children") for child in text.split()]
+    return [int(child) for _, text in _of_each_thread(pid, "children") for child in text.split()]
 
 
-def _of_each_thread(pid: int, name: str) -> Iterator[str]:
+def _of_each_thread(pid: int, name: str) -> Iterator[tuple[str, str]]:
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             path = f"/proc/{pid}/task/{thread}/{name}"
             with contextlib.suppress(OSError), open(path, errors="replace") as file:
-                yield file.read()
+                yield thread, file.read()
