@@ -23,7 +23,7 @@ from tests.support.processes import wait_until
 from tests.support.sessions import log_a_run
 from tests.support.trackers import Jsonl
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+on_linux = pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="it reads /proc")
 
 
 def telling(base=JsonlSink, act=lambda sink: None, **attributes):
