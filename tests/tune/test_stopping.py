@@ -106,8 +106,18 @@ def test_each_stopped_trial_says_who_stopped_it(
     assert TOKEN.encode() not in b"".join(files_in(tmp_path / "sweep").values())
 
 
+class HyperBandThatEnds(HyperBandScheduler):
+    """Ray's leaves a trial paused for ever if it is still saving when its bracket finishes."""
+
+    def choose_trial_to_run(self, tune_controller):
+        for trial in tune_controller.get_trials():
+            if trial.status == "PAUSED" and trial.last_result["training_iteration"] == 3:
+                tune_controller.stop_trial(trial)
+        return super().choose_trial_to_run(tune_controller)
+
+
 def test_a_trial_that_hyperband_stops_while_it_is_paused_is_tagged(sweep, jsonl):
-    scheduler = HyperBandScheduler(max_t=3, reduction_factor=3)
+    scheduler = HyperBandThatEnds(max_t=3, reduction_factor=3)
     losses = {"best": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5}
     sweep(Scripted, TrackerCallback([jsonl.sink()]), scheduler=scheduler, **named_by_config(losses))
     found = endings(jsonl).values()
