@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import bare_sdk, channel, growth, report, speed, watch
+from benchmarks import channel, growth, report, speed, watch
 from benchmarks.measuring import Bench
 from ray_trackers.common.isolation import isolated_environment
 
@@ -20,7 +20,6 @@ _PARTS = {
     "server": (speed.RAYS_HEADER, speed.server),
     "watching": (speed.WATCHING_HEADER, speed.watching),
     "trials": (growth.TRIALS_HEADER, growth.trials),
-    "sdk": (bare_sdk.HEADER, bare_sdk.bare_sdk),
     "growth": (growth.HEADER, growth.growth),
     "freshness": (growth.DELAY_HEADER, growth.freshness),
     "outage": (growth.OUTAGE_HEADER, growth.outage),

@@ -1,55 +1,87 @@
-"""A short trial's calls to MLflow with nothing of ours around them, in a process that is warm."""
+"""`python -m benchmarks.bare_sdk TRACKER PLACE`: a tracker's SDK, with nothing of ours around it.
+
+It reads one finished trial from each line of its input, and logs that in one go, with the calls
+that our sink would make. It keeps no journal and survives nothing: this is what the SDK costs.
+"""
 
 from __future__ import annotations
 
-import subprocess
+import contextlib
+import gc
+import json
+import os
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
-from benchmarks.measuring import Bench
-from benchmarks.speed import Row
-from benchmarks.workload import Workload
+import psutil
 
-HEADER = ("MLflow on SQLite", "CPU time, a run")
-#: What a trial of 5 results x 5 metrics sends, with the keys that Tune adds.
-_RESULTS, _KEYS, _TAGS = 5, 12, 12
+from benchmarks.workload import EXPERIMENT
+from ray_trackers.common.imports import import_lean
 
-
-def bare_sdk(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
-    """Two busy threads of one core slow each other, so it is also timed beside a sweep."""
-    count = 10 if quick else 400
-    with bench.store(served=False) as (_, uri):
-        command = [sys.executable, "-m", "benchmarks.bare_sdk", uri, str(count)]
-
-        def measure(*_: object) -> dict[str, float]:
-            return {"ms": float(subprocess.check_output(command, timeout=600))}
-
-        yield "The SDK alone", f"{measure()['ms']:.1f} ms"
-        beside = bench.measure("none", Workload(count, 5, 5, "mlflow"), measure)
-        yield "The SDK alone, beside an untracked sweep", f"{beside['ms']:.1f} ms"
+Log = Callable[[dict[str, Any]], None]
+_POINTS_IN_A_REQUEST = 900
 
 
-def _milliseconds_for_a_run(uri: str, count: int) -> float:
+def open_mlflow(uri: str) -> Log:
+    import_lean("mlflow", without=("numpy", "pandas", "pyarrow", "scipy", "IPython"))
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param, RunTag
 
     client = MlflowClient(uri)
+    experiment = client.create_experiment(EXPERIMENT)
 
-    def log_a_run() -> None:
-        tags = {f"origin{k}": "text" for k in range(5)}
-        run = client.create_run("0", 1, tags, run_name="trial").info.run_id
-        points = [Metric(f"m{k}", n, n, n) for n in range(_RESULTS) for k in range(_KEYS)]
-        more_tags = [RunTag(f"tag{k}", "text") for k in range(_TAGS - len(tags))]
-        client.log_batch(run, points, [Param("x", "1")], more_tags)
-        client.set_terminated(run, "FINISHED", 2)
+    def log(trial: dict[str, Any]) -> None:
+        run = client.create_run(
+            experiment, tags=trial["origin"], run_name=trial["name"]
+        ).info.run_id
+        params = [Param(key, str(value)) for key, value in trial["config"].items()]
+        tags = [RunTag(key, str(value)) for key, value in trial["tags"].items()]
+        points = [
+            Metric(key, float(value), 1000 * row["timestamp"], step)
+            for step, row in enumerate(trial["rows"])
+            for key, value in row.items()
+        ]
+        for start in range(0, len(points), _POINTS_IN_A_REQUEST):
+            client.log_batch(run, points[start : start + _POINTS_IN_A_REQUEST], params, tags)
+            params, tags = [], []
+        client.set_terminated(run)
 
-    log_a_run()
-    start = time.process_time()
-    for _ in range(count):
-        log_a_run()
-    return 1000 * (time.process_time() - start) / count
+    return log
+
+
+def open_wandb(directory: str) -> Log:
+    import wandb
+
+    settings = {"console": "off", "silent": True, "disable_git": True, "x_save_requirements": False}
+    settings |= {"x_disable_stats": True, "x_disable_meta": True, "x_disable_machine_info": True}
+
+    def log(trial: dict[str, Any]) -> None:
+        options = {"name": trial["name"], "config": trial["config"] | trial["tags"]}
+        with wandb.init(
+            project=EXPERIMENT, dir=directory, settings=wandb.Settings(**settings), **options
+        ) as run:
+            for row in trial["rows"]:
+                run.log(row)
+
+    return log
+
+
+def main(tracker: str, place: str) -> None:
+    """Print the CPU time of this process and its children."""
+    os.nice(19)  # As ours have.
+    gc.disable()
+    log = {"mlflow": open_mlflow, "wandb": open_wandb}[tracker](place)
+    gc.freeze()
+    gc.enable()
+    with contextlib.redirect_stdout(sys.stderr):  # MLflow prints each run's link.
+        for line in sys.stdin:
+            log(json.loads(line))
+    if tracker == "wandb":
+        sys.modules["wandb"].teardown()
+    print(sum(psutil.Process().cpu_times()[:4]), flush=True)
+    os._exit(0)  # Unloading an SDK takes time, which we do not spend either.
 
 
 if __name__ == "__main__":
-    print(_milliseconds_for_a_run(sys.argv[1], int(sys.argv[2])))
+    main(*sys.argv[1:])

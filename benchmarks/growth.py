@@ -10,7 +10,7 @@ from dataclasses import replace
 import psutil
 
 from benchmarks.measuring import Bench, mlflow_points
-from benchmarks.speed import Row
+from benchmarks.speed import Figures, Row, median, time_of_rays, times
 from benchmarks.watchers import delays, our_peak_memory
 from benchmarks.workload import EXPERIMENT, Workload
 from ray_trackers import Tracker
@@ -20,36 +20,57 @@ from tests.support.processes import logging_processes, supervisors
 
 HEADER = ("Sweep, to MLflow on SQLite", "Time", "Per result", "Driver MB", "Threads", "Open files")
 TRIALS_HEADER = (
-    "Trials x results x metrics",
-    "No tracker",
-    "Ours",
-    "Times untracked",
-    "Our CPU time, a trial",
-    "From the driver, a trial",
-    "Our peak memory",
+    *(
+        "Trials x results x metrics",
+        "No tracker",
+        "Ray's",
+        "Ours",
+        "Times untracked",
+        "The SDK alone",
+    ),
+    *("Our CPU time, a trial", "The SDK's", "From the driver, a trial", "Our peak memory"),
 )
 DELAY_HEADER = ("Sweep, to MLflow on SQLite", "Median delay", "Longest", "Logging processes")
 OUTAGE_HEADER = ("Backlog", "Per log()", "Catching up", "Driver MB", "Logging process MB")
 
 
 def trials(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
-    count = 10 if quick else 400
-    none = bench.measure("none", Workload(count, 5, 5, "mlflow"))["seconds"]
-    for tracker in ("mlflow", "mlflow server", "wandb", "jsonl"):
-        yield _trials_row(bench, Workload(count, 5, 5, tracker), none)
-    yield _trials_row(bench, Workload(10 * count, 5, 5, "mlflow"), None)
+    """The first sweep, on which we do worst, is repeated and run with Ray's callback too."""
+    worst = Workload(10 if quick else 400, 5, 5, "mlflow")
+    untracked, ours, bare = [], [], []
+    for _ in range(repeats):
+        untracked.append(bench.measure("none", worst))
+        ours.append(bench.measure("ours", worst, our_peak_memory))
+        bare.append(bench.measure("sdk", worst))
+    yield (
+        str(worst),
+        f"{median(untracked, 'seconds'):.1f} s",
+        time_of_rays(bench.measure("ray", worst)),
+        f"{median(ours, 'seconds'):.1f} s",
+        *(times(each, untracked) for each in (ours, bare)),
+        *_costs(worst, ours, bare),
+    )
+    others = [replace(worst, trackers=each) for each in ("mlflow server", "wandb", "jsonl")]
+    for workload in [*others, replace(worst, trials=10 * worst.trials)]:
+        ours = [bench.measure("ours", workload, our_peak_memory)]
+        bare = [bench.measure("sdk", workload)] if workload in others[:2] else []
+        yield (
+            str(workload),
+            "",
+            "",
+            f"{ours[0]['seconds']:.1f} s",
+            "",
+            "",
+            *_costs(workload, ours, bare),
+        )
 
 
-def _trials_row(bench: Bench, workload: Workload, untracked: float | None) -> Row:
-    ours = bench.measure("ours", workload, our_peak_memory)
+def _costs(workload: Workload, ours: list[Figures], bare: list[Figures]) -> Row:
     return (
-        str(workload),
-        f"{untracked:.1f} s" if untracked else "",
-        f"{ours['seconds']:.1f} s",
-        f"{ours['seconds'] / untracked:.2f}x" if untracked else "",
-        f"{1000 * ours['our_cpu_seconds'] / workload.trials:.1f} ms",
-        f"{ours['trial_ms']:.1f} ms",
-        f"{ours['our_pss_mb']:.0f} MB",
+        f"{1000 * median(ours, 'our_cpu_seconds') / workload.trials:.1f} ms",
+        f"{1000 * median(bare, 'sdk_cpu_seconds') / workload.trials:.1f} ms" if bare else "",
+        f"{median(ours, 'trial_ms'):.1f} ms",
+        f"{max(run['our_pss_mb'] for run in ours):.0f} MB",
     )
 
 

@@ -29,7 +29,7 @@ class Bench:
         subprocess.run(command, cwd=scratch, check=True, capture_output=True)
 
     def measure(self, who: str, workload: Workload, watch: Watch | None = None) -> dict[str, float]:
-        """Return the figures of one sweep. `who` is "none", "ray" or "ours"."""
+        """Return the figures of one sweep. `who` is "none", "ray", "ours" or "sdk"."""
         with self.store("server" in workload.trackers and who != "none") as (directory, uri):
             arguments = [who, json.dumps(vars(workload)), str(directory), uri]
             with (directory / "output.txt").open("w+") as output:
@@ -42,7 +42,7 @@ class Bench:
             figures = json.loads((directory / "figures.json").read_text())
             if who != "none":
                 figures["missing"] = _missing_points(workload, directory)
-            if who == "ours" and figures["missing"]:
+            if who in ("ours", "sdk") and figures["missing"]:
                 raise RuntimeError(f"{workload}: {figures['missing']} points did not land once")
             return figures | watched
 

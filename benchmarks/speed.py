@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,8 +13,8 @@ from benchmarks.workload import Workload
 
 _SWEEP = "Trials x results x metrics"
 OVERHEAD_HEADER = (
-    *(_SWEEP, "No tracker", "Ray's", "Ours", "Times untracked", "Our CPU time", "Our peak memory"),
-    *("Per result: Ray's", "Ours"),
+    *(_SWEEP, "No tracker", "Ray's", "Ours", "Times untracked", "The SDK alone"),
+    *("Our CPU time", "The SDK's", "Our peak memory", "Per result: Ray's", "Ours"),
 )
 RAYS_HEADER = (_SWEEP, "No tracker", "Ray's", "Ours", "Speed-up", "Per result: Ray's", "Ours")
 WATCHING_HEADER = ("Output and system metrics", "Time", "Our CPU time", "The driver's")
@@ -31,24 +32,25 @@ Figures = dict[str, float]
 def overhead(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     for group in _groups(quick):
         # In turns, so that a slow spell of the machine falls on all alike.
-        untracked, tracked = [], {workload: [] for workload in group}
+        untracked, ours, bare = [], defaultdict(list), defaultdict(list)
         for _ in range(repeats):
             untracked.append(bench.measure("none", group[0]))
             for workload in group:
-                tracked[workload].append(bench.measure("ours", workload, our_peak_memory))
-        for workload, runs in tracked.items():
-            ratios = [a["seconds"] / b["seconds"] for a, b in zip(runs, untracked, strict=True)]
+                ours[workload].append(bench.measure("ours", workload, our_peak_memory))
+                bare[workload].append(bench.measure("sdk", workload))
+        for workload, runs in ours.items():
             ray = bench.measure("ray", workload)  # Once, as it takes minutes.
             yield (
                 str(workload),
-                f"{_median(untracked, 'seconds'):.1f} s",
-                _time_of_rays(ray),
-                f"{_median(runs, 'seconds'):.1f} s",
-                f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
-                f"{_median(runs, 'our_cpu_seconds'):.1f} s",
+                f"{median(untracked, 'seconds'):.1f} s",
+                time_of_rays(ray),
+                f"{median(runs, 'seconds'):.1f} s",
+                *(times(each, untracked) for each in (runs, bare[workload])),
+                f"{median(runs, 'our_cpu_seconds'):.1f} s",
+                f"{median(bare[workload], 'sdk_cpu_seconds'):.1f} s",
                 f"{max(run['our_pss_mb'] for run in runs):.0f} MB",
                 f"{ray['result_ms']:.0f} ms",
-                f"{_median(runs, 'result_ms'):.2f} ms",
+                f"{median(runs, 'result_ms'):.2f} ms",
             )
 
 
@@ -72,7 +74,7 @@ def watching(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     pairs = [[bench.measure("ours", each) for each in both] for _ in range(repeats)]
     for name, runs in zip(("Off", "On"), map(list, zip(*pairs, strict=True)), strict=True):
         keys = "seconds", "our_cpu_seconds", "driver_cpu_seconds"
-        yield name, *(f"{_median(runs, key):.1f} s" for key in keys)
+        yield name, *(f"{median(runs, key):.1f} s" for key in keys)
 
 
 def _groups(quick: bool) -> Iterator[list[Workload]]:
@@ -88,17 +90,22 @@ def _beside_rays(bench: Bench, workload: Workload, none: Figures) -> Row:
     return (
         str(workload),
         f"{none['seconds']:.1f} s",
-        _time_of_rays(ray),
+        time_of_rays(ray),
         f"{ours['seconds']:.1f} s",
         f"{ray['seconds'] / ours['seconds']:.1f}x",
         *(f"{each['result_ms']:.2f} ms" for each in (ray, ours)),
     )
 
 
-def _time_of_rays(ray: Figures) -> str:
+def time_of_rays(ray: Figures) -> str:
     missing = f" ({ray['missing']:.0f} points missing)" if ray["missing"] else ""
     return f"{ray['seconds']:.1f} s{missing}"
 
 
-def _median(runs: list[Figures], key: str) -> float:
+def times(runs: list[Figures], untracked: list[Figures]) -> str:
+    ratios = [a["seconds"] / b["seconds"] for a, b in zip(runs, untracked, strict=True)]
+    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def median(runs: list[Figures], key: str) -> float:
     return statistics.median(run[key] for run in runs)

@@ -17,6 +17,7 @@ import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
+from benchmarks.bare_callback import BareCallback
 from benchmarks.workload import EXPERIMENT, Workload, trainable
 
 
@@ -87,6 +88,9 @@ def build_callbacks(who: str, workload: Workload, directory: Path, uri: str) -> 
     """The imports are on the clock, as a user waits for them too."""
     if who == "none":
         return []
+    if who == "sdk":
+        places = {"mlflow": uri, "wandb": str(directory)}
+        return [BareCallback(*each) for each in places.items() if each[0] in workload.trackers]
     options = {"capture_output": True, "system_metrics": True} if workload.watches else {}
     callbacks = []
     if "wandb" in workload.trackers:
@@ -138,6 +142,8 @@ def main(who: str, workload: Workload, directory: Path, uri: str) -> None:
         callbacks=callbacks + [Sampler(probe)] * workload.probes_driver,
         verbose=0,
     )
+    if who == "sdk":
+        figures["sdk_cpu_seconds"] = sum(callback.finish() for callback in callbacks)
     figures |= {"seconds": time.perf_counter() - start, **probe.peaks}
     figures["driver_cpu_seconds"] = time.process_time() - cpu_at_start
     figures["trial_ms"] = 1000 * probe.hook_seconds / workload.trials

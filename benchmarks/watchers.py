@@ -39,14 +39,16 @@ def our_peak_memory(sweep: subprocess.Popen[bytes], directory: Path) -> dict[str
 def delays(sweep: subprocess.Popen[bytes], directory: Path) -> dict[str, float]:
     """Time each result from Tune's loop into the MLflow store, and count logging processes."""
     seen: dict[tuple[str, int], float] = {}
-    most = 0
+    most, count_at = 0, 0.0
     query = "SELECT run_uuid, timestamp FROM metrics WHERE key = 'metric0'"
     while sweep.poll() is None:
         with contextlib.closing(sqlite3.connect(directory / "mlflow.db", timeout=60)) as store:
             for run, milliseconds in store.execute(query).fetchall():
                 seen.setdefault((run, milliseconds), time.time() - milliseconds / 1000)
-        with contextlib.suppress(psutil.Error):
-            most = max([most, *(len(logging_processes(each)) for each in supervisors(sweep.pid))])
+        if time.monotonic() >= count_at:  # At each look, this would take a third of a core.
+            count_at = time.monotonic() + 3.0
+            with contextlib.suppress(psutil.Error):
+                most = max([most, *map(len, map(logging_processes, supervisors(sweep.pid)))])
         time.sleep(0.25)
     waits = list(seen.values())
     return {"median_delay": statistics.median(waits), "max_delay": max(waits), "processes": most}
