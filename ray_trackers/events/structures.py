@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import functools
 import sys
@@ -28,8 +27,8 @@ def fields_of(value: Any, mentions: Mentions) -> Mapping[Any, Any] | None:
         return _resolved(value, value.keys(), mentions)
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        return vars(value)
+    if isinstance(value, types.SimpleNamespace) or is_a(value, "argparse", "Namespace"):
+        return dict(vars(value))
     if dataclasses.is_dataclass(cls):
         return _attributes(value, (f.name for f in dataclasses.fields(cls) if f.repr))
     if hasattr(cls, "__attrs_attrs__"):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.metadata
 import os
 import re
 from collections.abc import Mapping
@@ -12,6 +10,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from ray_trackers.common.compatibility import installed_version
 from ray_trackers.common.notices import Warnings
 from ray_trackers.common.ray_folders import is_deleted_by_ray
 from ray_trackers.common.secrets import redact_uri
@@ -97,6 +96,5 @@ def beside_store(uri: str) -> str | None:
 
 def _has_workspaces() -> bool:
     """An older MLflow ignores the variable, so its runs are in no workspace."""
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        return Version(importlib.metadata.version("mlflow-skinny")) >= _FIRST_WITH_WORKSPACES
-    return False
+    version = installed_version("mlflow-skinny")
+    return version is not None and Version(version) >= _FIRST_WITH_WORKSPACES
