@@ -39,7 +39,8 @@ class JsonlSink(FileSink):
     def open(self) -> None:
         super().open()
         self._facts: dict[str, Any] = self.run.state.setdefault("facts", {})
-        self._describe_run()
+        self._run_file = self._choose_run_file()
+        self._is_described = False
 
     def write(self, batch: Sequence[Record]) -> None:
         files: dict[str, bytearray] = defaultdict(bytearray)
@@ -66,7 +67,8 @@ class JsonlSink(FileSink):
                 case records.Open():
                     self.run.state["status"] = None
         self.folder.append({**files, **self.output_in(batch)})
-        if not all(isinstance(record, records.Result | records.Output) for record in batch):
+        has_facts = not all(isinstance(each, records.Result | records.Output) for each in batch)
+        if has_facts or not self._is_described:
             self._describe_run()
 
     def uploads(self, record: Record) -> Iterator[Upload]:
@@ -137,11 +139,12 @@ class JsonlSink(FileSink):
         }
         run |= {"started": _zoned(info.started), "config": info.config, **self._facts}
         try:
-            self.folder.put(self._run_file(), _json(run, indent=2) + b"\n")
+            self.folder.put(self._run_file, _json(run, indent=2) + b"\n")
         except BadValueError as error:  # No record is to blame.
-            raise FatalError(f"{self._run_file()}: {error}. Use another directory.") from error
+            raise FatalError(f"{self._run_file}: {error}. Use another directory.") from error
+        self._is_described = True
 
-    def _run_file(self) -> str:
+    def _choose_run_file(self) -> str:
         """Return "run.json", unless the user keeps a file of that name in the directory."""
         if "run_file" not in self.run.state:
             taken = self.folder.is_taken("run.json")
