@@ -17,3 +17,6 @@ def warm_up(uri: str | None) -> None:
     if uri and uri.startswith(SQL_SCHEMES):
         importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
         importlib.import_module("sqlalchemy.orm").configure_mappers()
+        # Opening the store would import these, in each process.
+        importlib.import_module("alembic.config")
+        importlib.import_module("sqlalchemy").make_url(uri).get_dialect()

@@ -160,5 +160,6 @@ def _create(
         name = name.replace("\0", "\ufffd")
         tags = {tag: text.replace("\0", "\ufffd") for tag, text in tags.items()}
     name = within(_MAX_RUN_NAME, name, "MLflow's run name", sink.run.warn)
-    with turn_to_write(sink.address.whole if sink.address else ""):
+    # In a queue of its own, or a run's first result would wait for all other runs twice.
+    with turn_to_write(sink.address.whole if sink.address else "", "create-queue"):
         return client.create_run(experiment, int(info.started * 1000), tags, run_name=name)
