@@ -120,16 +120,13 @@ class Written:
 
 
 @dataclass(frozen=True)
-class Reusable:
-    """After the `Done` or `Yielded` that follows, the process waits for another run."""
-
-
-@dataclass(frozen=True)
 class Done:
     """Every sink is closed or stopped, and nothing up to `ticket` is left to try."""
 
     directory: str
     ticket: int
+    #: Its process waits for another run.
+    is_reusable: bool = False
 
 
 @dataclass(frozen=True)
@@ -144,3 +141,4 @@ class Yielded:
     """The logging process has stopped after `MakeWay`, with work left."""
 
     failing: bool
+    is_reusable: bool = False

@@ -25,8 +25,8 @@ class Process:
     def send(self, message):
         self.inbox.append(message)
 
-    def wants_cpu(self):
-        return self.world.is_computing
+    def wants_cpu(self, *, or_disk):
+        return self.world.waits_for == "cpu" or (or_disk and self.world.waits_for == "disk")
 
     def kill(self):
         del self.world.processes[self.ready.directory]
@@ -58,7 +58,7 @@ class World:
     def __init__(self, seed=0, cap=2):
         self.dice, self.cap, self.now = random.Random(seed), cap, 0.0
         self.journalled, self.delivered = defaultdict(int), defaultdict(int)
-        self.launches, self.warnings, self.is_computing = [], [], False
+        self.launches, self.warnings, self.waits_for = [], [], "tracker"
         self.acks = Acknowledgements(lambda message: self.down.append(message))
         self.new_supervisor()
 
@@ -218,9 +218,9 @@ def test_every_running_trial_gets_a_process_but_a_backlog_only_a_few():
     assert len(set(world.launches)) > 64 + 100
 
 
-def most_processes_for_a_backlog(seconds_each, *, is_computing):
+def most_processes_for_a_backlog(seconds_each, waits_for):
     world, most, began = World(cap=80), 0, {}
-    world.is_computing = is_computing
+    world.waits_for = waits_for
     for number in range(100):
         world.scheduler.on_message(messages.Ready(str(number), 1, live=False))
     while world.scheduler.has_work:
@@ -234,10 +234,12 @@ def most_processes_for_a_backlog(seconds_each, *, is_computing):
 
 
 def test_a_backlog_gets_more_processes_only_while_they_wait_for_the_destination():
-    assert most_processes_for_a_backlog(0.1, is_computing=False) == 1
-    assert most_processes_for_a_backlog(1.5, is_computing=True) == 1
-    assert most_processes_for_a_backlog(1.5, is_computing=False) >= 5
-    assert most_processes_for_a_backlog(10, is_computing=False) == 16
+    assert most_processes_for_a_backlog(0.1, "tracker") == 1
+    assert most_processes_for_a_backlog(1.5, "cpu") == 1
+    assert most_processes_for_a_backlog(1.5, "disk") == 1
+    assert most_processes_for_a_backlog(1.5, "tracker") >= 5
+    assert most_processes_for_a_backlog(10, "tracker") == 16
+    assert most_processes_for_a_backlog(60, "disk") >= 10  # A mount that hangs.
 
 
 def test_a_trial_that_ends_at_once_has_no_process_before_that():

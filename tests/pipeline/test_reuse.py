@@ -14,6 +14,7 @@ import time
 import psutil
 import pytest
 
+from ray_trackers import Tracker
 from ray_trackers.common import limits
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.pipeline.supervisor.priority import wants_cpu
@@ -147,6 +148,25 @@ def test_a_core_that_dies_between_two_runs_costs_nothing(one_by_one, wandb_offli
     deliver("b")
     assert [run.values("loss") for run in wandb_offline.runs()] == [[1], [1]]
     assert warnings_shown() == []
+
+
+def test_what_is_logged_while_a_run_is_created_joins_its_first_batch(tmp_path):
+    class SlowToOpen(JsonlSink):
+        def open(self):
+            (tmp_path / "opening").touch()
+            wait_until((tmp_path / "logged").exists)
+            super().open()
+
+        def write(self, batch):
+            with (tmp_path / "batches").open("a") as file:
+                print(*(type(record).__name__ for record in batch), file=file)
+            super().write(batch)
+
+    with Tracker(tmp_path / "run", [SlowToOpen()]) as run:
+        wait_until((tmp_path / "opening").exists)
+        run.log({"loss": 1})
+        (tmp_path / "logged").touch()
+    assert "Result" in (tmp_path / "batches").read_text().splitlines()[0]
 
 
 def test_a_process_gives_way_to_the_work_that_is_tracked(one_by_one):

@@ -50,14 +50,13 @@ class LoggingProcess:
     def begin(self, message: messages.Begin) -> None:
         #: Of the run that it serves, or served last.
         self.directory = message.ready.directory
-        self.is_reusable = False
         self.send(message)
 
     def send(self, message: object) -> None:
         self._inbox.put(message)
 
-    def wants_cpu(self) -> bool:
-        return wants_cpu(self.pid)
+    def wants_cpu(self, *, or_disk: bool) -> bool:
+        return wants_cpu(self.pid, or_disk=or_disk)
 
     def kill(self) -> None:
         with contextlib.suppress(psutil.Error, ProcessLookupError):

@@ -40,10 +40,12 @@ class GroupPriority:
             self._niceness = wanted
 
 
-def wants_cpu(pid: int) -> bool:
+def wants_cpu(pid: int, *, or_disk: bool = False) -> bool:
     """Tell whether a thread of a process, or of its children, is running or waiting for a core."""
     states = (stat.rpartition(") ")[2] for _, stat in _of_each_thread(pid, "stat"))
-    return any(state.startswith("R") for state in states) or any(map(wants_cpu, _children(pid)))
+    return any(state.startswith(("R", "D") if or_disk else "R") for state in states) or any(
+        wants_cpu(child, or_disk=or_disk) for child in _children(pid)
+    )
 
 
 class StarvationWatch:

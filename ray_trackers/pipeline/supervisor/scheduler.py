@@ -33,7 +33,7 @@ _SHORTAGE_SECONDS = 10.0
 class ProcessHandle(Protocol):
     def send(self, message: messages.Ready | messages.MakeWay) -> None: ...
 
-    def wants_cpu(self) -> bool: ...
+    def wants_cpu(self, *, or_disk: bool) -> bool: ...
 
     def kill(self) -> None: ...
 
@@ -281,11 +281,15 @@ class Scheduler:
     def _could_use_another(self, draining: list[_ScheduledRun], now: float) -> bool:
         """More processes help where a tracker is far or slow, and not where the CPU is short."""
         ages = [now - run.since for run in draining if run.state is _RunState.WORKING]
-        if len(draining) >= _BACKLOG_PROCESSES or min(ages, default=math.inf) < _QUICK_SECONDS:
+        youngest = min(ages, default=math.inf)
+        if len(draining) >= _BACKLOG_PROCESSES or youngest < _QUICK_SECONDS:
             return False
-        if min(ages, default=math.inf) > limits.TURN_SECONDS and len(draining) < _COMPUTING_AT_ONCE:
+        is_overdue = youngest > limits.TURN_SECONDS
+        if is_overdue and len(draining) < _COMPUTING_AT_ONCE:
             return True
-        return not any(run.process and run.process.wants_cpu() for run in draining)
+        # Nor do they help with a busy disk. But a mount that hangs looks the same, and lasts.
+        processes = (run.process for run in draining if run.process)
+        return not any(process.wants_cpu(or_disk=not is_overdue) for process in processes)
 
     def _on_shortage(self, run: _ScheduledRun, cause: str) -> None:
         self._pool.on_shortage()

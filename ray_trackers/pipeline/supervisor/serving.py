@@ -9,8 +9,6 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from ray_trackers.common import limits
-from ray_trackers.journal.lines import Journal, JournalError
-from ray_trackers.journal.ownership import end_if_abandoned
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.message_socket import MessageSocket
 from ray_trackers.pipeline.supervisor.fork_server import ForkServer
@@ -43,10 +41,19 @@ class _ServedSession:
         """Deliver all that the journals hold, as no more `Ready` messages will come."""
         self.is_detached = True
         for directory in (directories := self.scheduler.directories):
-            with contextlib.suppress(OSError, JournalError):
-                end_if_abandoned(Journal(directory), wait_seconds=lock_timeout / len(directories))
+            with contextlib.suppress(OSError):
+                _end_if_abandoned(directory, lock_timeout / len(directories))
             self.scheduler.recheck(directory, ended=True)
         self.scheduler.progress_at = time.monotonic()
+
+
+def _end_if_abandoned(directory: str, wait_seconds: float) -> None:
+    # These are a quarter of the supervisor's memory, and a sweep that ends well needs neither.
+    from ray_trackers.journal.lines import Journal, JournalError
+    from ray_trackers.journal.ownership import end_if_abandoned
+
+    with contextlib.suppress(JournalError):
+        end_if_abandoned(Journal(directory), wait_seconds)
 
 
 class Supervisor:
@@ -56,6 +63,8 @@ class Supervisor:
         self._pool = Pool()
         self._priority = GroupPriority()
         self._flush_requested = False
+        #: After a new run, messages gather for a tick. Short runs are cheaper back to back.
+        self._listen_at = 0.0
 
     @property
     def progress_at(self) -> float:
@@ -91,8 +100,9 @@ class Supervisor:
         pipes: dict[Any, tuple[_ServedSession, LoggingProcess]] = {
             c.reports: (s, c) for s in self._sessions.values() for c in s.processes.all
         }
-        sources: list[Any] = [*pipes, self._channel] if listening else [*pipes]
-        for source in wait(sources, _TICK_SECONDS):
+        pause = self._listen_at - time.monotonic()
+        sources: list[Any] = [*pipes, self._channel] if listening and pause <= 0 else [*pipes]
+        for source in wait(sources, pause if pause > 0 else _TICK_SECONDS):
             if source in pipes:
                 session, process = pipes[source]
                 session.processes.read_reports(process, session.scheduler)
@@ -118,6 +128,8 @@ class Supervisor:
                 case _:
                     self._fork_server.start_serving()
                     self._sessions[number].scheduler.on_message(message)
+                    if isinstance(message, messages.Ready) and message.fresh:
+                        self._listen_at = time.monotonic() + _TICK_SECONDS
 
     def _end(self, number: int) -> None:
         session = self._sessions.pop(number)

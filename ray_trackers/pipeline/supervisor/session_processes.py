@@ -39,11 +39,8 @@ class SessionProcesses:
         try:
             while not process.reports.closed and process.reports.poll():
                 report = process.reports.recv()
-                if isinstance(report, messages.Reusable):
-                    process.is_reusable = True
-                    continue
                 if isinstance(report, messages.Done | messages.Yielded):
-                    self._release(process)
+                    self._release(process, is_reusable=report.is_reusable)
                 elif isinstance(report, messages.OutOfResources):
                     process.kill()
                 scheduler.on_report(process.directory, report)
@@ -68,8 +65,8 @@ class SessionProcesses:
                 process.kill()
                 scheduler.on_report(process.directory, messages.Yielded(failing=False))
 
-    def _release(self, process: LoggingProcess) -> None:
-        if process.is_reusable:
+    def _release(self, process: LoggingProcess, *, is_reusable: bool) -> None:
+        if is_reusable:
             self._idle[process] = time.monotonic()
         else:
             process.close()  # It ends by itself.

@@ -22,8 +22,8 @@ _MEDIA_PER_BATCH = 20
 class RecordBatch:
     records: list[Record] = field(default_factory=list)
     upload_bytes: int = 0
-    #: The next record names a file that is still being rendered.
-    blocked: bool = False
+    #: The journal held nothing after it.
+    is_last: bool = False
 
 
 def next_batch(
@@ -37,10 +37,10 @@ def next_batch(
     batch, start, media, values = RecordBatch(), cursor.offset, 0, 0
     for entry, position in journal.read(cursor.position):
         if until is not None and position.offset > until:
+            batch.is_last = True
             break
         if isinstance(entry, records.Result) and entry.media:
             if _is_rendering(journal, info, entry):
-                batch.blocked = True
                 break
             media += len(entry.media)
             _locate_media(journal, entry, drop)
@@ -65,6 +65,8 @@ def next_batch(
             or media >= _MEDIA_PER_BATCH
         ):
             break
+    else:
+        batch.is_last = True
     return batch
 
 

@@ -38,6 +38,7 @@ _MAX_UNCONFIRMED = 32
 class Step(enum.Enum):
     MOVED = enum.auto()
     CAUGHT_UP = enum.auto()
+    #: The next record names a file that is still being rendered.
     BLOCKED = enum.auto()
 
 
@@ -88,6 +89,8 @@ class Delivery:
 
     def step(self) -> Step:
         """Deliver the next batch, if there is one."""
+        if self._fresh:  # That may take seconds, and what arrives meanwhile joins the first batch.
+            self._open()
         start = self._written.offset
         batch = next_batch(self._journal, self._info, self._written, self._drop, self._until)
         if batch.records:
@@ -106,7 +109,7 @@ class Delivery:
         if self._written.offset > self._furthest:  # A replay is no progress.
             self._furthest = self._written.offset
             self._reporter.progress()
-        return Step.MOVED if moved else Step.BLOCKED if batch.blocked else Step.CAUGHT_UP
+        return Step.CAUGHT_UP if batch.is_last else Step.MOVED if moved else Step.BLOCKED
 
     def start_uploads(self) -> None:
         if self._held.closed:  # The sink may have to open the run again, and then to close it.

@@ -7,6 +7,8 @@ import multiprocessing
 import os
 import queue
 import threading
+import time
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -15,6 +17,9 @@ import psutil
 from ray_trackers.common import limits
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.worker.turn import Turn
+
+#: The waits that progress ends are tens of seconds, so more would only keep others busy.
+_PROGRESS_SECONDS = 0.25
 
 
 def run(setup: messages.Configure, inbox: multiprocessing.Queue[Any], reports: Connection) -> None:
@@ -29,6 +34,7 @@ class _Worker:
     ) -> None:
         self._setup, self._inbox, self._reports = setup, inbox, reports
         self._sending = threading.Lock()
+        self._progress_at = 0.0
         self._turns: queue.SimpleQueue[Turn] = queue.SimpleQueue()
         self._process = psutil.Process()
         self._bytes_at_start = self._process.memory_info().rss
@@ -40,9 +46,8 @@ class _Worker:
             turn = self._turns.get()
             self._reset()
             last_report = turn.run()
-            if is_reusable := turn.is_clean and not self._has_grown():
-                self._send(messages.Reusable())
-            self._send(last_report)
+            is_reusable = turn.is_clean and not self._has_grown()
+            self._send(replace(last_report, is_reusable=is_reusable))
 
     def _reset(self) -> None:
         """Undo what the last run's sinks set. And the fork server may be another session's."""
@@ -65,6 +70,10 @@ class _Worker:
 
     def _send(self, message: object) -> None:
         with self._sending, contextlib.suppress(OSError):
+            if isinstance(message, messages.MadeProgress):
+                if time.monotonic() < self._progress_at + _PROGRESS_SECONDS:
+                    return
+                self._progress_at = time.monotonic()
             self._reports.send(message)
 
     def _listen(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Callable
 
 from ray_trackers.common.secrets import explain
@@ -12,9 +11,6 @@ from ray_trackers.common.shortages import is_shortage
 from ray_trackers.journal.lines import Journal, JournalError
 from ray_trackers.pipeline import messages
 from ray_trackers.pipeline.worker.lane import Lane, LaneControl
-
-#: The waits that progress ends are tens of seconds, so more would only keep others busy.
-_PROGRESS_SECONDS = 0.25
 
 
 class Turn:
@@ -28,7 +24,6 @@ class Turn:
         self._send = send
         self._reporting = threading.Lock()
         self._over = threading.Event()
-        self._progress_at = 0.0
         self._lanes: list[Lane] = []
         #: It has ended with no error that may have left something behind in the process.
         self.is_clean = False
@@ -77,13 +72,8 @@ class Turn:
 
     def _report(self, message: object) -> None:
         with self._reporting:
-            if self._over.is_set():  # A sink's stray thread would be taken for the next run.
-                return
-            if isinstance(message, messages.MadeProgress):
-                if time.monotonic() < self._progress_at + _PROGRESS_SECONDS:
-                    return
-                self._progress_at = time.monotonic()
-            self._send(message)
+            if not self._over.is_set():  # A sink's stray thread would be taken for the next run.
+                self._send(message)
 
     def _report_written(self) -> None:
         ready = self._control.ready
