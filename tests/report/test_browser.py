@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ray_trackers.compare import compare
-from tests.support.browser import chromium_browser, drag, drawn, scrolled_to, shown
+from tests.support.browser import chromium_browser, double_click, drag, drawn, scrolled_to, shown
 from tests.support.processes import wait_until
 from tests.support.reports import as_json, column, run
 from tests.support.run_files import write
@@ -131,7 +131,7 @@ def test_a_zoom_outlasts_a_click_but_not_a_double_click_or_a_filter(visit, sweep
         return scrolled_to(page, "against-0").evaluate("({layout}) => layout.xaxis.range")
 
     whole, area = span(), page.locator("#against-0 .nsewdrag")
-    for undo in (lambda: area.dblclick(force=True, delay=30), lambda: page.fill("#filter", "lr<3")):
+    for undo in (lambda: double_click(area), lambda: page.fill("#filter", "lr<3")):
         drag(page, area.bounding_box(), (0.2, 0.2), (0.7, 0.7))
         wait_until(lambda: span() != whole)
         zoomed = span()
@@ -182,7 +182,7 @@ def test_every_trial_is_drawn_and_none_flattens_the_rest(visit, tmp_path):
     curves = scrolled_to(page, "curves")
     assert curves.evaluate("chart => chart.layout.yaxis.range[1]") < 3
     assert "1 off the scale" in curves.text_content()
-    curves.locator(".nsewdrag").dblclick(force=True, delay=30)
+    double_click(curves.locator(".nsewdrag"))
     page.wait_for_function(
         "() => document.getElementById('curves').layout.yaxis.range[1] > 1e12", timeout=20_000
     )

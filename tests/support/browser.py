@@ -47,3 +47,14 @@ def drag(page, box, start, end):
     for (x, y), press in [(start, page.mouse.down), (end, page.mouse.up)]:
         page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"], steps=4)
         press()
+
+
+def double_click(area):
+    """Plotly counts the presses within 0.5 s of a first one, which may be that of the last drag.
+
+    So the page's clock is put a second ahead, and stands still for both clicks.
+    """
+    clock, later = area.page.clock, area.page.evaluate("Date.now()") / 1000 + 1
+    clock.set_fixed_time(later)
+    area.dblclick(force=True)
+    clock.set_system_time(later + 1)
