@@ -26,7 +26,7 @@ from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
 from ray_trackers.journal.output import OutputReader
 from ray_trackers.journal.table_parts import table_parts
-from ray_trackers.pipeline.worker.batches import next_batch
+from ray_trackers.pipeline.worker.batches import RecordBatch, next_batch
 from ray_trackers.pipeline.worker.heartbeat import heartbeats
 from ray_trackers.pipeline.worker.reporting import Reporter
 from ray_trackers.pipeline.worker.uploader import Uploader
@@ -92,14 +92,10 @@ class Delivery:
         if self._fresh:  # That may take seconds, and what arrives meanwhile joins the first batch.
             self._open()
         start = self._written.offset
-        batch = next_batch(self._journal, self._info, self._written, self._drop, self._until)
-        if batch.records:
-            sink = self._open()
-            unwanted = set(SINCE_VERSION_2).difference(sink.newer_records)
-            if wanted := [each for each in batch.records if type(each) not in unwanted]:
-                # For a sink that uploads within `write`.
-                with heartbeats(batch.upload_bytes * (self.failures < 2), self._reporter.progress):
-                    self._write(sink, wanted)
+        with self._write_lock():
+            batch = next_batch(self._journal, self._info, self._written, self._drop, self._until)
+            if batch.records:
+                self._write_wanted(batch)
         moved = self._written.offset > start
         if moved:
             if len(self._unconfirmed) >= _MAX_UNCONFIRMED:
@@ -168,6 +164,20 @@ class Delivery:
             self._fresh = False
             sink.open()
         return self._sink
+
+    def _write_lock(self) -> contextlib.AbstractContextManager[object]:
+        with contextlib.suppress(OSError):  # A downloaded journal may be only its backup.
+            if self._journal.size() == self._written.offset:
+                return contextlib.nullcontext()
+        return self._sink.write_lock() if self._sink else contextlib.nullcontext()
+
+    def _write_wanted(self, batch: RecordBatch) -> None:
+        sink = self._open()
+        unwanted = set(SINCE_VERSION_2).difference(sink.newer_records)
+        if wanted := [each for each in batch.records if type(each) not in unwanted]:
+            # For a sink that uploads within `write`.
+            with heartbeats(batch.upload_bytes * (self.failures < 2), self._reporter.progress):
+                self._write(sink, wanted)
 
     def _write(self, sink: Sink, batch: Sequence[Record]) -> None:
         """Write `batch`, halving it until each refused value stands alone."""

@@ -12,7 +12,7 @@ from ray_trackers.sinks.api import BadValueError, Run
 from ray_trackers.sinks.mlflow.errors import PathRefusedError, classified_errors, refusal_is_fatal
 from ray_trackers.sinks.mlflow.held import count_held, mark
 from ray_trackers.sinks.mlflow.runs import KEY_TAG
-from ray_trackers.sinks.mlflow.store import turn_to_write
+from ray_trackers.sinks.mlflow.write_queue import WriteQueue
 from ray_trackers.sinks.shared.names import digest
 
 _MAX_ENTITIES, _MAX_PARAMS_AND_TAGS = 1000, 100
@@ -23,8 +23,8 @@ _STRIKES = 5
 class BatchSender:
     """`found` is the run as the store gave it just now."""
 
-    def __init__(self, client: MlflowClient, found: Any, run: Run, uri: str) -> None:
-        self._uri = uri
+    def __init__(self, client: MlflowClient, found: Any, run: Run, queue: WriteQueue) -> None:
+        self._queue = queue
         self._client, self._id, self._run = client, found.info.run_id, run
         #: Set for as long as the store may hold points that the cursor has not passed.
         self._found = found if run.resumed else None
@@ -96,7 +96,7 @@ class BatchSender:
 
     def _request(self, chunk: list[Any]) -> None:
         by_type = ([e for e in chunk if isinstance(e, kind)] for kind in (Metric, Param, RunTag))
-        with turn_to_write(self._uri), classified_errors():
+        with self._queue.turn(), classified_errors():
             self._client.log_batch(self._id, *by_type)
         self._strikes.pop(chunk[0].key, None)
         self._run.progress()

@@ -16,7 +16,8 @@ from mlflow.tracking import MlflowClient
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.sinks.api import FatalError
 from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
-from ray_trackers.sinks.mlflow.store import open_sql_store, turn_to_write
+from ray_trackers.sinks.mlflow.store import open_sql_store
+from ray_trackers.sinks.mlflow.write_queue import WriteQueue
 from ray_trackers.sinks.shared.names import within
 
 #: `create_run` is not idempotent, so a run is found again by this tag.
@@ -161,5 +162,5 @@ def _create(
         tags = {tag: text.replace("\0", "\ufffd") for tag, text in tags.items()}
     name = within(_MAX_RUN_NAME, name, "MLflow's run name", sink.run.warn)
     # In a queue of its own, or a run's first result would wait for all other runs twice.
-    with turn_to_write(sink.address.whole if sink.address else "", "create-queue"):
+    with WriteQueue(sink.address.whole if sink.address else "", "create-queue").turn():
         return client.create_run(experiment, int(info.started * 1000), tags, run_name=name)

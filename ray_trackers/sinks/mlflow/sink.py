@@ -212,6 +212,9 @@ class MLflowSink(MLflowSinkFields):
         defaults.check_routing(str(self.address), self.routing)
         self._writer = RunWriter(self)
 
+    def write_lock(self) -> contextlib.AbstractContextManager[object]:
+        return self._writer.queue.turn()
+
     def write(self, batch: Sequence[Record]) -> None:
         self._writer.write(batch)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import importlib
 import inspect
 import os
@@ -88,19 +87,6 @@ def default_server(uri: str) -> Iterator[None]:
     with _default_server:
         if mlflow.get_tracking_uri() != uri:
             mlflow.set_tracking_uri(uri)
-        yield
-
-
-@contextlib.contextmanager
-def turn_to_write(uri: str, queue: str = "queue") -> Iterator[None]:
-    """Queue for a SQLite store. Its own writers sleep and try again, some for seconds."""
-    if (path := sqlite_path(uri)) is None:
-        yield
-        return
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # Only fairness is at stake.
-            file = stack.enter_context(path.with_name(f".{path.name}.{queue}").open("a"))
-            fcntl.flock(file, fcntl.LOCK_EX)  # `FileLock` would sleep and try again too.
         yield
 
 

@@ -30,8 +30,9 @@ from ray_trackers.sinks.mlflow.held import mark
 from ray_trackers.sinks.mlflow.own_store import relocate_artifacts
 from ray_trackers.sinks.mlflow.replies import sees_replies
 from ray_trackers.sinks.mlflow.runs import KEY_TAG, find_or_create_run
-from ray_trackers.sinks.mlflow.store import connect, turn_to_write, use_workspace
+from ray_trackers.sinks.mlflow.store import connect, use_workspace
 from ray_trackers.sinks.mlflow.tables import needs_upload, send_due_tables
+from ray_trackers.sinks.mlflow.write_queue import WriteQueue
 
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _MAX_KEY, _MAX_PARAM, _MAX_TAG = 250, 6000, 8000
@@ -48,7 +49,8 @@ class RunWriter:
         self._points: dict[object, Any] = {}
         self._crowded: set[int] = set()
         tags = {self._name(key): self._cut(key, text, _MAX_TAG) for key, text in sink.tags.items()}
-        uri = self._uri = sink.address.whole
+        uri = sink.address.whole
+        self.queue = WriteQueue(uri)
         registry = sink.registry.whole if sink.registry else None
         # A run cannot change its workspace, whichever one a later process has.
         self._workspace = sink.run.state.get("workspace", sink.workspace)
@@ -73,7 +75,7 @@ class RunWriter:
         self._shown = found.info.status, found.info.end_time
         self._params = {*found.data.params, *sink.run.state.get("refused_params", ())}
         self._tags = dict(found.data.tags)
-        self._sender = BatchSender(self._client, found, sink.run, uri)
+        self._sender = BatchSender(self._client, found, sink.run, self.queue)
         self._files = RunUploads(self._client, sink, found, self._name)
         if not sink.log_params_on_trial_end:
             self._add_params(flatten_config(sink.run.info.config))
@@ -105,7 +107,7 @@ class RunWriter:
         self._send()
         ending = _STATUSES[status], int(self._run.state.get("time", self._run.info.started) * 1000)
         if ending != self._shown:
-            with turn_to_write(self._uri), refusal_is_fatal():
+            with self.queue.turn(), refusal_is_fatal():
                 self._client.set_terminated(self._id, *ending)
             self._shown = ending
 

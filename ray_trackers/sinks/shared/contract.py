@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -180,6 +181,13 @@ class Sink(Stored, ABC):
 
     def open(self) -> None:
         """Create `self.run` in the destination, or find it again."""
+
+    def write_lock(self) -> AbstractContextManager[object]:
+        """Return what to hold around `write`, for a destination that takes one writer at a time.
+
+        The batch is read inside it, and so has all that was logged during the wait.
+        """
+        return nullcontext()
 
     @abstractmethod
     def write(self, records: Sequence[Record]) -> None:
