@@ -24,8 +24,8 @@ FOLLOW_SECONDS = 1.0
 #: How often `system_metrics` measures a run that is well under way.
 SYSTEM_METRICS_SECONDS = 10.0
 
-#: How often logging processes hear of new results: long enough for batches to pay off, and
-#: short enough that, with W&B's own second, a result shows within five.
+#: The least time between two batches of a run: long enough for them to pay off, and short
+#: enough that, with W&B's own second, a result shows within five.
 BATCH_SECONDS = 2.0
 BATCH_RECORDS = 500
 BATCH_VALUES = 5_000

@@ -25,10 +25,10 @@ class _IdleSession:
         self.setup = replace(like.setup, sinks=[(destination_of(sink), b"") for sink in sinks])
         self.needs = frozenset(sink.kind for sink in sinks)
 
-    def send_touched(self, *_):
+    def send_due(self, *_):
         pass
 
-    on_message = on_new_supervisor = on_no_supervisor = send_touched
+    on_message = on_new_supervisor = on_no_supervisor = send_due
 
 
 class KeptSupervisors:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import enum
 import itertools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ray_trackers.common import limits
 from ray_trackers.pipeline import messages
 
 
@@ -27,6 +29,7 @@ class _AnnouncedRun:
     #: The last ticket that was acknowledged, and whether every sink took all up to it.
     acknowledged: int = 0
     whole: bool = True
+    announced_at: float = 0.0
 
 
 class Acknowledgements:
@@ -56,6 +59,11 @@ class Acknowledgements:
         """Say that a run has grown, and return the ticket; 0 if it was never announced."""
         run = self._runs.get(directory)
         return self._issue(run, run.ready) if run else 0
+
+    def is_due(self, directory: str) -> bool:
+        """Each run has its own beat, so that running trials do not all write at one moment."""
+        run = self._runs.get(directory)
+        return run is None or time.monotonic() >= run.announced_at + limits.BATCH_SECONDS
 
     def repeat_all(self) -> None:
         """Tell a new supervisor of every run."""
@@ -91,5 +99,6 @@ class Acknowledgements:
     def _issue(self, run: _AnnouncedRun, ready: messages.Ready) -> int:
         ready = replace(ready, ticket=next(self._tickets))
         run.ready, run.state = replace(ready, fresh=False), _AckState.ANNOUNCED
+        run.announced_at = time.monotonic()
         self._send(ready)
         return ready.ticket

@@ -25,6 +25,9 @@ from ray_trackers.pipeline.message_socket import MessageSocket
 #: By the pid that started them: the connections that have a session.
 _open: defaultdict[int, list[SupervisorConnection]] = defaultdict(list)
 
+#: How often the sessions look for journals that have grown.
+_LOOK_SECONDS = 0.25
+
 
 class SessionListener(Protocol):
     """A session, as its connection calls it: with `SupervisorConnection.changed` held."""
@@ -33,7 +36,7 @@ class SessionListener(Protocol):
     #: What its logging processes should find loaded. See `sinks/preloading.py`.
     needs: frozenset[str]
 
-    def send_touched(self) -> None: ...
+    def send_due(self) -> None: ...
 
     def on_message(self, message: object) -> None: ...
 
@@ -150,9 +153,9 @@ class SupervisorConnection:
 
     def _exchange(self, channel: MessageSocket) -> None:
         """Pass messages both ways until the supervisor is gone."""
-        next_batch = time.monotonic()
+        next_look = time.monotonic()
         while not channel.peer_gone:
-            pause = 0.02 if channel.has_unsent else next_batch - time.monotonic()
+            pause = 0.02 if channel.has_unsent else next_look - time.monotonic()
             wait([channel], max(0.0, pause))  # type: ignore[list-item]
             with self.changed:
                 for number, message in channel.receive():
@@ -161,10 +164,10 @@ class SupervisorConnection:
                     for key, session in self._sessions.items():
                         if number in (key, messages.EVERY_SESSION):
                             session.on_message(message)
-                if time.monotonic() >= next_batch:
-                    next_batch = time.monotonic() + limits.BATCH_SECONDS
+                if time.monotonic() >= next_look:
+                    next_look = time.monotonic() + _LOOK_SECONDS
                     for session in self._sessions.values():
-                        session.send_touched()
+                        session.send_due()
                 channel.push()
 
     def _restart(self) -> bool:

@@ -75,7 +75,7 @@ class Session:
         return self._sweep_destinations if info.kind == "sweep" else self.destinations
 
     def touch(self, journal: Journal) -> None:
-        """Note that a journal has grown. The supervisor hears of it with the next batch."""
+        """Note that a journal has grown. The supervisor hears of it once its next batch is due."""
         self._touched.add(journal)
 
     def announce(
@@ -114,7 +114,7 @@ class Session:
     def wait(self, timeout: float) -> bool:
         """Wait until no run has anything left, or nothing more can be done."""
         with self._changed:
-            self.send_touched()
+            self._send_touched()
             return self._changed.wait_for(lambda: self._acks.is_done or self.over, timeout)
 
     def stop(self) -> None:
@@ -125,13 +125,15 @@ class Session:
     def detach(self) -> None:
         """Leave the supervisor to deliver what is left, while that makes progress."""
         with self._changed:
-            self.send_touched()
+            self._send_touched()
             self.over = True
         self._connection.leave(self._number, messages.Detach())
 
-    def send_touched(self) -> None:
-        while self._touched:
-            self._acks.repeat(str(self._touched.pop().directory))
+    def send_due(self) -> None:
+        for journal in list(self._touched):
+            if self._acks.is_due(directory := str(journal.directory)):
+                self._touched.discard(journal)
+                self._acks.repeat(directory)
 
     def on_message(self, message: object) -> None:
         match message:
@@ -156,6 +158,10 @@ class Session:
         self.warn(notice)
         self.stops.append(notice)
         self.over = True
+
+    def _send_touched(self) -> None:
+        while self._touched:
+            self._acks.repeat(str(self._touched.pop().directory))
 
     def _send(self, message: object) -> None:
         if not self.over:
