@@ -10,7 +10,7 @@ from dataclasses import replace
 import psutil
 
 from benchmarks.measuring import Bench, mlflow_points
-from benchmarks.speed import Figures, Row, median, time_of_rays, times
+from benchmarks.speed import Figures, Row, in_turns, median, time_of_rays, times
 from benchmarks.watchers import delays, our_peak_memory
 from benchmarks.workload import EXPERIMENT, Workload
 from ray_trackers import Tracker
@@ -37,11 +37,8 @@ OUTAGE_HEADER = ("Backlog", "Per log()", "Catching up", "Driver MB", "Logging pr
 def trials(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     """The first sweep, on which we do worst, is repeated and run with Ray's callback too."""
     worst = Workload(10 if quick else 400, 5, 5, "mlflow")
-    untracked, ours, bare = [], [], []
-    for _ in range(repeats):
-        untracked.append(bench.measure("none", worst))
-        ours.append(bench.measure("ours", worst, our_peak_memory))
-        bare.append(bench.measure("sdk", worst))
+    untracked, *tracked = in_turns(bench, repeats, [worst])
+    ours, bare = (runs[worst] for runs in tracked)
     yield (
         str(worst),
         f"{median(untracked, 'seconds'):.1f} s",

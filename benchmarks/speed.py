@@ -29,15 +29,22 @@ Row = tuple[str, ...]
 Figures = dict[str, float]
 
 
+def in_turns(
+    bench: Bench, repeats: int, group: list[Workload]
+) -> tuple[list[Figures], dict[Workload, list[Figures]], dict[Workload, list[Figures]]]:
+    """Run no tracker, ours and the SDK alone, so that a slow spell falls on all alike."""
+    untracked, ours, bare = [], defaultdict(list), defaultdict(list)
+    for _ in range(repeats):
+        untracked.append(bench.measure("none", group[0]))
+        for workload in group:
+            ours[workload].append(bench.measure("ours", workload, our_peak_memory))
+            bare[workload].append(bench.measure("sdk", workload))
+    return untracked, ours, bare
+
+
 def overhead(bench: Bench, repeats: int, quick: bool) -> Iterator[Row]:
     for group in _groups(quick):
-        # In turns, so that a slow spell of the machine falls on all alike.
-        untracked, ours, bare = [], defaultdict(list), defaultdict(list)
-        for _ in range(repeats):
-            untracked.append(bench.measure("none", group[0]))
-            for workload in group:
-                ours[workload].append(bench.measure("ours", workload, our_peak_memory))
-                bare[workload].append(bench.measure("sdk", workload))
+        untracked, ours, bare = in_turns(bench, repeats, group)
         for workload, runs in ours.items():
             ray = bench.measure("ray", workload)  # Once, as it takes minutes.
             yield (

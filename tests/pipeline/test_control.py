@@ -328,3 +328,22 @@ def test_a_fork_server_that_never_forks_is_a_crash():
     (world := Broken()).announce("a", live=False, ended=True)
     world.run_until(lambda: world.acks.is_done)
     assert "not started again" in world.warnings[-1]
+
+
+def test_each_run_has_its_own_beat_and_one_that_was_quiet_waits_for_none():
+    now = 100.0
+    acks = Acknowledgements(lambda message: None, lambda: now)
+
+    def due():
+        return [directory for directory in "ab" if acks.is_due(directory)]
+
+    for directory in "ab":
+        acks.announce(messages.Ready(directory, 0, True, True), ended=False)
+        assert not acks.is_due(directory)
+        now += limits.BATCH_SECONDS / 2
+    assert due() == ["a"]
+    acks.repeat("a")
+    now += limits.BATCH_SECONDS / 2
+    assert due() == ["b"]
+    now += 60
+    assert due() == ["a", "b"]

@@ -35,8 +35,10 @@ class _AnnouncedRun:
 class Acknowledgements:
     """One session's runs. It does no I/O, and is not thread-safe: the caller holds a lock."""
 
-    def __init__(self, send: Callable[[object], None]) -> None:
-        self._send = send
+    def __init__(
+        self, send: Callable[[object], None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._send, self._clock = send, clock
         self._tickets = itertools.count(1)
         self._runs: dict[str, _AnnouncedRun] = {}
 
@@ -63,7 +65,7 @@ class Acknowledgements:
     def is_due(self, directory: str) -> bool:
         """Each run has its own beat, so that running trials do not all write at one moment."""
         run = self._runs.get(directory)
-        return run is None or time.monotonic() >= run.announced_at + limits.BATCH_SECONDS
+        return run is None or self._clock() >= run.announced_at + limits.BATCH_SECONDS
 
     def repeat_all(self) -> None:
         """Tell a new supervisor of every run."""
@@ -99,6 +101,6 @@ class Acknowledgements:
     def _issue(self, run: _AnnouncedRun, ready: messages.Ready) -> int:
         ready = replace(ready, ticket=next(self._tickets))
         run.ready, run.state = replace(ready, fresh=False), _AckState.ANNOUNCED
-        run.announced_at = time.monotonic()
+        run.announced_at = self._clock()
         self._send(ready)
         return ready.ticket
