@@ -31,11 +31,11 @@ class BestModel:
         if best is None:
             host.warn(f"register_model needs {A_METRIC}")
 
-    def register_soon(self, *, interrupted: bool) -> None:
+    def register_soon(self, *, is_cut_short: bool) -> None:
         """It goes behind the runs' own ends, which may be waiting for their snapshots."""
         if self._best is None:
             return
-        if interrupted:
+        if is_cut_short:
             self.outcome = f"{NO_MODEL} until the sweep is restored, and ends"
             return
         self.outcome = f"{NO_MODEL}: its checkpoint was not copied in time"

@@ -272,7 +272,8 @@ class Sweep:
             fetch = functools.partial(self._fetch_leaders, self._best, self._journals)
             self._host.background.submit(fetch)
         if self._model:
-            self._model.register_soon(interrupted=self._is_interrupted())
+            is_cut_short = self._is_interrupted() or self._ending.traceback is not None
+            self._model.register_soon(is_cut_short=is_cut_short)
 
     def _fetch_leaders(self, best: BestTrial, journals: SweepJournals) -> None:
         for leader in filter(None, [best.leader, best.leading_checkpoint]):

@@ -64,6 +64,19 @@ def score(config):
     report({"loss": config["loss"]}, checkpoint=config["loss"])
 
 
+def test_a_sweep_that_crashes_registers_no_model(sweep, tmp_path, capsys):
+    class Crash(tune.Callback):
+        def on_step_end(self, iteration, trials, **info):
+            if any(trial.status == "TERMINATED" for trial in trials):
+                raise RuntimeError("the searcher broke")
+
+    callbacks = JsonlLoggerCallback(register_model="m"), Crash()
+    with pytest.raises(RuntimeError, match="the searcher broke"):
+        sweep(score, *callbacks, config={"loss": 0.3}, metric="loss", mode="min")
+    assert "until the sweep is restored" in capsys.readouterr().err
+    assert list(tmp_path.rglob("registered_model")) == []
+
+
 def test_a_second_run_under_one_name_is_a_new_sweep(sweep, mlflow_http, tmp_path, capsys):
     trials = []
     for loss in (0.33, 50.3):

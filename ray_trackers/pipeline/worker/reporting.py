@@ -30,8 +30,8 @@ class Reporter:
 
     def failing(self, cause: str) -> None:
         self.warn(
-            f"{self._description} is failing: {cause}. Results are kept in the journal and "
-            f"tried again.",
+            f"{self._description} is failing: {cause}. What it lacks is kept in the journal, "
+            f"and tried again.",
             topic="failing",
         )
 
