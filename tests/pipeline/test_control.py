@@ -26,6 +26,8 @@ class Process:
         self.inbox.append(message)
 
     def wants_cpu(self, *, or_disk):
+        if self.world.waits_for == "cpu, mostly":
+            return round(self.world.now / 0.05) % 7 > 0
         return self.world.waits_for == "cpu" or (or_disk and self.world.waits_for == "disk")
 
     def kill(self):
@@ -236,6 +238,7 @@ def most_processes_for_a_backlog(seconds_each, waits_for):
 def test_a_backlog_gets_more_processes_only_while_they_wait_for_the_destination():
     assert most_processes_for_a_backlog(0.1, "tracker") == 1
     assert most_processes_for_a_backlog(1.5, "cpu") == 1
+    assert most_processes_for_a_backlog(1.5, "cpu, mostly") == 1
     assert most_processes_for_a_backlog(1.5, "disk") == 1
     assert most_processes_for_a_backlog(1.5, "tracker") >= 5
     assert most_processes_for_a_backlog(10, "tracker") == 16

@@ -22,6 +22,8 @@ _NEW_RUN_SECONDS = 1.0
 _QUICK_SECONDS = 0.25
 #: and is waiting for its destination. Past their turn, this many may be computing instead.
 _COMPUTING_AT_ONCE = max(2, (os.cpu_count() or 2) // 2)
+#: One look may catch a busy process between two threads, or just done. This many in a row count.
+_LOOKS_TO_BE_SURE = 3
 #: A batch that takes longer than this would soon keep results from view.
 _BEHIND_SECONDS = 1.0
 #: The most processes for runs that have ended or paused. A tracker that is down makes many such.
@@ -125,6 +127,7 @@ class Scheduler:
         self._in: dict[_RunState, dict[str, _ScheduledRun]] = {state: {} for state in _RunState}
         self._topics: set[str] = set()
         self._has_had_run = False
+        self._looks_at_waiting = 0
         self.progress_at = self._clock()
         pool.schedulers.append(self)
 
@@ -289,7 +292,9 @@ class Scheduler:
             return True
         # Nor do they help with a busy disk. But a mount that hangs looks the same, and lasts.
         processes = (run.process for run in draining if run.process)
-        return not any(process.wants_cpu(or_disk=not is_overdue) for process in processes)
+        is_busy = any(process.wants_cpu(or_disk=not is_overdue) for process in processes)
+        self._looks_at_waiting = 0 if is_busy else self._looks_at_waiting + 1
+        return self._looks_at_waiting >= _LOOKS_TO_BE_SURE
 
     def _on_shortage(self, run: _ScheduledRun, cause: str) -> None:
         self._pool.on_shortage()
