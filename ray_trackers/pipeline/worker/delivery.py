@@ -92,9 +92,11 @@ class Delivery:
         if self._fresh:  # That may take seconds, and what arrives meanwhile joins the first batch.
             self._open()
         start = self._written.offset
-        with self._write_lock():
-            batch = next_batch(self._journal, self._info, self._written, self._drop, self._until)
-            if batch.records:
+        if self._sink is not None and self._has_more():
+            with self._sink.write_lock():  # First, so that what arrives during the wait goes along.
+                self._write_wanted(batch := self._read())
+        elif (batch := self._read()).records:
+            with self._open().write_lock():
                 self._write_wanted(batch)
         moved = self._written.offset > start
         if moved:
@@ -165,11 +167,14 @@ class Delivery:
             sink.open()
         return self._sink
 
-    def _write_lock(self) -> contextlib.AbstractContextManager[object]:
-        with contextlib.suppress(OSError):  # A downloaded journal may be only its backup.
-            if self._journal.size() == self._written.offset:
-                return contextlib.nullcontext()
-        return self._sink.write_lock() if self._sink else contextlib.nullcontext()
+    def _has_more(self) -> bool:
+        try:
+            return self._journal.size() > self._written.offset
+        except OSError:  # A downloaded journal may be only its backup.
+            return False
+
+    def _read(self) -> RecordBatch:
+        return next_batch(self._journal, self._info, self._written, self._drop, self._until)
 
     def _write_wanted(self, batch: RecordBatch) -> None:
         sink = self._open()

@@ -185,7 +185,7 @@ class Sink(Stored, ABC):
     def write_lock(self) -> AbstractContextManager[object]:
         """Return what to hold around `write`, for a destination that takes one writer at a time.
 
-        The batch is read inside it, and so has all that was logged during the wait.
+        An open run's batch is read inside it, and so has all that was logged during the wait.
         """
         return nullcontext()
 
