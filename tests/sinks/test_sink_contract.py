@@ -179,6 +179,24 @@ class TestSound(SinkContract):
         return Landed(points, status, [file.read_bytes() for file in home.glob("*.file")])
 
 
+class OneAtATime(Sound):
+    is_locked = False
+
+    @contextlib.contextmanager
+    def write_lock(self):
+        self.is_locked = True
+        yield
+        self.is_locked = False
+
+    def write(self, records):
+        assert self.is_locked
+        super().write(records)
+
+
+class TestOneAtATime(TestSound):
+    sink_class = OneAtATime
+
+
 class DoublesOnReplay(Sound):
     def put(self, name, content):
         super().put(f"{uuid.uuid4()}.point" if name.endswith(".point") else name, content)

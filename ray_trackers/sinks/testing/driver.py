@@ -47,7 +47,8 @@ class Driver:
     def write(self, *, then_crash: bool = False) -> None:
         """Write all that is new. A crash comes before the last batch's cursor is saved."""
         while batch := self._next_batch():
-            self._write(self._open(), batch)
+            with self._open().write_lock():
+                self._write(self._open(), batch)
             self._written += len(batch)
             if then_crash and self._written == len(self.script.records):
                 self.abort()
