@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -53,11 +54,22 @@ def pytest_configure(config):
     isolated.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.clear()
     os.environ.update(isolated)
+    if "cluster" in (worker := getattr(config, "workerinput", {})):
+        _use_own_time_zone(worker["workerid"])
     if (theirs := _clusters_home(config) / ".ray").exists():
         shutil.copytree(theirs, home / ".ray")  # It holds the token that a driver joins with.
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     import_lean("tensorboardX", without=["torch", "comet_ml"])  # As a logging process has it.
+
+
+def _use_own_time_zone(worker_id):
+    """Tune stages a sweep's files under its name and the second of its start, in local time.
+
+    On one cluster, two tests that start a sweep in the same second would share that folder.
+    """
+    os.environ["TZ"] = f"UTC-{worker_id.removeprefix('gw')}"
+    time.tzset()
 
 
 def _clusters_home(config):
