@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import time
@@ -15,6 +16,8 @@ from ray_trackers.sinks.wandb.writer import EXIT_CODES, NOTHING, Writer
 
 #: A folder is finished after this much, so that the snapshots in it can go.
 _FOLDER_BYTES = 256 << 20
+#: A folder's name ends with its run's id, and with a number if the name was taken.
+_FOLDER, _REPEAT = re.compile(r"offline-run-\d+_\d+-(.+)"), re.compile(r"-\d$")
 
 
 class OfflineWriter(Writer):
@@ -27,7 +30,8 @@ class OfflineWriter(Writer):
         self._state["finished_folders"] = sorted(folder.name for folder in self._folders())
         self._run.save_state()
         self._start(None, {})
-        is_found = Path(self._client.wandb_run.dir).parent.name in [f.name for f in self._folders()]
+        made = Path(self._client.wandb_run.dir).parent.name
+        is_found = self._is_own(made) and any((home / made).is_dir() for home in self._homes())
         if self._sink.mode == "offline" and not is_found:
             self._run.warn(unsupported("wandb", "deleting an unfinished offline folder"))
         self._state["opened"] = int(time.time())
@@ -71,9 +75,22 @@ class OfflineWriter(Writer):
         self._artifact_bytes += artifact.size_bytes
 
     def _folders(self) -> list[Path]:
+        # A whole sweep may share one `dir`, so the others' names get only the quickest of looks.
+        run_id = self._run_id
+        return [
+            home / name
+            for home in self._homes()
+            for name in os.listdir(home)
+            if run_id in name and self._is_own(name)
+        ]
+
+    def _homes(self) -> list[Path]:
         root = Path(self._sink.init.get("dir") or self._run.directory)
-        name = re.compile(rf"offline-run-\d+_\d+-{re.escape(self._run_id)}(-\d)?")
-        return [path for path in root.glob("*wandb/offline-run-*") if name.fullmatch(path.name)]
+        return [home for name in ("wandb", ".wandb") if (home := root / name).is_dir()]
+
+    def _is_own(self, folder_name: str) -> bool:
+        match = _FOLDER.fullmatch(folder_name)
+        return match is not None and self._run_id in (match[1], _REPEAT.sub("", match[1]))
 
     def _discard_unfinished(self) -> None:
         finished = self._state.get("finished_folders")
