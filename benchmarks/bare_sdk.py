@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from benchmarks.workload import EXPERIMENT
-from ray_trackers.common.imports import import_lean
+from ray_trackers.common.imports import import_lean, remember_if_missing
 
 Log = Callable[[dict[str, Any]], None]
 _POINTS_IN_A_REQUEST = 900
@@ -25,6 +25,8 @@ _POINTS_IN_A_REQUEST = 900
 
 def open_mlflow(uri: str) -> Log:
     import_lean("mlflow", without=("numpy", "pandas", "pyarrow", "scipy", "IPython"))
+    remember_if_missing("dbruntime")
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param, RunTag
 
@@ -32,11 +34,12 @@ def open_mlflow(uri: str) -> Log:
     experiment = client.create_experiment(EXPERIMENT)
 
     def log(trial: dict[str, Any]) -> None:
-        run = client.create_run(
-            experiment, tags=trial["origin"], run_name=trial["name"]
-        ).info.run_id
+        first, later = trial["origin"], {key: str(value) for key, value in trial["tags"].items()}
+        if uri.startswith("sqlite"):
+            first, later = first | later, {}
+        run = client.create_run(experiment, tags=first, run_name=trial["name"]).info.run_id
         params = [Param(key, str(value)) for key, value in trial["config"].items()]
-        tags = [RunTag(key, str(value)) for key, value in trial["tags"].items()]
+        tags = [RunTag(*tag) for tag in later.items()]
         points = [
             Metric(key, float(value), 1000 * row["timestamp"], step)
             for step, row in enumerate(trial["rows"])
@@ -74,7 +77,7 @@ def main(tracker: str, place: str) -> None:
     log = {"mlflow": open_mlflow, "wandb": open_wandb}[tracker](place)
     gc.freeze()
     gc.enable()
-    with contextlib.redirect_stdout(sys.stderr):  # MLflow prints each run's link.
+    with contextlib.redirect_stdout(sys.stderr):  # An older MLflow prints each run's link.
         for line in sys.stdin:
             log(json.loads(line))
     if tracker == "wandb":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import sys
 import sysconfig
@@ -27,6 +27,12 @@ def import_lean(sdk: str, *, without: Iterable[str]) -> None:
         for name in hidden:
             sys.modules.pop(name, None)
     importlib.import_module(sdk)
+
+
+def remember_if_missing(package: str) -> None:
+    """If a package is not installed, have its imports fail at once, with no search of the disk."""
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        sys.modules[package] = None  # type: ignore[assignment]
 
 
 def search_path() -> str:

@@ -26,6 +26,7 @@ from ray_trackers.journal.lines import Journal
 from ray_trackers.journal.outbox import Outbox
 from ray_trackers.journal.output import OutputReader
 from ray_trackers.journal.table_parts import table_parts
+from ray_trackers.journal.tags import latest_tags
 from ray_trackers.pipeline.worker.batches import RecordBatch, next_batch
 from ray_trackers.pipeline.worker.heartbeat import heartbeats
 from ray_trackers.pipeline.worker.reporting import Reporter
@@ -162,6 +163,7 @@ class Delivery:
                 defer=self._defer,
                 output=self._output,
                 table_parts=functools.partial(table_parts, self._journal, self._until),
+                tags=functools.partial(latest_tags, self._journal, self._until),
             )
             self._fresh = False
             sink.open()

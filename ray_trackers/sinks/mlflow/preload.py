@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from ray_trackers.common.imports import import_lean
+from ray_trackers.common.imports import import_lean, remember_if_missing
 from ray_trackers.sinks.mlflow.address import SQL_SCHEMES
 
 # `mlflow-skinny` runs without these, and they are half of the memory that `import mlflow` takes.
@@ -13,6 +13,7 @@ _OPTIONAL_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "pyspark", "scipy"
 
 def warm_up(uri: str | None) -> None:
     import_lean("mlflow", without=_OPTIONAL_PACKAGES)
+    remember_if_missing("dbruntime")  # MLflow tries to import it three times for each request.
     importlib.import_module("ray_trackers.sinks.mlflow.writer")
     if uri and uri.startswith(SQL_SCHEMES):
         importlib.import_module("mlflow.store.tracking.sqlalchemy_store")

@@ -15,6 +15,7 @@ from mlflow.tracking import MlflowClient
 
 from ray_trackers.common.compatibility import unsupported
 from ray_trackers.sinks.api import FatalError
+from ray_trackers.sinks.mlflow.address import sqlite_path
 from ray_trackers.sinks.mlflow.fields import MLflowSinkFields
 from ray_trackers.sinks.mlflow.store import open_sql_store
 from ray_trackers.sinks.mlflow.write_queue import WriteQueue
@@ -29,6 +30,8 @@ _ORIGIN_TAGS = {
 }
 _MAX_EXPERIMENT_NAME, _MAX_RUN_NAME = 500, 250
 _NO_SUCH_EXPERIMENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+_PLAIN_TAG_NAME = re.compile(r"(?!mlflow\.)[a-z_]{1,50}(\.[a-z_]{1,50}){0,3}")
+_PLAIN_TAG_LENGTH = 1000
 _ALL_RUNS = 3  # ViewType.ALL: a deleted run must be noticed, not made again.
 
 
@@ -71,7 +74,23 @@ def _run_in(
         tags = tags | {"mlflow.parentRunId": place.parent}
     if info.kind == "trial":
         tags = tags | {"trial_name": info.name}
-    return _create(client, sink, place.experiment, info.key, info.name, tags)
+    return _create(client, sink, place.experiment, info.key, info.name, _early_tags(sink) | tags)
+
+
+def _early_tags(sink: MLflowSinkFields) -> dict[str, str]:
+    """Return the logged tags that can go along with a new run, which saves it a transaction.
+
+    One that is refused there would cost the whole run. So they are the plain ones alone, and
+    only for SQLite: a server or its proxy may refuse any text.
+    """
+    if not (sink.address and sqlite_path(sink.address.whole)):
+        return {}
+    texts = {key: str(value) for key, value in sink.run.tags().items()}
+    return {
+        key: text
+        for key, text in texts.items()
+        if _PLAIN_TAG_NAME.fullmatch(key) and len(text) <= _PLAIN_TAG_LENGTH and text.isprintable()
+    }
 
 
 def _find_place(client: MlflowClient, sink: MLflowSinkFields, tags: dict[str, str]) -> _Place:

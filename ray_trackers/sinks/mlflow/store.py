@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import inspect
 import os
@@ -40,6 +41,8 @@ _UPLOADS_KNOW_THEIR_SERVER = _internal(
     "store.artifact.artifact_repository_registry", "get_artifact_repository", "tracking_uri"
 )
 _default_server = threading.Lock()
+#: A client holds only its addresses, and a new one searches the disk for PySpark.
+_client = functools.lru_cache(maxsize=8)(MlflowClient)
 
 
 def use_workspace(workspace: str | None) -> None:
@@ -60,6 +63,8 @@ def connect(
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
     # Asynchronous logging would return before a batch is held.
     os.environ.pop("MLFLOW_ENABLE_ASYNC_LOGGING", None)
+    # To end a run, the client would fetch all of it, only to print a link that nobody sees.
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
     os.environ.pop(REGISTRY, None)  # The sink has read it, in the process that made the run.
     if uri.startswith(READ_GLOBALLY):
         mlflow.set_tracking_uri(uri)
@@ -67,7 +72,7 @@ def connect(
         ensure_sqlite(path, artifact_root)
     elif uri.startswith(SQL_SCHEMES):
         open_sql_store(uri, artifact_root)
-    return MlflowClient(uri, registry_uri)
+    return _client(uri, registry_uri)
 
 
 def open_sql_store(uri: str, artifact_root: str | None) -> Any:

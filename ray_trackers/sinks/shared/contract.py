@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ray_trackers.common.pickling import Stored
-from ray_trackers.events.records import Media, Record, RunInfo, Status
+from ray_trackers.events.records import Media, Record, RunInfo, Scalar, Status
 from ray_trackers.sinks.shared.links import Links
 
 #: The name of the file with what a run printed.
@@ -82,6 +82,8 @@ class Run:
     output: Callable[[], str] = lambda: ""
     #: Returns all that `log_rows` has appended to a key so far, also what is not yet written.
     table_parts: Callable[[str], list[Media]] = lambda key: []
+    #: Returns the run's `Tags` so far, also those that are not yet written.
+    tags: Callable[[], dict[str, Scalar]] = dict
     #: For `mark_sent`: keeps the count of what was dropped, which no replay will drop again.
     keep_drops: Callable[[], None] = lambda: None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable
@@ -71,6 +72,7 @@ class Renamer:
         return known
 
 
+@functools.lru_cache(maxsize=1024)  # The runs of a sweep have the same keys.
 def repair_path(name: str, forbidden: str = r"[^\w\-. ]") -> str:
     """Make `name` a relative path that stays inside its directory."""
     parts = (re.sub(forbidden, "_", part) for part in name.split("/"))
