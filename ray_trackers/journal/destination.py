@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from dataclasses import dataclass
@@ -21,5 +22,10 @@ class Destination:
     @property
     def id(self) -> str:
         """A file name, whatever a journal holds."""
-        digest = hashlib.sha256(ascii(self.description).encode()).hexdigest()[:10]
-        return f"{re.sub(r'[^A-Za-z0-9_]', '_', self.kind)[:40]}-{digest}"
+        return _id_of(self.kind, self.description)
+
+
+@functools.lru_cache  # Each run asks a dozen times.
+def _id_of(kind: str, description: str) -> str:
+    digest = hashlib.sha256(ascii(description).encode()).hexdigest()[:10]
+    return f"{re.sub(r'[^A-Za-z0-9_]', '_', kind)[:40]}-{digest}"

@@ -35,10 +35,14 @@ class MessageSocket:
         return bool(self._outbox)
 
     def send(self, message: object) -> None:
+        self.put(message)
+        self.push()
+
+    def put(self, message: object) -> None:
+        """Keep a message for the next `push`."""
         data = pickle.dumps(message)
         with self._lock:
             self._outbox += _LENGTH.pack(len(data)) + data
-            self.push()
 
     def push(self) -> None:
         """Send as much as the socket takes now."""

@@ -125,6 +125,8 @@ class Done:
 
     directory: str
     ticket: int
+    #: As in `Written`, which a run that was over before its first turn does not send.
+    whole: bool = False
     #: Its process waits for another run.
     is_reusable: bool = False
 

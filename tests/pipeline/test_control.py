@@ -46,9 +46,10 @@ class Process:
                 self.report(messages.Yielded(failing=False))
         elif self.written < self.ready.ticket:
             self.written = self.ready.ticket
-            self.report(messages.Written(directory, self.written, whole=True))
+            if self.ready.live or not self.ready.fresh:
+                self.report(messages.Written(directory, self.written, whole=True))
         elif self.making_way or not self.ready.live:
-            self.report(messages.Done(directory, self.written))
+            self.report(messages.Done(directory, self.written, whole=True))
 
     def report(self, message):
         if isinstance(message, messages.Done | messages.Yielded):

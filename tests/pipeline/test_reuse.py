@@ -16,9 +16,10 @@ import pytest
 
 from ray_trackers import Tracker
 from ray_trackers.common import limits
+from ray_trackers.journal.lines import Journal
 from ray_trackers.pipeline.client.session import Session
 from ray_trackers.pipeline.supervisor.priority import wants_cpu
-from ray_trackers.sinks import JsonlSink, TransientError
+from ray_trackers.sinks import FatalError, JsonlSink, TransientError
 from ray_trackers.sinks.destinations import prepare_sinks
 from tests.support.processes import wait_until
 from tests.support.sessions import log_a_run
@@ -148,6 +149,24 @@ def test_a_core_that_dies_between_two_runs_costs_nothing(one_by_one, wandb_offli
     deliver("b")
     assert [run.values("loss") for run in wandb_offline.runs()] == [[1], [1]]
     assert warnings_shown() == []
+
+
+def test_runs_that_end_before_their_first_turn_are_answered_for_truly(tmp_path):
+    class RefusesOddRuns(JsonlSink):
+        def write(self, batch):
+            if int(self.run.info.name) % 2:
+                raise FatalError("not this one")
+            super().write(batch)
+
+    session = Session(prepare_sinks([RefusesOddRuns()]))
+    try:
+        for number in range(8):
+            log_a_run(session, tmp_path / str(number))
+        assert session.wait(120)
+    finally:
+        session.stop()
+    journals = (Journal.of(tmp_path / str(number), "tracker") for number in range(8))
+    assert [session.flush(journal, 0) for journal in journals] == [True, False] * 4
 
 
 def test_what_is_logged_while_a_run_is_created_joins_its_first_batch(tmp_path):

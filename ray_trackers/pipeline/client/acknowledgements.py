@@ -87,9 +87,8 @@ class Acknowledgements:
         run = self._runs.get(ack.directory)
         if run is None:
             return
-        if ack.ticket > run.acknowledged:  # `Done` with no `Written` before it has given up.
-            run.acknowledged = ack.ticket
-            run.whole = isinstance(ack, messages.Written) and ack.whole
+        if ack.ticket > run.acknowledged:
+            run.acknowledged, run.whole = ack.ticket, ack.whole
         if ack.ticket < run.ready.ticket:
             return
         run.state = _AckState.DONE if isinstance(ack, messages.Done) else _AckState.WRITTEN

@@ -140,6 +140,10 @@ class Scheduler:
         return len(self._in[_RunState.IDLE]) < len(self._runs)
 
     @property
+    def has_backlog(self) -> bool:
+        return bool(self._in[_RunState.BACKLOG])
+
+    @property
     def working(self) -> list[_ScheduledRun]:
         return list(self._in[_RunState.WORKING].values())
 
@@ -203,7 +207,7 @@ class Scheduler:
                 run.asked_at = math.inf if is_all else run.asked_at
                 self._send(replace(report, whole=report.whole and not run.stopped))
             case messages.Done():
-                self._send(report)
+                self._send(replace(report, whole=report.whole and not run.stopped))
                 self._move(
                     run, _RunState.IDLE if report.ticket >= run.ready.ticket else _queue_for(run)
                 )

@@ -28,7 +28,7 @@ class _ServedSession:
     ) -> None:
         self.processes = SessionProcesses(setup, pool)
         self.scheduler = Scheduler(
-            setup, self.processes.start, lambda up: channel.send((number, up)), pool
+            setup, self.processes.start, lambda up: channel.put((number, up)), pool
         )
         self.is_detached = False
 
@@ -65,6 +65,7 @@ class Supervisor:
         self._flush_requested = False
         #: After a new run, messages gather for a tick. Short runs are cheaper back to back.
         self._listen_at = 0.0
+        self._push_at = 0.0
 
     @property
     def progress_at(self) -> float:
@@ -108,7 +109,14 @@ class Supervisor:
                 session.processes.read_reports(process, session.scheduler)
             else:
                 self._read_channel()
-        self._channel.push()
+        self._push_reports()
+
+    def _push_reports(self) -> None:
+        """Each push interrupts the user's process. So a backlog's reports gather for a tick."""
+        now = time.monotonic()
+        if now >= self._push_at or not any(each.has_backlog for each in self._pool.schedulers):
+            self._push_at = now + _TICK_SECONDS
+            self._channel.push()
 
     def _read_channel(self) -> None:
         for number, message in self._channel.receive():

@@ -78,13 +78,17 @@ class _Worker:
 
     def _listen(self) -> None:
         supervisor, turn = multiprocessing.parent_process(), None
-        while supervisor is None or supervisor.is_alive():
-            with contextlib.suppress(queue.Empty):
+        while True:
+            try:
                 message = self._inbox.get(timeout=1.0)
-                if isinstance(message, messages.Begin):
-                    self._turns.put(turn := Turn(message, self._setup, self._send))
-                elif turn:  # One that crossed the run's last report reaches a turn that is over.
-                    turn.receive(message)
+            except queue.Empty:
+                if supervisor is None or supervisor.is_alive():
+                    continue
+                break
+            if isinstance(message, messages.Begin):
+                self._turns.put(turn := Turn(message, self._setup, self._send))
+            elif turn:  # One that crossed the run's last report reaches a turn that is over.
+                turn.receive(message)
         if turn:
             turn.receive(messages.MakeWay())  # A new supervisor's process wants the locks.
             turn.wait(5.0)

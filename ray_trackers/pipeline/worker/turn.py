@@ -22,6 +22,8 @@ class Turn:
         )
         self._sinks = [sink for sink in setup.sinks if sink[0].id in begin.destination_ids]
         self._send = send
+        #: For a run that was over before its first turn, `Done` alone is answer enough.
+        self._last_ready = begin.ready if begin.ready.fresh and not begin.ready.live else None
         self._reporting = threading.Lock()
         self._over = threading.Event()
         self._lanes: list[Lane] = []
@@ -64,11 +66,14 @@ class Turn:
             lane.join()
         self.is_clean = all(lane.is_clean for lane in lanes)
         if ticket := min(control.ready.ticket, *(lane.done or 0 for lane in lanes)):
-            return messages.Done(control.ready.directory, ticket)
+            return messages.Done(control.ready.directory, ticket, self._is_whole())
         return messages.Yielded(failing=any(lane.failing for lane in lanes))
 
     def _is_done(self) -> bool:
         return all((lane.done or 0) >= self._control.ready.ticket for lane in self._lanes)
+
+    def _is_whole(self) -> bool:
+        return all(lane.whole for lane in self._lanes)
 
     def _report(self, message: object) -> None:
         with self._reporting:
@@ -77,9 +82,9 @@ class Turn:
 
     def _report_written(self) -> None:
         ready = self._control.ready
-        ticket = min(ready.ticket, *(lane.written for lane in self._lanes))
-        whole = all(lane.whole for lane in self._lanes)
-        self._report(messages.Written(ready.directory, ticket, whole))
+        if ready != self._last_ready:
+            ticket = min(ready.ticket, *(lane.written for lane in self._lanes))
+            self._report(messages.Written(ready.directory, ticket, self._is_whole()))
 
     def _exit_if_shortage(self, error: BaseException) -> None:
         """Give up this turn, so that the supervisor has others make way before the next."""
