@@ -246,6 +246,18 @@ def test_a_backlog_gets_more_processes_only_while_they_wait_for_the_destination(
     assert most_processes_for_a_backlog(60, "disk") >= 10  # A mount that hangs.
 
 
+def test_behind_a_backlog_a_new_trial_outwaits_a_pause_of_tunes_and_then_gets_its_process():
+    world = World(cap=80)
+    world.waits_for = "cpu"
+    for directory in ("ended", "ended too"):
+        world.scheduler.on_message(messages.Ready(directory, 1, live=False, fresh=True))
+    world.scheduler.on_message(messages.Ready("new", 1, live=True, fresh=True))
+    for now, launches in [(1.5, ["ended"]), (2.1, ["ended", "new"])]:
+        world.now = now
+        world.pool.tick()
+        assert world.launches == launches
+
+
 def test_a_trial_that_ends_at_once_has_no_process_before_that():
     world = World(cap=80)
     for directory in ("first", "short", "long"):

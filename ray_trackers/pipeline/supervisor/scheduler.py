@@ -18,6 +18,8 @@ from ray_trackers.pipeline import messages
 
 #: A new run waits this long for its process. One that ends sooner is delivered in one go.
 _NEW_RUN_SECONDS = 1.0
+#: Behind a backlog it waits longer. Runs are short then, and Tune's own pauses last a second.
+_NEW_RUN_SECONDS_BEHIND_BACKLOG = 2.0
 #: A backlog gets another process only if each of its runs has taken longer than this,
 _QUICK_SECONDS = 0.25
 #: and is waiting for its destination. Past their turn, this many may be computing instead.
@@ -166,7 +168,8 @@ class Scheduler:
             return
         if (run := self._runs.get(directory)) is None:
             is_one_of_many = message.fresh and message.live and self._has_had_run
-            not_before = self._clock() + _NEW_RUN_SECONDS * is_one_of_many
+            wait = _NEW_RUN_SECONDS_BEHIND_BACKLOG if self.has_backlog else _NEW_RUN_SECONDS
+            not_before = self._clock() + wait * is_one_of_many
             run = self._runs[directory] = _ScheduledRun(message, not_before=not_before)
             self._has_had_run = True
         if run.ready.live and not message.live:
