@@ -18,6 +18,11 @@ def check_urls(name: str, given: Any) -> list[Secret] | None:
     urls = [given] if isinstance(given, str) else given or []
     if not isinstance(urls, list | tuple):
         raise TypeError(f"{name} must be a list of URLs, not {type(given).__name__}")
+    for url in urls:  # All of them first, as a job may go on after an error in one.
+        if isinstance(url, str):
+            text = Secret(url).value or ""
+            for part in (text, *_tokens_in(text)):
+                always_hide(part)
     return [_checked(f"{name}[{index}]", url) for index, url in enumerate(urls)] or None
 
 
@@ -64,8 +69,6 @@ def _checked(name: str, url: object) -> Secret:
     if not isinstance(url, str):
         raise TypeError(f"{name} must be a URL, not {type(url).__name__}")
     text = (secret := Secret(url)).value or ""
-    for part in (text, *_tokens_in(text)):
-        always_hide(part)
     if service_for(text) is not None:
         return secret
     scheme = scheme_of(text)

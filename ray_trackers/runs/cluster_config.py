@@ -64,7 +64,7 @@ class ConfiguredCallback:
             return
         own = [Arguments(each._sinks, each._settings) for each in ours if not each._is_cluster_wide]
         own += others
-        sinks, settings = _read_file()
+        sinks, settings = _read_file(warn)
         for sink in sinks:
             with guarded(f"the job goes on without the {sink.kind} sink of {VARIABLE}", warn):
                 if sink.kind not in covered_kinds and not _is_covered(sink, own):
@@ -84,21 +84,26 @@ class ConfiguredCallback:
         self._settings = settings
 
 
-def _read_file() -> Arguments:
+def _read_file(warn: Warnings) -> Arguments:
+    @takes_options()
+    def checked(sinks: Iterable[Sink], **options: Any) -> Arguments:
+        try:
+            return Arguments(check_sinks(sinks), Settings.from_options(options))
+        except ImportError as error:  # One file serves all jobs, and each has its own packages.
+            if not options.get("alerts"):
+                raise
+            warn(f"the job goes on without the alerts of {VARIABLE}: {error}")
+            return checked(sinks, **options | {"alerts": None})
+
     if not (path := os.environ.get(VARIABLE, "").strip()):
         raise ValueError(f"a callback with no sinks reads the YAML file in {VARIABLE}: set that")
     # Tune runs a trial in a directory of its own, and notes the job's here.
     start = os.environ.get("TUNE_ORIG_WORKING_DIR", "")
-    arguments = read_arguments(os.path.join(start, os.path.expanduser(path)), _checked)
+    arguments = read_arguments(os.path.join(start, os.path.expanduser(path)), checked)
     for sink in arguments.sinks:
         if isinstance(sink, MLflowSink) and (sink.address or sink.experiment_name):
             sink.heeds_experiment_id = False  # A script's `set_experiment` may be for any server.
     return arguments
-
-
-@takes_options()
-def _checked(sinks: Iterable[Sink], **options: Any) -> Arguments:
-    return Arguments(check_sinks(sinks), Settings.from_options(options))
 
 
 def _is_covered(sink: Sink, own: list[Arguments]) -> bool:

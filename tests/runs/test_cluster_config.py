@@ -11,6 +11,7 @@ import numpy
 import pytest
 
 from ray_trackers import Image, MLflowLoggerCallback, Tracker, TrackerCallback, WandbLoggerCallback
+from ray_trackers.common.secrets import redact
 from ray_trackers.journal.lines import Journal
 from ray_trackers.pipeline.client.connection import SupervisorConnection
 from ray_trackers.recording.origin import find_origin
@@ -146,6 +147,15 @@ def test_of_two_cluster_wide_callbacks_the_first_logs(set_up):
 def test_a_scripts_experiment_id_does_not_divert_the_clusters_runs(set_up, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "7")
     assert set_up(MLFLOW).sinks[0].describe() == f"mlflow {SERVER} (all)"
+
+
+def test_a_job_that_lacks_apprise_is_tracked_without_alerts(set_up, warnings_shown, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    urls = [f"json://127.0.0.1:9/hook{number}Token42" for number in range(2)]
+    job = set_up(f"sinks: [jsonl]\nalerts: {urls}\nstop_on_nan: true")
+    assert (len(job.sinks), job.settings.alerts, job.settings.stop_on_nan) == (1, None, True)
+    assert ["ray_trackers[alerts]" in warning for warning in warnings_shown()] == [True]
+    assert "Token42" not in redact(" ".join(urls))
 
 
 def test_a_job_with_no_metric_is_tracked_without_a_best_checkpoint(set_up, warnings_shown):
