@@ -52,6 +52,14 @@ def test_a_best_value_is_dated_as_its_result(tmp_path):
     assert (summary.values["best/loss"], summary.time) == (3, result.time)
 
 
+def test_a_tag_may_change_to_an_equal_value_of_another_type(tmp_path):
+    with Tracker(tmp_path, [JsonlSink()]) as tracker:
+        tracker.set_tags({"done": 1, "failed": 0, "scale": 2})
+        tracker.set_tags({"done": True, "failed": False, "scale": 2.0})
+    tags = json.loads((tmp_path / "run.json").read_text())["tags"]
+    assert [str(tags[key]) for key in ("done", "failed", "scale")] == ["True", "False", "2.0"]
+
+
 def test_an_exception_marks_the_run_failed(tmp_path):
     with pytest.raises(KeyError), Tracker(tmp_path, [JsonlSink()]):
         raise KeyError("no such batch")

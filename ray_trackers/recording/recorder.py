@@ -170,7 +170,8 @@ class Recorder:
     def tags(self, values: Mapping[str, Scalar]) -> None:
         with self._lock:
             known, values = self.history.tags, self.scrubber(dict(values))
-            if new := {key: value for key, value in values.items() if known.get(key, ...) != value}:
+            # As text, in which 1, 1.0 and True differ, and NaN is NaN.
+            if new := {k: v for k, v in values.items() if repr(known.get(k, ...)) != repr(v)}:
                 self.write(records.Tags(time=time.time(), values=new))
 
     def new_snapshot(self) -> Path:
