@@ -197,7 +197,9 @@ class Jsonl(_Tracker):
         run.tags, run.summary = facts.get("tags", {}), facts.get("summary", {})
         for file in folder.glob("metrics*.jsonl"):
             scope = "".join(f"{part}/" for part in file.name.split(".")[1:-1])
-            for line in file.read_text().splitlines():
+            for line in file.read_text().splitlines(keepends=True):
+                if run.status == "running" and not line.endswith("\n"):
+                    break  # It is being appended just now.
                 row = json.loads(line, parse_constant=_refuse)
                 step, time = row.pop("step"), datetime.fromisoformat(row.pop("at"))
                 assert time.tzinfo is not None
